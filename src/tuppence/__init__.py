@@ -1,0 +1,1 @@
+"""Durable multi-agent LLM workflows that know what they cost."""

@@ -1,0 +1,1 @@
+"""The scheduler, and the runner that acts on its decisions."""

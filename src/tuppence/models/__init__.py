@@ -1,0 +1,1 @@
+"""The model protocol, its adapters, and prices."""

@@ -1,0 +1,25 @@
+"""Money is counted in whole nano-dollars, so that sums are exact."""
+
+from decimal import Decimal
+
+NANO = 1_000_000_000
+MAX_USD = 1_000_000_000  # in nano-dollars, this still fits a 64-bit column
+
+
+def to_nano(usd: float | Decimal) -> int:
+    return round(Decimal(str(usd)) * NANO)
+
+
+def to_usd(nano: int) -> float:
+    return nano / NANO
+
+
+def dollars(nano: int) -> str:
+    """An amount for people: cents from a dollar up, and three significant digits below."""
+    if nano < 0:
+        return f"-{dollars(-nano)}"
+    if nano == 0:
+        return "$0"
+    places = 2 if nano >= NANO else min(9, 12 - len(str(nano)))
+    whole, _, fraction = f"{Decimal(nano) / NANO:,.{places}f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"

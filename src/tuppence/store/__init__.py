@@ -1,0 +1,1 @@
+"""The journal, the ledger and the database that holds them."""

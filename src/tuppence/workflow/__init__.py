@@ -1,0 +1,1 @@
+"""What a workflow is: its definition, files, templates, checks and diagrams."""

@@ -1,0 +1,60 @@
+"""The dependency graph of one list of steps."""
+
+import heapq
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+
+class Graph:
+    """Steps are numbered in the order of declaration. Every dependency must be a step of the graph."""
+
+    def __init__(self, dependencies: Mapping[str, Sequence[str]]) -> None:
+        self.ids = list(dependencies)
+        self.index = {id: node for node, id in enumerate(self.ids)}
+        self.parents = [[self.index[id] for id in dict.fromkeys(ids)] for ids in dependencies.values()]
+        self.children: list[list[int]] = [[] for _ in self.ids]
+        for node, parents in enumerate(self.parents):
+            for parent in parents:
+                self.children[parent].append(node)
+
+    @cached_property
+    def order(self) -> list[int]:
+        """Dependency order, then the order of declaration. Steps on or after a cycle are left out."""
+        missing = [len(parents) for parents in self.parents]
+        ready = [node for node, count in enumerate(missing) if not count]
+        order = []
+        while ready:
+            order.append(node := heapq.heappop(ready))
+            for child in self.children[node]:
+                missing[child] -= 1
+                if not missing[child]:
+                    heapq.heappush(ready, child)
+        return order
+
+    @cached_property
+    def rank(self) -> dict[int, int]:
+        """Each step's position in `order`."""
+        return {node: position for position, node in enumerate(self.order)}
+
+    @cached_property
+    def ancestors(self) -> list[int]:
+        """Each step's ancestors, as a set of bits numbered by rank."""
+        masks = [0] * len(self.ids)
+        for node in self.order:
+            for parent in self.parents[node]:
+                masks[node] |= masks[parent] | 1 << self.rank[parent]
+        return masks
+
+    @cached_property
+    def finals(self) -> list[int]:
+        """The steps that nothing depends on."""
+        return [node for node, children in enumerate(self.children) if not children]
+
+    @cached_property
+    def _edges(self) -> set[tuple[int, int]]:
+        return {(parent, node) for node, parents in enumerate(self.parents) for parent in parents}
+
+    def is_ancestor(self, earlier: int, node: int) -> bool:
+        if (earlier, node) in self._edges:  # the usual case, which spares building `ancestors`
+            return True
+        return earlier in self.rank and bool(self.ancestors[node] >> self.rank[earlier] & 1)
