@@ -1,0 +1,210 @@
+"""Jinja's sandbox, taught to treat values as JSON and to stop a template that does too much."""
+
+import json
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any
+
+from jinja2 import StrictUndefined, Undefined, pass_context
+from jinja2.runtime import Context, LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from tuppence.errors import StepError
+from tuppence.workflow.values import MAX_TEXT, MissingField, field_of, kind_of, plain, to_text
+
+MAX_ROUNDS = 200_000
+MAX_SECONDS = 5
+MAX_BITS = 4096
+_MEMBER = 8  # what a member of a list or an object counts as, in characters
+
+_TEXT_FILTERS = "capitalize center escape format indent lower replace string striptags title trim truncate"
+TEXT_FILTERS = {*_TEXT_FILTERS.split(), "upper", "wordcount", "wordwrap"}
+_LIST_FILTERS = "batch count first join last length list map max min reject rejectattr reverse select"
+LIST_FILTERS = {*_LIST_FILTERS.split(), "selectattr", "slice", "sort", "sum", "unique", "groupby"}
+OTHER_FILTERS = {"abs", "default", "dictsort", "float", "int", "items", "round", "tojson", "urlencode"}
+_TEXT_METHODS = "capitalize count endswith find join lower lstrip replace rstrip split splitlines startswith"
+METHODS = {
+    str: {*_TEXT_METHODS.split(), "strip", "title", "upper"},
+    Mapping: {"get", "items", "keys", "values"},
+}
+
+
+class Work:
+    """What one rendering has left to spend."""
+
+    def __init__(self) -> None:
+        self.room = 3 * MAX_TEXT  # text is counted when it is built, and again when it is written
+        self.rounds = MAX_ROUNDS
+        self.deadline = time.thread_time() + MAX_SECONDS
+
+    def fits(self, size: float) -> None:
+        if size > min(self.room, MAX_TEXT):
+            raise StepError(f"it makes more than {MAX_TEXT:,} characters")
+        if time.thread_time() > self.deadline:
+            raise StepError(f"it works for more than {MAX_SECONDS} seconds")
+
+    def made(self, value: Any) -> Any:
+        size = _size(value)
+        self.fits(size)
+        self.room -= size
+        return value
+
+    def loop(self, members: Any) -> Iterator[Any]:
+        for member in () if members is None else members:
+            self.rounds -= 1
+            if self.rounds < 0:
+                raise StepError(f"it loops more than {MAX_ROUNDS:,} times")
+            self.fits(0)
+            yield member
+
+
+work: ContextVar[Work] = ContextVar("work")
+
+
+def _size(value: Any) -> int:
+    size, stack = 0, [value]
+    while stack and size <= MAX_TEXT:
+        value = stack.pop()
+        if isinstance(value, str):
+            size += len(value)
+        elif isinstance(value, list | tuple | dict):
+            size += _MEMBER * len(value)
+            stack += [*value, *value.values()] if isinstance(value, dict) else value
+        elif isinstance(value, int):
+            size += value.bit_length() // 3
+    return size
+
+
+def _growth(name: str, value: Any, args: list[Any]) -> float:
+    """At most how much an operation can make, for those that can make far more than they are given."""
+    widest = max((abs(arg) if isinstance(arg, int) else _size(arg) for arg in args), default=0)
+    if name == "format":
+        widths = sum(float(digits) for spec in re.findall(r"%(?:\([^%]*\))?[-+ #\d.]+", value)
+                     for digits in re.findall(r"\d+", spec))  # fmt: skip
+        return widths + value.count("%") * (widest if "*" in value else _size(args))
+    if name == "replace":
+        return (value.count(to_text(args[0])) if args else 0) * _size(args[1:])
+    if name == "round":
+        return widest * MAX_TEXT / 300
+    times: dict[str, Callable[[], int]] = {
+        "center": lambda: 1,
+        "batch": lambda: _MEMBER + _size(args[1:]),
+        "slice": lambda: 8 * _MEMBER,
+        "indent": lambda: len(value.splitlines()),
+        "join": lambda: len(value),
+    }
+    if name == "wordwrap":
+        return len(value) * _size([arg for arg in args if isinstance(arg, str)])
+    return times[name]() * widest if name in times else 0
+
+
+def _bounded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    first = int(hasattr(function, "jinja_pass_arg"))  # some filters take Jinja's context first
+
+    @wraps(function)
+    def bounded(*given: Any, **options: Any) -> Any:
+        value, args = given[first], given[first + 1 :]
+        if name in TEXT_FILTERS:
+            value = _text(value)
+        elif name in LIST_FILTERS and value is None:
+            value = []
+        if name == "join" and not (args[1:] or options.get("attribute")):
+            value = [_text(member) for member in value]
+        if name == "sum" and not isinstance(options.get("start", args[1] if args[1:] else 0), int | float):
+            raise StepError("`sum` adds numbers only")
+        work.get().fits(_growth(name, value, [*args, *options.values()]))
+        result = function(*given[:first], value, *args, **options)
+        if isinstance(result, Iterator):
+            result = list(work.get().loop(result))
+        if name in ("default", "first", "last", "max", "min"):  # these only pick, and make nothing
+            return result
+        return work.get().made(str(result) if isinstance(result, str) else result)
+
+    return bounded
+
+
+def finished(value: Any) -> Any:
+    """The JSON value of an expression. `x if test` with no `else` is null; a missing field raises."""
+    return None if type(value) is Undefined else plain(value)
+
+
+def _text(value: Any) -> str:
+    return to_text(finished(value))
+
+
+def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
+    return (
+        default_value if value is None or isinstance(value, Undefined) or (boolean and not value) else value
+    )
+
+
+def _tojson(value: Any, indent: int | None = None) -> str:
+    return json.dumps(finished(value), ensure_ascii=False, indent=indent and min(indent, 8))
+
+
+def _range(*args: int) -> list[int]:
+    if (numbers := range(*args))[MAX_ROUNDS:]:
+        raise StepError(f"a range holds at most {MAX_ROUNDS:,} numbers")
+    return list(numbers)
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset(("+", "*", "**", "%"))
+
+    def __init__(self) -> None:
+        super().__init__(undefined=StrictUndefined, optimized=False)
+        self.globals = {"range": _range}
+        known = {**self.filters, "default": _default, "tojson": _tojson}
+        self.filters = {
+            name: _bounded(name, known[name]) for name in TEXT_FILTERS | LIST_FILTERS | OTHER_FILTERS
+        }
+        self.filters["d"] = self.filters["default"]
+        # Taking the context keeps Jinja from running these while it compiles.
+        self.filters["_text"] = pass_context(lambda _, value: work.get().made(_text(value)))
+        self.filters["_made"] = pass_context(lambda _, value: work.get().made(value))
+        self.filters["_loop"] = pass_context(lambda _, value: work.get().loop(value))
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if isinstance(obj, Undefined):
+            return obj
+        if isinstance(obj, LoopContext) and not argument.startswith("_"):
+            return getattr(obj, argument)
+        if isinstance(argument, slice):
+            return None if obj is None else obj[argument]
+        try:
+            return field_of(obj, argument)
+        except MissingField as missing:
+            return StrictUndefined(hint=str(missing))
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if obj is None or isinstance(obj, Undefined):
+            return lambda *_: obj
+        if any(isinstance(obj, kind) and attribute in names for kind, names in METHODS.items()):
+            return getattr(obj, attribute)
+        raise StepError(f"{kind_of(obj)} has no method '{attribute}' that a template may call")
+
+    def call(self, context: Context, function: Any, /, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+        name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+        if name == "join" and args:
+            work.get().fits(_growth(name, args[0], [owner]))
+        elif name == "replace":
+            work.get().fits(_growth(name, owner, list(args)))
+        result = context.call(function, *args, **options)
+        if name == "get":
+            return result
+        return work.get().made(list(result) if name in METHODS[Mapping] else result)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if isinstance(left, int) and isinstance(right, int):
+            bits = {"**": (left.bit_length() - 1) * right, "*": left.bit_length() + right.bit_length()}
+            if bits.get(operator, 0) > MAX_BITS:
+                raise StepError(f"it makes a number of more than {MAX_BITS:,} bits")
+        elif operator == "*":
+            times, repeated = (left, right) if isinstance(left, int) else (right, left)
+            work.get().fits(times * _size(repeated) if isinstance(times, int) else 0)
+        elif operator == "%" and isinstance(left, str):
+            work.get().fits(_growth("format", left, list(right) if isinstance(right, tuple) else [right]))
+        return work.get().made(super().call_binop(context, operator, left, right))

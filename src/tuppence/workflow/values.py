@@ -1,0 +1,74 @@
+"""How templates see JSON values: their fields, and their text."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from tuppence.errors import StepError
+
+MAX_TEXT = 32_000_000  # characters that one template may make
+
+
+class MissingField(StepError):
+    """A template read a name or a field that does not exist."""
+
+
+def to_text(value: Any) -> str:
+    """Text as it is, null as nothing, and anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json.dumps(value, ensure_ascii=False, default=plain)
+
+
+def plain(value: Any) -> Any:
+    """A copy of a value, made of JSON's own types."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise StepError(f"{value} is not a number that JSON can hold")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {to_text(key): plain(member) for key, member in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, bytes):
+        return [plain(member) for member in value]
+    raise StepError(f"a {type(value).__name__} is not a JSON value")
+
+
+def kind_of(value: Any) -> str:
+    """A value's type, in a user's words."""
+    kinds = {
+        type(None): "null",
+        bool: "true or false",
+        str: "text",
+        int: "a number",
+        float: "a number",
+        Mapping: "an object",
+        list: "a list",
+        tuple: "a list",
+    }
+    return next((name for kind, name in kinds.items() if isinstance(value, kind)), type(value).__name__)
+
+
+def listed(names: Iterable[object], most: int = 20) -> str:
+    shown = [str(name)[:60] for name in islice(names, most + 1)]
+    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "") or "none"
+
+
+def field_of(value: Any, key: Any) -> Any:
+    """An object's field or a list's item. Any field of null is null, so skipped steps can be read."""
+    if value is None:
+        return None
+    if isinstance(value, Mapping):
+        try:
+            return value[str(key) if isinstance(key, int) and key not in value else key]
+        except KeyError:
+            raise MissingField(f"there is no field '{key}'; the fields are: {listed(value)}") from None
+    if isinstance(value, list | tuple) and isinstance(key, str) and key.isdecimal():
+        key = int(key)
+    if isinstance(value, list | tuple | str) and isinstance(key, int):
+        if -len(value) <= key < len(value):
+            return value[key]
+        raise MissingField(f"there is no item {key} in {kind_of(value)} of length {len(value)}")
+    advice = "; a step needs an `output_schema` to give an object" if isinstance(value, str) else ""
+    raise MissingField(f"there is no field '{key}' in {kind_of(value)}{advice}")
