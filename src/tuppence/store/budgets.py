@@ -1,0 +1,90 @@
+"""Accounts, and the holds on them. An account is whatever a budget can cap: a run, a day, a batch."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tuppence.store import ledger
+from tuppence.store.backend import Connection
+from tuppence.store.ledger import Call
+from tuppence.store.texts import dumps
+
+_MOVE = (
+    "INSERT INTO accounts VALUES (?, NULL, ?, ?) ON CONFLICT (name) DO UPDATE SET "
+    "spent = accounts.spent + excluded.spent, held = accounts.held + excluded.held"
+)
+
+
+class Balance(NamedTuple):
+    name: str
+    cap: int | None
+    spent: int
+    held: int
+
+
+def run_account(run_id: str, path: str = "") -> str:
+    return f"run {run_id} {path}"
+
+
+def day_account(workflow: str, moment: float) -> str:
+    return f"day {ledger.day_of(moment)} {workflow}"
+
+
+def pool_account(pool: str) -> str:
+    return f"pool {pool}"
+
+
+def set_cap(db: Connection, name: str, cap: int | None) -> None:
+    db.execute(
+        "INSERT INTO accounts VALUES (?, ?, 0, 0) ON CONFLICT (name) DO UPDATE SET cap = excluded.cap",
+        (name, cap),
+    )
+
+
+def balance(db: Connection, name: str) -> Balance:
+    row = db.execute("SELECT cap, spent, held FROM accounts WHERE name = ?", (name,)).fetchone()
+    return Balance(name, *(row or (None, 0, 0)))
+
+
+def hold(db: Connection, worst_case: Call, caps: Mapping[str, int | None]) -> Balance | None:
+    """Set a call's worst case aside on every account, or return the one that has no room for it.
+
+    A cap of None leaves the account's stored cap, if it has one. An account that could never pay is
+    returned before one that is only crowded by other holds.
+    """
+    amount = worst_case.cost
+    if amount != 0:
+        stored = [balance(db, name) for name in caps]
+        capped = [b if caps[b.name] is None else b._replace(cap=caps[b.name]) for b in stored]
+        for crowding in (0, 1):
+            for b in capped:
+                if b.cap is not None and (amount is None or b.spent + crowding * b.held + amount > b.cap):
+                    return b
+    names = list(caps) if amount else []
+    db.executemany(_MOVE, [(name, 0, amount) for name in names])
+    db.execute(
+        "INSERT INTO holds VALUES (?, ?, ?, ?)",
+        (worst_case.id, worst_case.run_id, dumps(names), dumps(worst_case)),
+    )
+    return None
+
+
+def settle(db: Connection, call_id: str, call: Call | None) -> None:
+    """Release a hold, and charge what the call cost. None is a call that the provider turned down."""
+    held = db.execute("DELETE FROM holds WHERE id = ? RETURNING accounts, worst_case", (call_id,)).fetchall()
+    if not held:
+        return
+    names, worst_case = json.loads(held[0][0]), Call(*json.loads(held[0][1]))
+    cost = (call and call.cost) or 0
+    db.executemany(_MOVE, [(name, cost, -(worst_case.cost or 0)) for name in names])
+    if call:
+        ledger.record(db, [call])
+        db.execute(
+            "UPDATE runs SET cost = cost + ?, estimated = estimated + ?, unpriced = unpriced + ? WHERE id = ?",
+            (cost, call.estimated, int(call.cost is None), call.run_id),
+        )
+
+
+def held_by(db: Connection, run_id: str) -> list[Call]:
+    rows = db.execute("SELECT worst_case FROM holds WHERE run_id = ? ORDER BY id", (run_id,)).fetchall()
+    return [Call(*json.loads(worst_case)) for (worst_case,) in rows]

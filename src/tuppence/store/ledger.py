@@ -1,0 +1,80 @@
+"""The ledger: one row for each model call that may be billed, and daily totals kept in step with it."""
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tuppence.store.backend import Connection
+
+TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
+
+
+class Call(NamedTuple):
+    """A row of `calls`, in the order of its columns."""
+
+    id: str
+    run_id: str
+    workflow: str
+    step: str  # the step's place in its workflow: its path without items and rounds
+    path: str
+    model: str
+    started_at: float
+    attributes: str  # a JSON object
+    cost: int | None  # None when the model has no price
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    reply_model: str | None = None
+    duration: float = 0.0
+    estimated: int = 0  # 1 when its usage never arrived, and the figures are the worst case
+    overhead: int = 0  # 1 when it was made only to route: a classification, or an answer that was discarded
+
+
+COLUMNS = ", ".join(Call._fields)
+_TOTALS = ("calls", "cost", "estimated", "unpriced", *TOKENS)
+_INSERT = f"INSERT INTO calls VALUES ({'?, ' * len(Call._fields)}?)"
+_ROLL_UP = (
+    f"INSERT INTO spend VALUES ({', '.join('?' * (5 + len(_TOTALS)))}) "
+    "ON CONFLICT (day, workflow, step, model, overhead) DO UPDATE SET "
+    + ", ".join(f"{total} = spend.{total} + excluded.{total}" for total in _TOTALS)
+)
+
+
+def day_of(moment: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(moment))
+
+
+def record(db: Connection, calls: Iterable[Call]) -> None:
+    calls = list(calls)
+    db.executemany(_INSERT, [(*call, day_of(call.started_at)) for call in calls])
+    _roll_up(db, calls, 1)
+
+
+def retract(db: Connection, ids: Iterable[str]) -> list[Call]:
+    """Take rows out of the ledger and its totals, and return them."""
+    rows = (db.execute(f"DELETE FROM calls WHERE id = ? RETURNING {COLUMNS}", (id,)).fetchall() for id in ids)
+    calls = [Call(*found[0]) for found in rows if found]
+    _roll_up(db, calls, -1)
+    return calls
+
+
+def mark_overhead(db: Connection, ids: Iterable[str]) -> None:
+    record(db, [call._replace(overhead=1) for call in retract(db, ids)])
+
+
+def _roll_up(db: Connection, calls: list[Call], sign: int) -> None:
+    totals: dict[tuple[str, str, str, str, int], list[int]] = {}
+    for call in calls:
+        key = (day_of(call.started_at), call.workflow, call.step, call.model, call.overhead)
+        figures = (1, call.cost or 0, call.estimated, call.cost is None, *(getattr(call, t) for t in TOKENS))
+        before = totals.get(key) or [0] * len(_TOTALS)
+        totals[key] = [total + sign * figure for total, figure in zip(before, figures, strict=True)]
+    db.executemany(_ROLL_UP, [(*key, *figures) for key, figures in totals.items()])
+    if sign < 0:
+        db.executemany(
+            "DELETE FROM spend WHERE day = ? AND workflow = ? AND step = ? AND model = ? AND overhead = ? "
+            "AND calls = 0",
+            list(totals),
+        )

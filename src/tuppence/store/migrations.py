@@ -1,0 +1,92 @@
+"""The schema. A released migration never changes: add the next one to the end of the list."""
+
+from collections.abc import Callable, Mapping
+
+from tuppence.errors import StoreError
+from tuppence.store.backend import Backend, Connection
+
+# Times are seconds since 1970, days are UTC dates, and money is nano-dollars.
+_RUNS = """
+CREATE TABLE schema_version (version INTEGER NOT NULL);
+INSERT INTO schema_version VALUES (0);
+
+CREATE TABLE definitions (hash TEXT PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY, workflow TEXT NOT NULL, definition TEXT NOT NULL, status TEXT NOT NULL,
+    created_at {float} NOT NULL, input_preview TEXT NOT NULL, attributes TEXT NOT NULL,
+    budget BIGINT, pool TEXT, conversation TEXT, placement TEXT,
+    duration {float} NOT NULL DEFAULT 0, cost BIGINT NOT NULL DEFAULT 0,
+    estimated INTEGER NOT NULL DEFAULT 0, unpriced INTEGER NOT NULL DEFAULT 0, error TEXT,
+    owner TEXT, epoch INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX runs_by_time ON runs (created_at);
+CREATE INDEX runs_by_workflow ON runs (workflow, created_at);
+CREATE TABLE owners (id TEXT PRIMARY KEY, lease_until {float} NOT NULL);
+CREATE TABLE inbox (run_id TEXT NOT NULL, subject TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run_id, subject));
+
+CREATE TABLE events (
+    run_id TEXT NOT NULL, seq INTEGER NOT NULL, at {float} NOT NULL, type TEXT NOT NULL, path TEXT NOT NULL,
+    data TEXT NOT NULL, PRIMARY KEY (run_id, seq)
+);
+CREATE TABLE chunks (hash TEXT PRIMARY KEY, data {bytes} NOT NULL);
+CREATE TABLE chunk_uses (run_id TEXT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (run_id, hash));
+CREATE INDEX chunk_uses_by_hash ON chunk_uses (hash);
+
+CREATE TABLE calls (
+    id TEXT PRIMARY KEY, run_id TEXT NOT NULL, workflow TEXT NOT NULL, step TEXT NOT NULL, path TEXT NOT NULL,
+    model TEXT NOT NULL, started_at {float} NOT NULL, attributes TEXT NOT NULL, cost BIGINT,
+    input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, cached_tokens BIGINT NOT NULL,
+    cache_write_tokens BIGINT NOT NULL, reasoning_tokens BIGINT NOT NULL,
+    reply_model TEXT, duration {float} NOT NULL, estimated INTEGER NOT NULL, overhead INTEGER NOT NULL,
+    day TEXT NOT NULL
+);
+CREATE INDEX calls_by_run ON calls (run_id);
+CREATE INDEX calls_by_time ON calls (started_at);
+CREATE TABLE spend (
+    day TEXT NOT NULL, workflow TEXT NOT NULL, step TEXT NOT NULL, model TEXT NOT NULL, overhead INTEGER NOT NULL,
+    calls BIGINT NOT NULL, cost BIGINT NOT NULL, estimated BIGINT NOT NULL, unpriced BIGINT NOT NULL,
+    input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, cached_tokens BIGINT NOT NULL,
+    cache_write_tokens BIGINT NOT NULL, reasoning_tokens BIGINT NOT NULL,
+    PRIMARY KEY (day, workflow, step, model, overhead)
+);
+CREATE TABLE accounts (name TEXT PRIMARY KEY, cap BIGINT, spent BIGINT NOT NULL, held BIGINT NOT NULL);
+CREATE TABLE holds (id TEXT PRIMARY KEY, run_id TEXT NOT NULL, accounts TEXT NOT NULL, worst_case TEXT NOT NULL);
+CREATE INDEX holds_by_run ON holds (run_id);
+
+CREATE TABLE turns (
+    workflow TEXT NOT NULL, conversation TEXT NOT NULL, number INTEGER NOT NULL, run_id TEXT NOT NULL,
+    at {float} NOT NULL, exchange TEXT, kept TEXT, PRIMARY KEY (workflow, conversation, number)
+);
+CREATE INDEX turns_by_run ON turns (run_id)
+"""
+
+MIGRATIONS = [_RUNS]
+
+
+def version_of(db: Connection, name: str, tables: set[str]) -> int:
+    """The schema's version, 0 for an empty database. One that is not ours, or is newer, is refused."""
+    if not tables:
+        return 0
+    if not {"schema_version", "events", "calls"} <= tables:
+        raise StoreError(f"the database {name} belongs to another program. Name another with --db")
+    version: int = db.execute("SELECT version FROM schema_version").fetchone()[0]
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"the database {name} was written by a newer Tuppence (format {version}; this one reads up to "
+            f"{len(MIGRATIONS)}). Upgrade Tuppence"
+        )
+    return version
+
+
+def migrate(
+    db: Connection, backend: Backend, tables: Callable[[Connection], set[str]], types: Mapping[str, str]
+) -> None:
+    if version_of(db, backend.name, tables(db)) == len(MIGRATIONS):
+        return
+    backend.begin_write(db)
+    # Another process may have migrated while this one waited for the lock.
+    for migration in MIGRATIONS[version_of(db, backend.name, tables(db)) :]:
+        for statement in migration.format_map(types).split(";"):
+            db.execute(statement)
+    db.execute("UPDATE schema_version SET version = ?", (len(MIGRATIONS),))
+    db.execute("COMMIT")

@@ -1,0 +1,78 @@
+"""Who is executing a run, and whether they still live."""
+
+import contextlib
+import os
+import secrets
+import socket
+import time
+import weakref
+from collections.abc import Callable
+from functools import cache
+
+import psutil
+
+from tuppence.store.backend import Connection
+
+LEASE_S = 30.0
+
+_HERE: "weakref.WeakValueDictionary[str, Owner]" = weakref.WeakValueDictionary()
+
+
+class Owner:
+    """One process's hold on the runs that it executes in one store."""
+
+    def __init__(self) -> None:
+        self.id = f"{_machine()} {os.getpid()} {_birth(psutil.Process())} {secrets.token_hex(4)}"
+        self.runs: dict[str, Callable[[], None]] = {}  # each with what to call when its inbox has mail
+        self._renew_at = 0.0
+        _HERE[self.id] = self
+
+    def lease_due(self) -> bool:
+        return time.time() >= self._renew_at
+
+    def renew(self, db: Connection) -> None:
+        db.execute(
+            "INSERT INTO owners VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET lease_until = excluded.lease_until",
+            (self.id, time.time() + LEASE_S),
+        )
+
+    def renewed(self) -> None:
+        self._renew_at = time.time() + LEASE_S / 6
+
+
+def is_alive(db: Connection, owner: str | None, run_id: str) -> bool:
+    """On this machine the process itself is the evidence; for another, the lease is."""
+    if owner is None:
+        return False
+    machine, pid, birth, _ = owner.rsplit(" ", 3)
+    if machine != _machine():
+        lease = db.execute("SELECT lease_until FROM owners WHERE id = ?", (owner,)).fetchone()
+        return bool(lease and lease[0] > time.time())
+    if int(pid) == os.getpid():
+        return owner in _HERE and run_id in _HERE[owner].runs
+    try:
+        process = psutil.Process(int(pid))
+        return process.status() != psutil.STATUS_ZOMBIE and abs(_birth(process) - float(birth)) < 1.5
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return True
+
+
+def describe(owner: str) -> str:
+    machine, pid, _, _ = owner.rsplit(" ", 3)
+    return f"process {pid} on {machine.partition('/')[0]}"
+
+
+@cache
+def _machine() -> str:
+    """Containers can share a host name while each has its own process numbers."""
+    namespace = ""
+    with contextlib.suppress(OSError):
+        namespace = os.readlink("/proc/self/ns/pid")
+    return f"{socket.gethostname()}/{namespace}"
+
+
+def _birth(process: psutil.Process) -> float:
+    """Tells a process from a later one with its number. Linux's figure moves with the clock, unless from boot."""
+    return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 2)

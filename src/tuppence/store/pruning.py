@@ -1,0 +1,65 @@
+"""Deleting old runs. The ledger stays, so totals and daily budgets are not changed by it."""
+
+import time
+
+from tuppence.store import budgets, runs, texts, turns
+from tuppence.store.backend import Connection
+from tuppence.store.runs import RunRow
+from tuppence.store.store import Store
+
+_AT_ONCE = 500  # runs to a transaction, so that running workflows are not kept waiting
+
+
+def prunable(db: Connection, before: float, workflow: str | None, unfinished: bool) -> list[RunRow]:
+    """Runs created before a time. One that may still be wanted counts only if `unfinished` is set."""
+    rows = runs.select(db, "WHERE created_at < ? AND workflow = coalesce(?, workflow)", (before, workflow))
+    ended = ("completed", "failed", "cancelled")
+    return [row for row in rows if row.status in ended or (unfinished and row.status != "running")]
+
+
+def prune(store: Store, rows: list[RunRow], before: float, workflow: str | None) -> int:
+    """Delete these runs, and the conversations that have been silent since `before`."""
+    deleted = 0
+    for start in range(0, len(rows), _AT_ONCE):
+        some = rows[start : start + _AT_ONCE]
+        deleted += store.write_sync(lambda db: sum(_delete(db, row) for row in some))  # noqa: B023
+    store.write_sync(lambda db: _sweep(db, before, workflow))
+    store.reclaim()
+    return deleted
+
+
+def _delete(db: Connection, row: RunRow) -> bool:
+    if runs.find(db, row.id) != row:  # it has been resumed since it was listed
+        return False
+    if row.owner:
+        runs.evict(db, row.id)
+    for table in ("events", "chunk_uses", "inbox"):
+        db.execute(f"DELETE FROM {table} WHERE run_id = ?", (row.id,))
+    db.execute("DELETE FROM runs WHERE id = ?", (row.id,))
+    # A later run may take the same id, and must start with nothing spent and no place in a conversation.
+    own = budgets.run_account(row.id)
+    db.execute("DELETE FROM accounts WHERE name >= ? AND name < ?", (own, own[:-1] + "!"))
+    db.execute("UPDATE turns SET run_id = ? WHERE run_id = ?", (f"{row.id} {row.created_at}", row.id))
+    db.execute(
+        "UPDATE chunk_uses SET run_id = ? WHERE run_id = ?",
+        (turns.text_user(f"{row.id} {row.created_at}"), turns.text_user(row.id)),
+    )
+    return True
+
+
+def _sweep(db: Connection, before: float, workflow: str | None) -> None:
+    silent = db.execute(
+        "SELECT t.workflow, t.conversation FROM turns t LEFT JOIN runs r ON r.id = t.run_id "
+        "WHERE t.workflow = coalesce(?, t.workflow) GROUP BY 1, 2 HAVING max(t.at) < ? AND count(r.id) = 0",
+        (workflow, before),
+    ).fetchall()
+    for conversation in silent:
+        gone = db.execute(
+            "DELETE FROM turns WHERE workflow = ? AND conversation = ? RETURNING run_id", conversation
+        )
+        db.executemany(
+            "DELETE FROM chunk_uses WHERE run_id = ?", [(turns.text_user(id),) for (id,) in gone.fetchall()]
+        )
+    db.execute("DELETE FROM definitions WHERE hash NOT IN (SELECT definition FROM runs)")
+    db.execute("DELETE FROM owners WHERE lease_until < ?", (time.time(),))
+    texts.drop_unused(db)

@@ -1,0 +1,135 @@
+"""An open database, shared by everything in the process that names it."""
+
+import asyncio
+import atexit
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from tuppence.store import inbox
+from tuppence.store.backend import MEMORY, Connection, backend_for, locate
+from tuppence.store.owners import Owner
+from tuppence.store.writer import CHORE_INTERVAL_S, Writer
+
+T = TypeVar("T")
+Location = str | os.PathLike[str] | None
+
+IDLE_STORES = 4  # kept open, so that runs made one after another do not each open and checkpoint the file
+
+_open: dict[str, "Store"] = {}
+_lock = threading.Lock()
+
+
+class Store:
+    """`read` and `write` run a function of a connection in one transaction, off the event loop."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.backend = backend_for(location)
+        self.owner = Owner()
+        self._users = 0
+        self._readers: list[Connection] = []
+        self._next_chore = 0.0
+        self.writer = Writer(self.backend, self._chore)
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        return await asyncio.wrap_future(self.writer.write(work))
+
+    def write_sync(self, work: Callable[[Connection], T]) -> T:
+        return self.writer.write(work).result()
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        return await asyncio.to_thread(self.read_sync, work)
+
+    def read_sync(self, work: Callable[[Connection], T]) -> T:
+        if self.location == MEMORY:  # only the writer's connection sees it
+            return self.write_sync(work)
+        with self._reader() as db:
+            self.backend.begin_read(db)
+            result = work(db)
+            db.execute("COMMIT")
+            return result
+
+    def reclaim(self) -> None:
+        with self._reader() as db:
+            self.backend.reclaim(db)
+
+    def close(self) -> None:
+        while self._readers:
+            self._readers.pop().close()
+        self.writer.close()
+
+    @contextlib.contextmanager
+    def _reader(self) -> Iterator[Connection]:
+        try:
+            try:
+                db = self._readers.pop()
+            except IndexError:
+                db = self.backend.connect()
+            try:
+                yield db
+            except BaseException:
+                db.close()
+                raise
+            self._readers.append(db)
+        except self.backend.errors as error:
+            raise self.backend.explain(error) from error
+
+    def _chore(self, db: Connection) -> None:
+        """Between commits: keep the lease, and tell each run here that has mail."""
+        if not self.owner.runs or time.monotonic() < self._next_chore:
+            return
+        self._next_chore = time.monotonic() + CHORE_INTERVAL_S / 2
+        if self.owner.lease_due():
+            self.backend.begin_write(db)
+            self.owner.renew(db)
+            db.execute("COMMIT")
+            self.owner.renewed()
+        for run_id in inbox.with_mail(db):
+            if notify := self.owner.runs.get(run_id):
+                notify()
+
+
+@contextlib.contextmanager
+def open_store(db: Location = None) -> Iterator[Store]:
+    """The store at `db`, else at TUPPENCE_DB, else in the user's data folder. It connects on first use."""
+    location = locate(db)
+    with _lock:
+        store = _open.pop(location, None)
+        if store and not store._users and store.backend.replaced():
+            store.close()
+            store = None
+        store = _open[location] = store or Store(location)
+        store._users += 1
+    try:
+        yield store
+    finally:
+        with _lock:
+            store._users -= 1
+            idle = [name for name, other in _open.items() if not other._users]
+            for name in idle:
+                if name == MEMORY or name not in idle[-IDLE_STORES:]:
+                    _open.pop(name).close()
+
+
+@atexit.register
+def close_idle() -> None:
+    with _lock:
+        for name in [name for name, store in _open.items() if not store._users]:
+            _open.pop(name).close()
+
+
+def _forget_parents_stores() -> None:
+    """A forked child has none of the writers' threads, and must not touch their connections."""
+    global _lock
+    _inherited.extend(_open.values())
+    _open.clear()
+    _lock = threading.Lock()
+
+
+_inherited: list[Store] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parents_stores)

@@ -1,0 +1,77 @@
+"""Large JSON is cut into chunks, and each distinct chunk is stored once.
+
+The cuts depend on the content and not on offsets, so a document that is quoted in a hundred different
+prompts falls into the same chunks each time.
+"""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from tuppence.errors import StoreError
+from tuppence.store.backend import Connection
+
+INLINE_BYTES = 4096
+_SMALLEST, _LARGEST = 1024, 65536
+# Each byte counts as one bit, and a cut falls where twelve of them spell the mark: every 4 KB or so.
+_BITS = bytes(byte.bit_count() & 1 for byte in range(256))
+_MARK = bytes([0, 0, 1, 0, 1, 1, 0, 0, 1, 1, 1, 1])
+_PACKED = "@"
+
+# ASCII only, so that NUL and lone surrogates survive any database.
+dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def digest(text: str) -> str:
+    return _hash(text.encode(errors="surrogatepass"))
+
+
+def storable(text: str, limit: int) -> str:
+    """The start of a text, fit for a column that is not JSON."""
+    return text[:limit].encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+def pack(db: Connection, run_id: str, document: str) -> str:
+    """What to keep in a row for JSON that `dumps` wrote: itself, or the list of its chunks."""
+    if len(document) <= INLINE_BYTES:
+        return document
+    chunks = [(_hash(chunk), chunk) for chunk in _cut(document.encode())]
+    for hash, chunk in dict(chunks).items():
+        new_to_run = db.execute("INSERT INTO chunk_uses VALUES (?, ?) ON CONFLICT DO NOTHING", (run_id, hash))
+        if new_to_run.rowcount:
+            db.execute(
+                "INSERT INTO chunks VALUES (?, ?) ON CONFLICT DO NOTHING", (hash, zlib.compress(chunk, 1))
+            )
+    return _PACKED + " ".join(hash for hash, _ in chunks)
+
+
+def unpack(db: Connection, stored: str) -> Any:
+    try:
+        if not stored.startswith(_PACKED):
+            return json.loads(stored)
+        rows = (
+            db.execute("SELECT data FROM chunks WHERE hash = ?", (h,)).fetchone() for h in stored[1:].split()
+        )
+        return json.loads(b"".join(zlib.decompress(row[0]) for row in rows))
+    except (ValueError, TypeError, zlib.error) as error:
+        raise StoreError("the database is damaged: a stored text is missing or unreadable") from error
+
+
+def drop_unused(db: Connection) -> None:
+    db.execute("DELETE FROM chunks WHERE NOT EXISTS (SELECT 1 FROM chunk_uses u WHERE u.hash = chunks.hash)")
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _cut(data: bytes) -> Iterator[bytes]:
+    bits = data.translate(_BITS)
+    start = 0
+    while start < len(data):
+        mark = bits.find(_MARK, start + _SMALLEST, start + _LARGEST)
+        end = mark if mark > 0 else start + _LARGEST
+        yield data[start:end]
+        start = end
