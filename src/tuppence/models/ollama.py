@@ -1,0 +1,73 @@
+"""Ollama, through its own API: the OpenAI-compatible one drops the start of a long prompt in silence."""
+
+import json
+import secrets
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from tuppence.models.protocol import Message, Reply, Request, ToolCall
+from tuppence.models.readings import OllamaReading
+from tuppence.models.remote import Remote, reply_of
+from tuppence.models.visible import VisibleText
+from tuppence.models.wire import Exchange
+
+
+class Ollama(Remote):
+    reading = OllamaReading
+
+    async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
+        key = self.endpoint.key
+        post = self.client.build_request(
+            "POST",
+            f"{self.endpoint.url}/api/chat",
+            json=self._body(request),
+            headers={"authorization": f"Bearer {key}"} if key else None,
+        )
+        calls = []
+        async for event in await exchange.open(self.client, post):
+            message = event.get("message") or {}
+            text.feed(message.get("content") or "")
+            for call in message.get("tool_calls") or ():
+                arguments = json.dumps(call["function"].get("arguments") or {}, ensure_ascii=False)
+                call_id = call.get("id") or f"call_{secrets.token_hex(4)}"
+                calls.append(ToolCall(call_id, call["function"]["name"], arguments))
+        return reply_of(exchange.reading, text.end(), calls)
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        options: dict[str, float] = {"num_predict": request.max_tokens}
+        if request.temperature is not None:
+            options["temperature"] = request.temperature
+        body = {
+            "model": self.name,
+            "messages": [_message(message) for message in request.messages],
+            "stream": True,
+            "truncate": False,
+            "shift": False,
+            "options": options,
+        }
+        if request.schema is not None:
+            body["format"] = request.schema
+        if request.tools:
+            body["tools"] = [{"type": "function", "function": asdict(tool)} for tool in request.tools]
+        return body
+
+
+def _message(message: Message) -> dict[str, Any]:
+    sent: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.tool_calls:
+        sent["tool_calls"] = [
+            {"id": call.id, "function": {"name": call.name, "arguments": _arguments(call)}}
+            for call in message.tool_calls
+        ]
+    if message.answers:
+        sent |= {"tool_name": message.answers.name, "tool_call_id": message.answers.id}
+    return sent
+
+
+def _arguments(call: ToolCall) -> dict[str, Any]:
+    """Ollama takes only an object here, whatever an earlier model wrote."""
+    with suppress(ValueError):
+        if isinstance(arguments := json.loads(call.arguments), dict):
+            return arguments
+    return {}

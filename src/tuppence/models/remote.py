@@ -1,0 +1,61 @@
+"""What every model behind an HTTP API shares: its connections, its exchanges, and the fate of a schema."""
+
+from contextlib import aclosing
+
+from tuppence.models import schemas
+from tuppence.models.endpoint import Endpoint
+from tuppence.models.protocol import ModelError, OnText, Reply, Request, ToolCall
+from tuppence.models.readings import Reading
+from tuppence.models.visible import VisibleText
+from tuppence.models.wire import Client, Exchange
+
+
+class Remote:
+    reading: type[Reading]
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.provider, _, self.name = endpoint.model.partition(":")
+        self.client = Client(endpoint)
+        self._refused: list[schemas.Schema] = []
+
+    def takes_schema(self, request: Request) -> bool:
+        # A server that enforces a schema token by token leaves the model no way to call a tool.
+        return not request.tools
+
+    async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
+        raise NotImplementedError
+
+    async def complete(self, request: Request, on_text: OnText) -> Reply:
+        if request.schema is not None and (request.schema in self._refused or not self.takes_schema(request)):
+            request = schemas.in_prompt(request)
+        exchange = Exchange(self.endpoint, self.reading())
+        try:
+            async with aclosing(exchange):
+                return await self.send(request, exchange, VisibleText(on_text))
+        except ModelError as error:
+            fault = error
+        except Exception as error:
+            detail = self.endpoint.quoted(f"{type(error).__name__}: {error}")
+            sent = exchange.request is not None
+            what = "the reply could not be read" if sent else "the request could not be made"
+            fault = exchange.fault or exchange.fail(f"{what} ({detail})", billed=sent)
+        if request.schema is not None and (
+            exchange.request is None or schemas.was_refused(exchange.complaint)
+        ):
+            # No model has seen the request, so asking in the prompt instead is still its only sending.
+            self._refused.append(request.schema)
+            return await self.complete(request, on_text)
+        raise fault
+
+
+def reply_of(reading: Reading, text: str, calls: list[ToolCall]) -> Reply:
+    refused = reading.finish == "refusal"
+    return Reply(
+        text=(reading.refusal or text) if refused else text,
+        finish=reading.finish or "stop",
+        usage=reading.usage,
+        tool_calls=() if refused else tuple(calls),
+        model=reading.model,
+        service_tier=reading.service_tier,
+    )
