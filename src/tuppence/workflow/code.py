@@ -2,11 +2,17 @@
 
 import importlib
 import sys
+import threading
 from dataclasses import dataclass, field
 from functools import reduce
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from tuppence.errors import StepError
+
+_lock = threading.RLock()
+_beside: dict[Path, dict[str, ModuleType]] = {}  # the modules that were imported from each folder
 
 
 @dataclass
@@ -24,11 +30,67 @@ class Code:
     def load(self, folder: str | None) -> Any:
         """The object, imported if need be. A module in `folder` comes before an installed one."""
         if self.target is None:
-            module, _, name = self.ref.partition(":")
-            if folder and folder not in sys.path:
-                sys.path.insert(0, folder)
+            module, _, name = self.ref.rpartition(":")
+            if module == "__main__" or "<" in name:
+                raise StepError(
+                    f"cannot import {self.ref}: it exists only inside the program that started the run; "
+                    "resume from Python, with `flow.resume`"
+                )
+            if module.endswith(".py"):
+                file = Path(folder or "", module).absolute()
+                folder, module = str(file.parent), file.stem
             try:
-                self.target = reduce(getattr, name.split("."), importlib.import_module(module))
-            except Exception as error:
-                raise StepError(f"cannot import {self.ref}: {error}") from error
+                found = _import_beside(module, Path(folder)) if folder else importlib.import_module(module)
+                self.target = reduce(getattr, name.split("."), found)
+            except (Exception, SystemExit) as error:
+                raise StepError(f"cannot import {self.ref}: {type(error).__name__}: {error}") from error
         return self.target
+
+
+def lies_in(folder: Path, module: str) -> bool:
+    path = folder.joinpath(*module.split("."))
+    return Path(f"{path}.py").is_file() or (path / "__init__.py").is_file()
+
+
+def _top(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _came_from(folder: Path, name: str, module: ModuleType) -> bool:
+    home = folder / _top(name)
+    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
+    return file == f"{home}.py" or Path(file).is_relative_to(home)
+
+
+def _import_beside(module: str, folder: Path) -> ModuleType:
+    """Python keeps one module of each name, so namesakes from elsewhere are set aside for the import."""
+    with _lock:
+        own = _beside.setdefault(folder, {})
+        if module in own:
+            return own[module]
+        if not lies_in(folder, module):
+            return importlib.import_module(module)
+        rivals = {_top(name) for modules in _beside.values() for name in modules if lies_in(folder, name)}
+        rivals.add(_top(module))
+        hidden = {
+            name: sys.modules.pop(name)
+            for name, loaded in list(sys.modules.items())
+            if _top(name) in rivals and not _came_from(folder, name, loaded)
+        }
+        sys.modules.update(own)
+        before = set(sys.modules)
+        sys.path.insert(0, str(folder))
+        importlib.invalidate_caches()
+        try:
+            return own.setdefault(module, importlib.import_module(module))
+        finally:
+            sys.path.remove(str(folder))
+            if str(folder) not in sys.path:  # for imports inside functions; last, so that it hides nothing
+                sys.path.append(str(folder))
+            for name in set(sys.modules) - before:
+                if _came_from(folder, name, sys.modules[name]):
+                    own[name] = sys.modules[name]
+            for name in own:
+                if _top(name) in sys.stdlib_module_names:
+                    sys.modules.pop(name, None)
+            sys.modules.update(hidden)

@@ -2,52 +2,52 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from decimal import Decimal
 from functools import cached_property
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BeforeValidator, Tag, model_validator
 
+from tuppence.workflow import fields as f
 from tuppence.workflow.code import Code
+from tuppence.workflow.fields import Shape as Shape
+from tuppence.workflow.frozen import Frozen, as_data, chosen_by, has
 from tuppence.workflow.graph import Graph
 
 DEFAULT_MODEL = "local:small"
-
-
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-
-@dataclass
-class Shape:
-    """A JSON Schema, and the pydantic model that it came from, if any."""
-
-    json: dict[str, Any]
-    model: Code | None = field(default=None)
+_Several = BeforeValidator(f.several)
 
 
 class Price(Frozen):
     """Dollars per million tokens."""
 
-    input: Decimal
-    output: Decimal
-    cached_input: Decimal | None = None
-    cache_write: Decimal | None = None
+    input: f.Rate
+    output: f.Rate
+    cached_input: f.Rate | None = None
+    cache_write: f.Rate | None = None
+
+
+_Priced = Annotated[
+    Annotated[Price, Tag("<rates>")] | Annotated[Literal["free"], Tag("<free>")],
+    chosen_by(
+        lambda value: "<free>" if value == "free" else "<rates>" if isinstance(value, dict | Price) else None,
+        "`free`, or {input, output} in dollars per million tokens",
+    ),
+]
 
 
 class ModelSpec(Frozen):
     model: str
-    base_url: str | None = None
-    api_key_env: str | None = None
-    price: Price | Literal["free"] | None = None
-    temperature: float | None = None
-    max_tokens: int | None = None
-    concurrency: int | None = None
-    requests_per_minute: int | None = None
-    tokens_per_minute: int | None = None
-    fallbacks: tuple[str | ModelSpec, ...] = ()
+    base_url: f.Url | None = None
+    api_key_env: f.EnvName | None = None
+    price: _Priced | None = None
+    temperature: f.Temperature | None = None
+    max_tokens: f.Count | None = None
+    concurrency: f.Count | None = None
+    requests_per_minute: f.Count | None = None
+    tokens_per_minute: f.Count | None = None
+    fallbacks: Annotated[tuple[_Fallback, ...], _Several] = ()
     key_file: str | None = None  # set by the loader: the server.yaml that holds the key
 
     @property
@@ -65,18 +65,25 @@ class ModelSpec(Frozen):
 
 class ByRouter(Frozen):
     by: str
-    choices: dict[str, ModelRef]
+    choices: dict[f.Text, ModelRef]
     default: ModelRef | None = None
 
 
 class CascadeRouter(Frozen):
-    cascade: tuple[ModelRef, ...]
-    accept: str | None = None
+    cascade: Annotated[tuple[ModelRef, ...], _Several]
+    accept: f.Text | None = None
 
 
 class AgreeRouter(Frozen):
     agree: tuple[ModelRef, ModelRef]
     otherwise: ModelRef
+
+    @model_validator(mode="before")
+    @classmethod
+    def _two(cls, data: Any) -> Any:
+        if isinstance(data, dict) and len(f.several(data.get("agree"))) != 2:
+            raise ValueError("must list exactly two models under `agree`")
+        return data
 
 
 class LearnedRouter(Frozen):
@@ -84,56 +91,122 @@ class LearnedRouter(Frozen):
 
 
 Router = ByRouter | CascadeRouter | AgreeRouter | LearnedRouter
-ModelRef = str | ModelSpec | Router
+_FORMS = {
+    "<by>": ("by", "choices"),
+    "<cascade>": ("cascade", "accept"),
+    "<agree>": ("agree", "otherwise"),
+    "<learned>": ("learned",),
+}
+
+
+def _router_form(value: Any) -> str | None:
+    return next((form for form, keys in _FORMS.items() if has(value, *keys)), None)
+
+
+def _model_form(value: Any) -> str | None:
+    if isinstance(value, str):
+        return "<name>"
+    return "<router>" if _router_form(value) else "<model>" if isinstance(value, dict | ModelSpec) else None
+
+
+_Name = Annotated[str, Tag("<name>")]
+_Model = Annotated[ModelSpec, Tag("<model>")]
+_Router = Annotated[
+    Annotated[ByRouter, Tag("<by>")]
+    | Annotated[CascadeRouter, Tag("<cascade>")]
+    | Annotated[AgreeRouter, Tag("<agree>")]
+    | Annotated[LearnedRouter, Tag("<learned>")],
+    chosen_by(_router_form, "a router, with one of the keys by, cascade, agree and learned"),
+]
+_Fallback = Annotated[_Name | _Model, chosen_by(_model_form, "a model or its alias")]
+ModelRef = Annotated[
+    _Name | _Model | Annotated[_Router, Tag("<router>")],
+    chosen_by(_model_form, "provider:name, an alias, a model's settings or a router"),
+]
 
 
 class Example(Frozen):
-    input: Any
-    output: Any
+    input: f.Json
+    output: f.Json
 
 
 class Tool(Frozen):
     """A Python function (`call`) or an MCP server (`mcp`: its URL, or its command and arguments)."""
 
-    call: Code | None = None
-    mcp: str | tuple[str, ...] | None = None
-    name: str | None = None
-    description: str | None = None
-    env: tuple[str, ...] = ()
-    api_key_env: str | None = None
-    timeout: float | None = None
-    approval: bool | tuple[str, ...] = False
+    call: f.Function | None = None
+    mcp: f.Server | None = None
+    name: f.Text | None = None
+    description: f.Text | None = None
+    env: f.EnvNames = ()
+    api_key_env: f.EnvName | None = None
+    timeout: f.Timeout | None = None
+    approval: Annotated[
+        Annotated[bool, Tag("<all>")] | Annotated[f.Names, Tag("<some>")],
+        chosen_by(lambda value: "<all>" if isinstance(value, bool) else "<some>", "true or a list of tools"),
+    ] = False
     reuse: bool = False
     safe: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _function_alone(cls, data: Any) -> Any:
+        return {"call": data} if isinstance(data, str | Code) or callable(data) else data
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.call is None) == (self.mcp is None):
+            raise ValueError("must have either `call` (a function) or `mcp` (a server)")
+        if self.call and (self.env or self.api_key_env or isinstance(self.approval, tuple)):
+            raise ValueError(
+                "is a function: it takes no `env` or `api_key_env`, and `approval` is true or false"
+            )
+        if isinstance(self.mcp, str) and self.env:
+            raise ValueError("is reached by URL, so it takes `api_key_env` and not `env`")
+        return self
+
+
+def _tool_form(value: Any) -> str | None:
+    if isinstance(value, str):
+        return "<name>"
+    if callable(value) or has(value, "call", "mcp"):
+        return "<tool>"
+    return "<agent>" if isinstance(value, dict | Agent) else None
 
 
 class AgentSettings(Frozen):
     model: ModelRef | None = None
-    instructions: str | None = None
-    examples: tuple[Example, ...] | None = None
-    output_schema: Shape | None = None
-    tools: tuple[str | Tool | Agent, ...] | None = None
-    max_turns: int | None = None
-    max_tokens: int | None = None
-    temperature: float | None = None
-    memory: bool | int | None = None
+    instructions: f.Text | None = None
+    examples: Annotated[tuple[Example, ...], _Several] | None = None
+    output_schema: f.Schema | None = None
+    tools: Annotated[tuple[_AgentTool, ...], _Several] | None = None
+    max_turns: f.Count | None = None
+    max_tokens: f.Count | None = None
+    temperature: f.Temperature | None = None
+    memory: f.Memory | None = None
 
 
 class Agent(AgentSettings):
-    name: str | None = None
-    description: str | None = None
+    """A model with its instructions, examples, tools and the shape of its answer."""
+
+    name: f.Text | None = None
+    description: f.Text | None = None
+
+
+_Tool = Annotated[Tool, Tag("<tool>")]
+_Agent = Annotated[Agent, Tag("<agent>")]
+_AgentTool = Annotated[_Name | _Tool | _Agent, chosen_by(_tool_form, "a tool, an agent, or the name of one")]
 
 
 class RetryPolicy(Frozen):
-    max_attempts: int = 3
-    initial_delay: float = 0.5
-    max_delay: float = 30.0
-    backoff_multiplier: float = 2.0
+    max_attempts: f.Count = 3
+    initial_delay: f.Delay = 0.5
+    max_delay: f.Delay = 30.0
+    backoff_multiplier: f.Multiplier = 2.0
 
 
 class Repeat(Frozen):
-    until: str | None = None
-    max: int
+    until: f.Text | None = None
+    max: f.Count
 
 
 Kind = Literal["agent", "call", "tool", "value", "approval", "steps", "workflow"]
@@ -141,30 +214,30 @@ KINDS: tuple[Kind, ...] = ("agent", "call", "tool", "value", "approval", "steps"
 
 
 class Step(AgentSettings):
-    id: str
-    name: str | None = None
-    depends_on: tuple[str, ...] = ()
-    input: Any = None
-    timeout: float | None = None
+    id: f.Text
+    name: f.Text | None = None
+    depends_on: f.Names = ()
+    input: f.Json = None
+    timeout: f.Timeout | None = None
     retry_policy: RetryPolicy | None = None
-    metadata: dict[str, Any] = {}
+    metadata: dict[f.Text, f.Label] = {}
 
-    agent: str | Agent | None = None
-    call: Code | None = None
-    tool: str | Tool | None = None
-    args: dict[str, Any] = {}
-    value: Any = None
-    approval: str | None = None
+    agent: Annotated[_Name | _Agent, chosen_by(_tool_form, "an agent or its name")] | None = None
+    call: f.Function | None = None
+    tool: Annotated[_Name | _Tool, chosen_by(_tool_form, "a tool or its name")] | None = None
+    args: dict[str, f.Json] = {}
+    value: f.Json = None
+    approval: f.Question | None = None
     steps: tuple[Step, ...] | None = None
-    output: Any = None
+    output: f.Json = None
     workflow: Definition | None = None
 
-    when: str | None = None
-    for_each: str | list[Any] | None = None
-    concurrency: int | None = None
+    when: f.Text | None = None
+    for_each: f.Items | None = None
+    concurrency: f.Count | None = None
     repeat: Repeat | None = None
     on_error: Literal["fail", "continue"] = "fail"
-    writes: tuple[str, ...] = ()
+    writes: f.Names = ()
     once: bool = False
     reuse: bool = False
     safe: bool = False
@@ -184,27 +257,27 @@ class Overrides(Frozen):
     configs: tuple[str, ...] = ()
     models: dict[str, ModelRef] = {}
     assign: dict[str, ModelRef] = {}
-    variables: dict[str, Any] = {}
+    variables: dict[str, f.Json] = {}
 
 
 class Definition(Frozen):
-    id: str
-    name: str | None = None
-    version: str | None = None
-    description: str | None = None
-    metadata: dict[str, Any] = {}
-    budget: float | None = None
-    daily_budget: float | None = None
-    concurrency: int = 32
-    variables: dict[str, Any] = {}
+    id: f.Text
+    name: f.Text | None = None
+    version: f.Text | None = None
+    description: f.Text | None = None
+    metadata: dict[f.Text, f.Label] = {}
+    budget: f.Dollars | None = None
+    daily_budget: f.Dollars | None = None
+    concurrency: f.Count = 32
+    variables: dict[str, f.Json] = {}
     models: dict[str, ModelRef] = {}
-    routers: dict[str, Router] = {}
+    routers: dict[str, _Router] = {}
     agents: dict[str, Agent] = {}
     tools: dict[str, Tool] = {}
-    state: Shape | None = None
+    state: f.Schema | None = None
     reducers: dict[str, Literal["append", "merge", "sum"]] = {}
     steps: tuple[Step, ...]
-    output: Any = None
+    output: f.Json = None
 
     # Set by the loader.
     file: str | None = None
@@ -220,11 +293,11 @@ class Definition(Frozen):
     @cached_property
     def frozen(self) -> str:
         """The JSON that a run keeps. `thaw` reads it back."""
-        raise NotImplementedError
+        return json.dumps(as_data(self), separators=(",", ":"), default=_stored)
 
     @classmethod
     def thaw(cls, frozen: str) -> Definition:
-        raise NotImplementedError
+        return cls.model_validate(json.loads(frozen), context=f.THAWING)
 
     def resolve(self, ref: ModelRef | None) -> ModelSpec | Router:
         """Follow aliases to a model or a router."""
@@ -249,3 +322,9 @@ class Definition(Frozen):
             yield place, step, owner
             inner = step.workflow.steps if step.workflow else step.steps or ()
             stack += [(f"{place}/{child.id}", child, step.workflow or owner) for child in reversed(inner)]
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, Shape):
+        return {"json": value.json, "model": value.model} if value.model else {"json": value.json}
+    return value.ref if isinstance(value, Code) else str(value)  # a price's Decimal, exactly

@@ -1,7 +1,7 @@
 """The dependency graph of one list of steps."""
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 
@@ -53,6 +53,18 @@ class Graph:
     @cached_property
     def _edges(self) -> set[tuple[int, int]]:
         return {(parent, node) for node, parents in enumerate(self.parents) for parent in parents}
+
+    def cycles(self) -> Iterator[list[str]]:
+        """Cycles that share no step, each as a path along dependencies that ends where it began."""
+        seen = set(self.order)
+        for node in range(len(self.ids)):
+            path: dict[int, int] = {}
+            while node not in seen:
+                seen.add(node)
+                path[node] = len(path)
+                node = next(parent for parent in self.parents[node] if parent not in self.rank)
+            if node in path:
+                yield [self.ids[link] for link in (*list(path)[path[node] :], node)]
 
     def is_ancestor(self, earlier: int, node: int) -> bool:
         if (earlier, node) in self._edges:  # the usual case, which spares building `ancestors`

@@ -120,8 +120,8 @@ class _Meter(NodeTransformer):
             node.nodes = [_through("_text", child) for child in node.nodes]
         elif isinstance(node, nodes.For):
             node.iter = _through("_loop", node.iter)
-        elif isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice):
-            return _through("_made", node)
-        elif isinstance(node, nodes.List | nodes.Dict | nodes.Tuple) and getattr(node, "ctx", "") != "store":
+        elif (isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)) or (
+            isinstance(node, nodes.List | nodes.Dict | nodes.Tuple) and getattr(node, "ctx", "") != "store"
+        ):
             return _through("_made", node)
         return node

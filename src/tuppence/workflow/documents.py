@@ -1,0 +1,254 @@
+"""Reads a YAML or JSON file into plain data that remembers its lines."""
+
+import io
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tuppence.errors import Fault, WorkflowError
+
+MAX_BYTES = 16_000_000
+MAX_DEPTH = 100
+MAX_ALIASED = 1_000_000  # values that aliases may add to a file; ten characters count as one more
+
+Place = tuple[str | None, int | None]
+Keys = tuple[str | int, ...]
+
+_CONSTANTS = {
+    spelling: value
+    for word, value in {"null": None, "true": True, "false": False, "~": None, "": None}.items()
+    for spelling in (word, word.title(), word.upper())
+}
+# With a leading zero, digits are a code and not a number.
+_NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,99})(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]{1,2})?")
+_QUOTE = 'put the template in quotes, as in input: "{{.input}}"'
+
+
+@dataclass(frozen=True)
+class Written:
+    """A number that Python would print differently, such as 1.10."""
+
+    value: int | float
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Map(dict[Any, Any]):
+    """A mapping, and where each key was written."""
+
+    def __init__(self) -> None:
+        self.places: dict[Any, Place] = {}
+
+    def put(self, key: Any, value: Any, place: Place | None) -> None:
+        self[key] = value
+        if place:
+            self.places[key] = place
+
+    def take(self, other: "Map", key: Any) -> None:
+        self.put(key, other[key], other.places.get(key))
+
+    def rename(self, old: Any, new: Any) -> None:
+        self.put(new, self.pop(old), self.places.get(old))
+
+    def peek(self, key: str) -> "Map":
+        """The mapping under a key, or an empty one. If something else stands there, validation says so."""
+        return found if isinstance(found := self.get(key), Map) else Map()
+
+    def section(self, key: str) -> "Map":
+        """Like `peek`, but adds the mapping if the key has no value."""
+        if self.get(key) is None:
+            self[key] = Map()
+        return self.peek(key)
+
+
+class Seq(list[Any]):
+    """A list, and where each member was written."""
+
+    def __init__(self) -> None:
+        self.places: dict[Any, Place] = {}
+
+
+def locate(data: Any, keys: Keys) -> Place:
+    """Where the value under `keys` was written, or else the nearest one around it."""
+    place: Place = (None, None)
+    for key in keys:
+        if not isinstance(data, Map | Seq):
+            break
+        place = data.places.get(key, place)
+        try:
+            data = data[key]  # type: ignore[index]
+        except (LookupError, TypeError):
+            break
+    return place
+
+
+def copied(value: Any, depth: int = 0) -> Any:
+    """A deep copy of the mappings and lists in a value, which the loader may then change."""
+    if not isinstance(value, dict | list | tuple):
+        return value
+    if depth > MAX_DEPTH:
+        raise WorkflowError([Fault(f"values are nested more than {MAX_DEPTH} deep")])
+    copy: Map | Seq
+    if isinstance(value, dict):
+        (copy := Map()).update((key, copied(member, depth + 1)) for key, member in value.items())
+    else:
+        (copy := Seq()).extend(copied(member, depth + 1) for member in value)
+    copy.places.update(getattr(value, "places", ()))
+    return copy
+
+
+def read(path: Path, faults: list[Fault]) -> Map:
+    """The file's mapping. Faults that leave the rest readable go to `faults`; others are raised."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError
+    from ruamel.yaml.reader import ReaderError
+
+    builder = _Builder(str(path), faults)
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            builder.stop(f"the file is larger than {MAX_BYTES // 10**6} MB")
+        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+    except OSError as error:
+        builder.stop(f"cannot read the file: {error.strerror}")
+    except UnicodeDecodeError as error:
+        builder.stop("the file is not UTF-8", content.count(b"\n", 0, error.start) + 1, "save it as UTF-8")
+    if path.suffix.lower() == ".json":
+        text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
+
+    try:
+        data = builder.build(YAML(typ="safe", pure=True).parse(text))
+    except MarkedYAMLError as error:  # not str(error): that quotes the line, which may hold a key
+        marks = [mark for mark in (error.context_mark, error.problem_mark) if mark]
+        unclosed = "quoted scalar" in str(error.context) or "simple key" in str(error.context)
+        line = marks[0 if unclosed else -1].line
+        cause = ", ".join(part for part in (error.context, error.problem) if part)
+        builder.stop(f"this is not valid YAML: {cause}", line + 1, _hint(text.split("\n")[line], cause))
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        builder.stop("the file holds a control character", line, "save it as plain text, in UTF-8")
+    except (AssertionError, ValueError, OverflowError):  # how the parser meets a bad version or escape
+        builder.stop("this is not valid YAML", builder.line)
+    if not isinstance(data, Map | None):
+        builder.stop("the file must hold keys and values, such as `id: support`", 1)
+    return data or Map()
+
+
+def _hint(line: str, cause: str) -> str:
+    if re.match(r" *\t", line) or r"'\t'" in cause:
+        return "use spaces, not tabs"
+    if "\xa0" in line:
+        return "the line has a no-break space; type plain spaces"
+    if re.search(r"[:-]\s+\{[{%]", line):
+        return _QUOTE
+    if "escape" in cause or "double-quoted" in cause:
+        return "inside double quotes, write a backslash twice; or use single quotes"
+    return "check the indentation and the quotes; text that holds `: ` must be in quotes"
+
+
+@dataclass
+class _Open:
+    """A mapping or a list that is being read."""
+
+    value: Map | Seq
+    line: int
+    anchor: str | None
+    size: int  # of all that came before it
+    key: tuple[Any, int] | None = None
+    template: bool = False
+
+
+class _Builder:
+    """Builds values from the parser's events, with no recursion and with YAML 1.2's few types."""
+
+    def __init__(self, file: str, faults: list[Fault]) -> None:
+        self.file, self.faults = file, faults
+        self.line = 1
+        self.open: list[_Open] = []
+        self.anchors: dict[str, tuple[Any, int]] = {}
+        self.size = self.aliased = 0
+        self.documents: list[Any] = []
+
+    def stop(self, message: str, line: int | None = None, hint: str | None = None) -> NoReturn:
+        raise WorkflowError([*self.faults, Fault(message, self.file, line, hint)]) from None
+
+    def build(self, events: Iterable[Any]) -> Any:
+        for event in events:
+            kind, self.line = type(event).__name__, event.start_mark.line + 1
+            tag = str(getattr(event, "tag", None) or "").replace("tag:yaml.org,2002:", "!!")
+            if tag not in ("", "!!str", "!!int", "!!float", "!!bool", "!!null", "!!map", "!!seq"):
+                self.stop("YAML tags are not supported", self.line, "put text that starts with ! in quotes")
+            if kind == "ScalarEvent":
+                is_key = self.open and isinstance(self.open[-1].value, Map) and not self.open[-1].key
+                value = _scalar(event.value, bool(is_key or event.style or tag == "!!str"))
+                self._add(value, self.line, event.anchor, 1 + len(event.value) // 10)
+            elif kind == "AliasEvent":
+                self._alias(event.anchor)
+            elif kind in ("MappingStartEvent", "SequenceStartEvent"):
+                if len(self.open) >= MAX_DEPTH:
+                    self.stop(f"values are nested more than {MAX_DEPTH} deep", self.line)
+                self.open.append(
+                    _Open(Map() if kind[0] == "M" else Seq(), self.line, event.anchor, self.size)
+                )
+            elif kind in ("MappingEndEvent", "SequenceEndEvent"):
+                done = self.open.pop()
+                size, self.size = self.size - done.size + 1, done.size
+                self._add("" if done.template else done.value, done.line, done.anchor, size)
+        return self.documents[0] if self.documents else None
+
+    def _alias(self, name: str) -> None:
+        if name not in self.anchors:
+            self.stop("an alias has no anchor before it", self.line, "put text that starts with * in quotes")
+        value, size = self.anchors[name]
+        self.aliased += size
+        if self.aliased > MAX_ALIASED:
+            self.stop(f"aliases add more than {MAX_ALIASED:,} values to the file", self.line)
+        self._add(copied(value, len(self.open)), self.line, None, size)
+
+    def _add(self, value: Any, line: int, anchor: str | None, size: int) -> None:
+        self.size += size
+        if anchor:
+            self.anchors[anchor] = value, size
+        if not self.open:
+            if value is not None and self.documents:
+                self.stop("the file holds a second document", line, "remove the `---` above this line")
+            self.documents += [] if value is None else [value]
+        elif isinstance((parent := self.open[-1]).value, Seq):
+            parent.value.places[len(parent.value)] = self.file, line
+            parent.value.append(value)
+        elif not parent.key:
+            parent.key = value, line
+        else:
+            (key, line), parent.key = parent.key, None
+            self._entry(parent, key, value, line)
+
+    def _entry(self, parent: _Open, key: Any, value: Any, line: int) -> None:
+        mapping = parent.value
+        assert isinstance(mapping, Map)
+        merged = value if isinstance(value, Seq) else [value]
+        if not isinstance(key, str):
+            parent.template = True
+            self.faults.append(Fault("YAML reads `{{` without quotes as a mapping", self.file, line, _QUOTE))
+        elif key == "<<" and all(isinstance(other, Map) for other in merged):
+            for other in reversed(merged):  # merged keys get no place, so a later key may replace them
+                mapping.update({name: member for name, member in other.items() if name not in mapping.places})
+        elif key in mapping.places:
+            hint = f"it is also on line {mapping.places[key][1]}; keep one of them"
+            self.faults.append(Fault(f"the key '{key}' is given twice", self.file, line, hint))
+        else:
+            mapping.put(key, value, (self.file, line))
+
+
+def _scalar(text: str, quoted: bool) -> Any:
+    if quoted:  # JSON escapes an emoji as two halves
+        return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if number := _NUMBER.fullmatch(text):
+        value = float(text) if any(number.groups()) else int(text)
+        return value if str(value) == text else Written(value, text)
+    return _CONSTANTS.get(text, text)

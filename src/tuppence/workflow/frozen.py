@@ -1,0 +1,65 @@
+"""The base of every part of a definition."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ConfigDict, Discriminator, ValidationError, model_validator
+
+from tuppence.errors import Fault, WorkflowError
+from tuppence.workflow.findings import UnknownKey, explain
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+    if not TYPE_CHECKING:  # type checkers keep the signature that the fields give
+
+        def __init__(self, /, **keys):
+            try:
+                super().__init__(**keys)
+            except ValidationError as error:
+                name = type(self).__name__
+                faults = [Fault(f"{name}: {found.message}", hint=found.hint) for found in explain(error)]
+                raise WorkflowError(faults) from None
+
+        __init__.__pydantic_base_init__ = True  # or pydantic would call it for every nested part too
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        """A key with no value counts as left out."""
+        if not isinstance(data, dict):
+            return data
+        defaults = _defaults(cls)
+        return {
+            key: value if key in defaults else UnknownKey(tuple(defaults))
+            for key, value in data.items()
+            if value is not None or defaults.get(key, ...) is ...
+        }
+
+
+@cache
+def _defaults(model: type[Frozen]) -> dict[str, Any]:
+    return {key: ... if field.is_required() else field.default for key, field in model.model_fields.items()}
+
+
+def as_data(value: Any) -> Any:
+    """A value with its parts as mappings, as a file would give them. Defaults are left out."""
+    if isinstance(value, Frozen):
+        defaults = _defaults(type(value))
+        given = ((key, getattr(value, key)) for key in defaults if key in value.model_fields_set)
+        return {key: as_data(member) for key, member in given if member != defaults[key]}
+    if isinstance(value, dict):
+        return {key: as_data(member) for key, member in value.items()}
+    return [as_data(member) for member in value] if isinstance(value, list | tuple) else value
+
+
+def chosen_by(form: Callable[[Any], str | None], expected: str) -> Discriminator:
+    """Picks one member of a union, so that errors speak only of the form that the user meant."""
+    return Discriminator(form, custom_error_type="form", custom_error_message=f"must be {expected}")
+
+
+def has(value: Any, *keys: str) -> bool:
+    given = value.model_fields_set if isinstance(value, Frozen) else value if isinstance(value, dict) else ()
+    return any(key in given for key in keys)

@@ -1,0 +1,115 @@
+"""Checks values against schemas, and the schemas themselves."""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+from pydantic import ValidationError
+
+from tuppence.workflow.documents import Keys
+from tuppence.workflow.fields import Shape
+from tuppence.workflow.findings import Finding, closest
+
+_MOST = 10
+_OPENERS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if")
+_TYPES = "the types are string, number, integer, boolean, array, object and null"
+
+
+def problems(shape: Shape, value: Any, folder: str | None) -> list[str]:
+    """Why a value does not fit, in words that a person or a model can act on. Empty if it fits."""
+    from jsonschema.exceptions import best_match
+
+    try:
+        errors = [best_match([error]) for error in islice(_validator(_key(shape)).iter_errors(value), _MOST)]
+    except RecursionError:
+        return ["the value is nested too deeply, or the schema refers to itself without end"]
+    if errors or not shape.model:
+        return [_problem(error.absolute_path, error.message) for error in errors]
+    try:
+        shape.model.load(folder).model_validate_json(json.dumps(value))
+    except ValidationError as error:
+        return [_problem(detail["loc"], detail["msg"]) for detail in error.errors()[:_MOST]]
+    return []
+
+
+def _problem(keys: Iterable[str | int], message: str) -> str:
+    path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
+    if len(message) > 300:  # it begins with the value and ends with the rule
+        message = f"{message[:80]} ... {message[-200:]}"
+    return f"{path}: {message}" if path else message
+
+
+def _key(shape: Shape) -> str:
+    return json.dumps(shape.json)
+
+
+@lru_cache(maxsize=1024)
+def _validator(key: str) -> Any:
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    schema = json.loads(key)
+    known = isinstance(schema.get("$schema"), str)
+    dialect = validators.validator_for(schema, Draft202012Validator) if known else Draft202012Validator
+    return dialect(schema, registry=Registry())  # an empty registry fetches nothing
+
+
+def schema_findings(shape: Shape, keys: Keys) -> Iterator[Finding]:
+    if not shape.model:
+        for inner, message, hint in _schema_faults(_key(shape)):
+            yield Finding((*keys, *inner), f"`{keys[-1]}` is not a valid JSON Schema: {message}", hint)
+
+
+@lru_cache(maxsize=1024)
+def _schema_faults(key: str) -> list[tuple[Keys, str, str | None]]:
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012, specification_with
+
+    validator = _validator(key)
+    schema, dialect = validator.schema, type(validator)
+    meta = dialect(dialect.META_SCHEMA, format_checker=dialect.FORMAT_CHECKER)
+    faults: list[tuple[Keys, str, str | None]] = []
+    for error in islice(meta.iter_errors(schema), _MOST):
+        keys = tuple(error.absolute_path)
+        faults.append((keys, _problem(keys, error.message), _TYPES if keys[-1:] == ("type",) else None))
+    if faults:
+        return faults
+    if schema and not schema.keys() & dialect.VALIDATORS.keys():
+        return [((), "it has no rule, so anything would pass", "write {type: object, properties: {...}}")]
+
+    root = specification_with(str(schema.get("$schema")), DRAFT202012).create_resource(schema)
+    stack = [(root, Registry().resolver_with_root(root))]
+    while stack:
+        resource, resolver = stack.pop()
+        stack += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
+        for word, value in resource.contents.items() if isinstance(resource.contents, dict) else ():
+            if word in ("$ref", "$dynamicRef"):
+                try:
+                    resolver.lookup(value)
+                except (Unresolvable, ValueError, TypeError):
+                    faults.append(((), f"a `{word}` points outside it", "put that schema under `$defs`"))
+            elif word not in dialect.VALIDATORS and not word.startswith(("x-", "$")):
+                meant = closest(word, ("properties", "required", "additionalProperties", "enum", "type"))
+                if meant and abs(len(meant) - len(word)) < 3:
+                    faults.append(((), f"unknown keyword '{word}'", f"did you mean '{meant}'?"))
+    return faults
+
+
+def listed_fields(schema: Any) -> dict[str, Any] | None:
+    """An object's fields with their schemas, or None if its schema invites others."""
+    if not isinstance(schema, dict) or not isinstance(fields := schema.get("properties"), dict):
+        return None
+    if any(schema.get(word, False) is not False for word in _OPENERS):
+        return None
+    required = schema.get("required")
+    return {**{str(name): {} for name in (required if isinstance(required, list) else ())}, **fields}
+
+
+def top_level(shape: Shape) -> dict[str, Any]:
+    """The schema itself, or the one it points to: pydantic writes a recursive model as a `$ref`."""
+    name = str(shape.json.get("$ref")).removeprefix("#/$defs/")
+    top: dict[str, Any] = shape.json["$defs"][name] if shape.model and "$ref" in shape.json else shape.json
+    return top
