@@ -64,11 +64,9 @@ class Hosted(Remote):
             raise exchange.fault
         calls = [_call(part) for part in response.parts if isinstance(part, ai.ToolCallPart)]
         reply = reply_of(exchange.reading, text.end(), calls)
-        if request.temperature is not None and exchange.request:
-            if b'"temperature":' not in exchange.request.content:
-                reply = replace(
-                    reply, warnings=(f"{self.endpoint.model} takes no temperature; none was sent",)
-                )
+        sent = exchange.request.content if exchange.request else b""
+        if request.temperature is not None and b'"temperature":' not in sent:
+            reply = replace(reply, warnings=(f"{self.endpoint.model} takes no temperature; none was sent",))
         return replace(reply, carried=self._carried(response)) if calls else reply
 
     def _parameters(self, request: Request) -> ModelRequestParameters:

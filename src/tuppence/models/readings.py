@@ -76,7 +76,7 @@ class ChatReading(Reading):
             reason = choice.get("finish_reason")
             if reason == "error":
                 self.error = choice.get("error") or "the model failed in mid-reply"
-            elif self.refusal and reason or reason == "content_filter":
+            elif (self.refusal and reason) or reason == "content_filter":
                 self.finish = "refusal"
             elif reason:
                 self.finish = "length" if reason in ("length", "max_tokens", "model_length") else "stop"

@@ -13,6 +13,7 @@ from tuppence.models.endpoint import Endpoint
 # A reply's warnings and `prices.deprecated` say these things in the user's terms.
 warnings.filterwarnings("ignore", category=exceptions.UnsupportedSettingWarning)
 warnings.filterwarnings("ignore", category=exceptions.DeprecatedModelWarning)
+warnings.filterwarnings("ignore", "Sampling parameters", module="pydantic_ai")
 
 
 class Sdk(NamedTuple):
@@ -29,7 +30,7 @@ def connect(endpoint: Endpoint, http: wire.Client) -> Sdk:
     return sdk
 
 
-def _profile(**changes: Any) -> ModelProfile:
+def _chat_profile(**changes: Any) -> ModelProfile:
     # The library would also cut a `<think>` out of the middle of an answer; `VisibleText` does that job.
     return cast(ModelProfile, {"thinking_tags": None, **changes})
 
@@ -49,7 +50,7 @@ def _openai(name: str, endpoint: Endpoint, http: wire.Client) -> Sdk:
     from pydantic_ai.providers.openai import OpenAIProvider
 
     provider = OpenAIProvider(openai_client=_openai_client(endpoint, http, "responses"))
-    model = OpenAIResponsesModel(name, provider=provider, profile=_profile())
+    model = OpenAIResponsesModel(name, provider=provider)
     # Left open, the tier is the account's default, which may cost more than the call's hold.
     return Sdk(model, readings.ResponsesReading, {"openai_store": False, "openai_service_tier": "default"})
 
@@ -59,7 +60,7 @@ def _openrouter(name: str, endpoint: Endpoint, http: wire.Client) -> Sdk:
     from pydantic_ai.providers.openrouter import OpenRouterProvider
 
     provider = OpenRouterProvider(openai_client=_openai_client(endpoint, http, "chat"))
-    return Sdk(OpenRouterModel(name, provider=provider, profile=_profile()), readings.ChatReading, {})
+    return Sdk(OpenRouterModel(name, provider=provider, profile=_chat_profile()), readings.ChatReading, {})
 
 
 def _compatible(name: str, endpoint: Endpoint, http: wire.Client) -> Sdk:
@@ -69,7 +70,7 @@ def _compatible(name: str, endpoint: Endpoint, http: wire.Client) -> Sdk:
     from pydantic_ai.providers.openai import OpenAIProvider
 
     # A name says nothing about somebody else's server, so none of OpenAI's rules by name apply.
-    profile = DEFAULT_PROFILE | _profile(
+    profile = DEFAULT_PROFILE | _chat_profile(
         supports_json_schema_output=True,
         json_schema_transformer=None if endpoint.model.startswith("local:") else OpenAIJsonSchemaTransformer,
         openai_chat_supports_max_completion_tokens=False,  # some servers ignore it, and so have no limit
@@ -89,7 +90,7 @@ def _anthropic(name: str, endpoint: Endpoint, http: wire.Client) -> Sdk:
         api_key=endpoint.key, base_url=endpoint.url, http_client=http, max_retries=0, open_telemetry=False
     )
     _ = client.beta.messages
-    model = AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client), profile=_profile())
+    model = AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
     return Sdk(model, readings.AnthropicReading, {})
 
 
@@ -108,4 +109,4 @@ def _google(name: str, endpoint: Endpoint, http: wire.Client) -> Sdk:
         retry_options=types.HttpRetryOptions(attempts=1),
     )
     provider = GoogleProvider(client=Client(vertexai=False, api_key=endpoint.key, http_options=options))
-    return Sdk(GoogleModel(name, provider=provider, profile=_profile()), readings.GoogleReading, {})
+    return Sdk(GoogleModel(name, provider=provider), readings.GoogleReading, {})

@@ -1,4 +1,4 @@
-"""The embedded model's process: fetch the weights, serve them, and report on standard output as JSON lines."""
+"""The embedded model's process: fetch the weights, serve them, and report to the parent in JSON lines."""
 
 import json
 import os
