@@ -13,6 +13,7 @@ import os
 import re
 import string
 import zlib
+from collections.abc import Sized
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -148,7 +149,7 @@ class FittedRouter(_Data):
         if self.best not in self.models:
             raise ValueError("`best` is not one of `models`")
         steps = self.steps.values()
-        per_model = [
+        per_model: list[Sized] = [
             *(step.weights for step in steps),
             *(merits for _, merits in self.terms.values()),
             *(leaf for tree in self.trees for leaf in tree.leaves),

@@ -1,0 +1,153 @@
+"""`tuppence router`: fit a learned router, measure it, and ask it."""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tuppence.errors import UsageError
+
+if TYPE_CHECKING:
+    from tuppence.optimize.evaluation import Evaluation, Result
+
+app = typer.Typer(help="Fit, measure and ask learned routers. No model is called.", no_args_is_help=True)
+
+Outcomes = Annotated[
+    list[Path], typer.Argument(metavar="OUTCOMES...", help="JSON Lines of each model's score and cost.")
+]
+RouterFile = Annotated[Path, typer.Argument(metavar="FILE", help="A file written by `router fit`.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+@app.command()
+def fit(
+    outcomes: Outcomes,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the router.")],
+    quality: Annotated[float, typer.Option(help="The share of the best model's score to keep.")] = 0.95,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a router that keeps the quality at the lowest cost."""
+    from tuppence.optimize import fitting
+    from tuppence.optimize.outcomes import read_outcomes
+
+    rows = read_outcomes(outcomes)
+    if out.exists() and any(map(out.samefile, outcomes)):
+        raise UsageError(f"{out}: the router would overwrite these outcomes. Give --out another file.")
+    fitted = fitting.fit(rows, quality)
+    router = fitted.router
+    router.save(out)
+    if as_json:
+        report = {
+            "file": str(out),
+            "rows": fitted.rows,
+            "rows_left_out": fitted.rows_left_out,
+            "target": quality,
+            "best_model": router.best,
+            "router": asdict(fitted.expected),
+            "shares": fitted.shares,
+            "dropped": fitted.dropped,
+            "thin_steps": router.thin_steps,
+            "only_best_because": router.only_best_because,
+        }
+        typer.echo(json.dumps(report))
+        return
+    _say(f"Wrote {out}, fitted on {_rows(fitted.rows, fitted.rows_left_out)}.")
+    if router.only_best_because:
+        _say(f"It always picks the best model, {router.best}, because {router.only_best_because}.")
+    else:
+        _say(f"Expected, against always using {router.best}: {_result(fitted.expected)}.")
+        _say(f"Picks: {_shares(fitted.shares)}")
+    if router.thin_steps:
+        _say(
+            f"Steps with under {fitting.MIN_STEP_ROWS} rows, too little evidence to leave the best model: "
+            + ", ".join(router.thin_steps)
+        )
+    for model, reason in fitted.dropped.items():
+        _say(f"Dropped {model}: {reason}.")
+
+
+@app.command("eval")
+def evaluate(file: RouterFile, outcomes: Outcomes, as_json: AsJson = False) -> None:
+    """Measure a router on rows that it was not fitted on, beside simpler choices."""
+    from tuppence.gate.learned import FittedRouter
+    from tuppence.optimize import evaluation
+    from tuppence.optimize.outcomes import read_outcomes
+
+    report = evaluation.evaluate(FittedRouter.load(file), read_outcomes(outcomes))
+    if as_json:
+        typer.echo(json.dumps(asdict(report)))
+    else:
+        _show(report)
+
+
+@app.command()
+def pick(
+    file: RouterFile,
+    rows: Annotated[Path, typer.Argument(metavar="ROWS", help="JSON Lines with `task` and `prompt`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Print the model for each row, one a line."""
+    from tuppence.gate.learned import FittedRouter
+    from tuppence.optimize.outcomes import read_prompts
+
+    router = FittedRouter.load(file)
+    picks = [router.pick(row.task, row.prompt) for row in read_prompts(rows)]
+    if as_json:
+        typer.echo(json.dumps([asdict(each) for each in picks]))
+        return
+    for each in picks:
+        _say(each.model)
+    for reason, count in Counter(each.reason for each in picks).most_common():
+        _say(f"{_rows(count)}: {reason}", err=True)
+
+
+def _show(report: "Evaluation") -> None:
+    quality, mix, cascade = report.router.quality, report.random_mix, report.cascade
+    _say(f"On {_rows(report.rows, report.rows_left_out)}, against always using {report.best_model}:")
+    _say(f"Router: {_result(report.router)}")
+    _say(f"  {_shares(report.shares)}")
+    if mix:
+        _say(f"Random mix at the same quality: {_saving(mix.saving)}")
+        _say(f"  {_shares(mix.shares)}")
+    else:
+        _say("No random mix reaches the router's quality.")
+    if cascade:
+        _say(f"Cascade: {_result(cascade.result)}")
+        _say(f"  {' and '.join(cascade.agree)}, then {cascade.otherwise} for {cascade.escalated:.0%} of rows")
+    _say("Single models:")
+    for model, result in sorted(report.single_models.items(), key=lambda item: -item[1].quality.value):
+        _say(f"  {model}: {_result(result)}")
+    if quality.low >= report.target:
+        verdict = "is met"
+    elif quality.high < report.target:
+        verdict = "is missed. Fit again on rows like these"
+    else:
+        side = "met" if quality.value >= report.target else "missed"
+        verdict = f"is {side} on these rows, but they are too few to be sure"
+    _say(f"The quality target, {report.target:g}, {verdict}.")
+
+
+def _rows(count: int, left_out: int = 0) -> str:
+    text = "1 row" if count == 1 else f"{count:,} rows"
+    return f"{text} ({left_out:,} more left out for lack of a model's outcome)" if left_out else text
+
+
+def _saving(saving: float) -> str:
+    return f"saves {saving:.1%}" if saving >= 0 else f"costs {-saving:.1%} more"
+
+
+def _result(result: "Result") -> str:
+    kept = result.quality
+    return f"{_saving(result.saving)}, keeps {kept.value:.1%} of quality ({kept.low:.1%} to {kept.high:.1%})"
+
+
+def _shares(shares: dict[str, float]) -> str:
+    return ", ".join(f"{model} {share:.0%}" for model, share in shares.items())
+
+
+def _say(line: str, err: bool = False) -> None:
+    """Names come from users' files, so what could steer a terminal is shown as an escape."""
+    typer.echo("".join(char if char.isprintable() else ascii(char)[1:-1] for char in line), err=err)

@@ -1,0 +1,1 @@
+"""Finding the cheapest models that keep the quality."""

@@ -1,0 +1,164 @@
+"""What a way of choosing models saves and keeps, measured against the best single model."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+from statistics import NormalDist, fmean
+
+from tuppence.gate.learned import FittedRouter
+from tuppence.optimize.outcomes import Outcome, Row, rows_with
+
+CONFIDENCE = 0.95  # of each end of an interval, taken alone
+_Z = NormalDist().inv_cdf(CONFIDENCE)
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """Both are fractions: of the reference's cost that was saved, and of its score that was kept."""
+
+    saving: float
+    quality: Interval
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Models drawn at random, whatever the prompt, in these shares."""
+
+    saving: float
+    shares: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """Ask both of `agree`, and `otherwise` when they differ, which they did in the share `escalated`."""
+
+    agree: tuple[str, str]
+    otherwise: str
+    escalated: float
+    result: Result
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    rows: int
+    rows_left_out: int
+    target: float
+    best_model: str
+    router: Result
+    shares: dict[str, float]
+    single_models: dict[str, Result]
+    random_mix: Mix | None
+    cascade: Cascade | None
+
+
+def quality_kept(scores: Sequence[float], reference: Sequence[float]) -> Interval:
+    """The ratio of two mean scores on the same rows, with a one-sided 95% bound at each end.
+
+    As in Wilson's interval, the spread is the one that would hold at the bound, were the gap made of
+    rows that lose a whole score. So thirty rows without a difference are not taken for certainty.
+    """
+    total = math.fsum(reference)
+    if total <= 0:  # there is no quality to keep, and so no evidence of keeping it
+        return Interval(1.0, 0.0, 1.0)
+    ratio = math.fsum(scores) / total
+    spread = math.dist(scores, [ratio * score for score in reference])
+    unseen = _Z**2 * max(reference) / 2
+    margin = (unseen + math.hypot(unseen, _Z * spread)) / total
+    return Interval(ratio, max(0.0, ratio - margin), ratio + margin)
+
+
+def compare(chosen: Sequence[Outcome], reference: Sequence[Outcome]) -> Result:
+    """Two lists of outcomes for the same rows. The very same outcomes leave nothing uncertain."""
+    if all(a is b for a, b in zip(chosen, reference, strict=True)):
+        return Result(0.0, Interval(1.0, 1.0, 1.0))
+    spent, usual = (math.fsum(outcome.cost_usd for outcome in side) for side in (chosen, reference))
+    quality = quality_kept([outcome.score for outcome in chosen], [outcome.score for outcome in reference])
+    return Result(1 - spent / usual if usual else 0.0, quality)
+
+
+def outcomes_of(model: str, rows: Sequence[Row]) -> list[Outcome]:
+    return [row.outcomes[model] for row in rows]
+
+
+def best_model(models: Sequence[str], rows: Sequence[Row]) -> str:
+    """The model with the highest mean score; of equals, the cheapest."""
+
+    def rank(model: str) -> tuple[float, float]:
+        outcomes = outcomes_of(model, rows)
+        return fmean(each.score for each in outcomes), -fmean(each.cost_usd for each in outcomes)
+
+    return max(models, key=rank)
+
+
+def random_mix(single_models: dict[str, Result], quality: float) -> Mix | None:
+    """The cheapest mix that reaches this quality, if any does. It never needs more than two models."""
+    kept = {model: result.quality.value for model, result in single_models.items()}
+    above = [model for model in kept if kept[model] >= quality]
+    options = [{model: 1.0} for model in above]
+    for low, high in product([model for model in kept if kept[model] < quality], above):
+        if share := (kept[high] - quality) / (kept[high] - kept[low]):
+            options.append({low: share, high: 1 - share})
+    mixes = [
+        Mix(sum(share * single_models[model].saving for model, share in shares.items()), shares)
+        for shares in options
+    ]
+    return max(mixes, key=lambda mix: mix.saving, default=None)
+
+
+def agree_cascade(agree: tuple[str, str], otherwise: str, rows: Sequence[Row]) -> Cascade:
+    chosen, escalated = [], 0
+    for row in rows:
+        first, second, last = (row.outcomes[model] for model in (*agree, otherwise))
+        score, cost = first.score, first.cost_usd + second.cost_usd
+        if first.answer in (None, "") or first.answer != second.answer:
+            score, cost, escalated = last.score, cost + last.cost_usd, escalated + 1
+        chosen.append(Outcome(score, cost))
+    return Cascade(agree, otherwise, escalated / len(rows), compare(chosen, outcomes_of(otherwise, rows)))
+
+
+def best_cascade(models: Sequence[str], best: str, rows: Sequence[Row], quality: float) -> Cascade | None:
+    """The cheapest agree-cascade whose bound meets the target, or else the one that comes nearest."""
+    answering = [
+        model
+        for model in models
+        if model != best and any(row.outcomes[model].answer is not None for row in rows)
+    ]
+    return max(
+        (agree_cascade(pair, best, rows) for pair in combinations(answering, 2)),
+        key=lambda cascade: (min(cascade.result.quality.low, quality), cascade.result.saving),
+        default=None,
+    )
+
+
+def shares_of(picks: Sequence[str]) -> dict[str, float]:
+    return {model: count / len(picks) for model, count in Counter(picks).most_common()}
+
+
+def evaluate(router: FittedRouter, rows: Sequence[Row]) -> Evaluation:
+    """The router and its rivals, against the model that was best when the router was fitted."""
+    used = rows_with(router.models, rows)
+    models = sorted(model for model in used[0].outcomes if all(model in row.outcomes for row in used))
+    reference = outcomes_of(router.best, used)
+    picks = [router.pick(row.task, row.prompt).model for row in used]
+    result = compare([row.outcomes[model] for row, model in zip(used, picks, strict=True)], reference)
+    single_models = {model: compare(outcomes_of(model, used), reference) for model in models}
+    return Evaluation(
+        rows=len(used),
+        rows_left_out=len(rows) - len(used),
+        target=router.quality,
+        best_model=router.best,
+        router=result,
+        shares=shares_of(picks),
+        single_models=single_models,
+        random_mix=random_mix(single_models, result.quality.value),
+        cascade=best_cascade(models, router.best, used, router.quality),
+    )

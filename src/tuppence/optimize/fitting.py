@@ -1,0 +1,169 @@
+"""Fits a router that meets a quality target, with a confidence bound, at the lowest cost."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+from tuppence.errors import UsageError
+from tuppence.gate.learned import FittedRouter
+from tuppence.optimize.evaluation import Result, best_model, compare, outcomes_of, quality_kept, shares_of
+from tuppence.optimize.outcomes import Row, rows_with, usual_models
+
+try:
+    import numpy as np
+
+    from tuppence.optimize.predictor import (
+        STEP_PRIOR_ROWS,
+        Floats,
+        Indices,
+        Prediction,
+        Predictor,
+        step_means,
+    )
+except ModuleNotFoundError:
+    raise UsageError("Fitting a router needs scikit-learn: pip install 'tuppence[optimize]'") from None
+
+MIN_STEP_ROWS = 20
+MIN_SHARE = 0.01  # a model picked more rarely is not worth having to configure
+_OVERSTATED = 0.05  # a gap in saving, between the folds and the saved router, too wide to be noise
+# What the best model's mean cost is worth, as a fraction of its mean score: from nearly nothing upwards.
+_PRICES = np.geomspace(1e-3, 1e3, 700)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A router, and what to expect of it. `dropped` gives the reason for each model that it never picks."""
+
+    router: FittedRouter
+    rows: int
+    rows_left_out: int
+    expected: Result
+    shares: dict[str, float]
+    dropped: dict[str, str]
+
+
+def fit(rows: Sequence[Row], quality: float, *, best: str | None = None) -> Fit:
+    """Keeps `quality` of the mean score of `best`, which is by default the model that scores highest.
+
+    The same rows always give the same router. `Fit.expected` is cross-validated.
+    """
+    if not 0 < quality <= 1:
+        raise UsageError(f"The quality must be above 0 and at most 1, such as 0.95, not {quality:g}.")
+    usual = usual_models(rows)
+    if best is not None and best not in usual:
+        raise UsageError(f"Too few rows have an outcome for {best}. The models are {', '.join(usual)}.")
+    used = rows_with(usual, rows)
+    best = best or best_model(usual, used)
+    counts = Counter(row.task for row in used)
+    routed = [counts[row.task] >= MIN_STEP_ROWS for row in used]
+    beaten = _beaten(list(compress(used, routed)), usual) - {best} if any(routed) else set()
+    try:
+        search = _Search(used, routed, [model for model in usual if model not in beaten], best, quality)
+        router, picks = search.run()
+    except _OnlyBest as why:
+        router = FittedRouter(models=(best,), best=best, quality=quality, only_best_because=str(why))
+        picks = [best] * len(used)
+
+    dropped = {model: "too few rows have it" for row in rows for model in row.outcomes if model not in usual}
+    for model in usual:
+        if model not in router.models:
+            dropped[model] = "dearer and worse than another" if model in beaten else "not worth choosing"
+    chosen = [row.outcomes[model] for row, model in zip(used, picks, strict=True)]
+    expected = compare(chosen, outcomes_of(best, used))
+    return Fit(router, len(used), len(rows) - len(used), expected, shares_of(picks), dropped)
+
+
+class _OnlyBest(Exception):
+    """Why every prompt must go to the best model."""
+
+
+class _Search:
+    """Finds the highest price on cost at which the quality's bound still meets the target."""
+
+    def __init__(
+        self, rows: Sequence[Row], routed: list[bool], models: list[str], best: str, quality: float
+    ) -> None:
+        self.rows, self.routed, self.models, self.quality = rows, np.array(routed), models, quality
+        self.best = models.index(best)
+        scores, costs = _table(rows, models)
+        if not any(routed):
+            raise _OnlyBest(f"there is too little evidence: no step has {MIN_STEP_ROWS} rows")
+        if len(models) == 1 or not costs[:, self.best].any():
+            raise _OnlyBest("no other model is cheaper")
+        if not scores[:, self.best].any():
+            raise _OnlyBest("there is too little evidence: it scored 0 on every row")
+        self.scores, self.costs = (each / each[:, self.best].mean() for each in (scores, costs))
+        self.predictor = Predictor(list(compress(rows, routed)), self.scores[routed], self.costs[routed])
+
+    def run(self) -> tuple[FittedRouter, list[str]]:
+        """The router, and the picks on which to base what is expected of it."""
+        kept = list(range(len(self.models)))
+        while True:
+            price, picks = self._highest_price(kept)
+            shares = np.bincount(picks[self.routed], minlength=len(self.models)) / self.routed.sum()
+            rare = [model for model in kept if model != self.best and shares[model] < MIN_SHARE]
+            if not rare:
+                break
+            kept.remove(min(rare, key=lambda model: shares[model]))
+        if self._spend(picks) >= self._spend(np.full_like(picks, self.best)):
+            raise _OnlyBest(
+                f"there is too little evidence, in {len(self.rows):,} rows, "
+                f"that a cheaper choice keeps quality {self.quality:g}"
+            )
+        router = FittedRouter(
+            models=tuple(self.models[model] for model in kept),
+            best=self.models[self.best],
+            quality=self.quality,
+            thin_steps=tuple(sorted({row.task for row in compress(self.rows, ~self.routed)})),
+            longest_prompt=max(len(row.prompt) for row in compress(self.rows, self.routed)),
+            **self.predictor.export(price, kept),
+        )
+        return router, [self.models[model] for model in picks]
+
+    def _highest_price(self, models: list[int]) -> tuple[float, Indices]:
+        # Prices are tried from the safest up, and the first to fail ends the search. Taking any price
+        # that passes would give luck hundreds of chances, and the bound would no longer be one.
+        price, unseen = 0.0, np.full(len(self.rows), self.best)
+        seen = unseen
+        for higher in _PRICES.tolist():
+            # Where prompts look alike, the folds tip to a cheap model one by one, but the saved router
+            # tips all at once. So its own picks must pass too, and only what it saves is promised.
+            trials = [
+                self._picks(each, higher, models) for each in (self.predictor.unseen, self.predictor.seen)
+            ]
+            changed = [new for new, old in zip(trials, (unseen, seen), strict=True) if (new != old).any()]
+            if not all(map(self._passes, changed)):
+                break
+            price, (unseen, seen) = higher, trials
+        return price, seen if self._spend(seen) > self._spend(unseen) + _OVERSTATED else unseen
+
+    def _picks(self, prediction: Prediction, price: float, models: list[int]) -> Indices:
+        picks = np.full(len(self.rows), self.best)
+        picks[self.routed] = prediction.choose(price, models)
+        return picks
+
+    def _passes(self, picks: Indices) -> bool:
+        scores = self.scores[np.arange(len(picks)), picks]
+        return quality_kept(scores.tolist(), self.scores[:, self.best].tolist()).low >= self.quality
+
+    def _spend(self, picks: Indices) -> float:
+        return float(self.costs[np.arange(len(picks)), picks].mean())
+
+
+def _table(rows: Sequence[Row], models: Sequence[str]) -> tuple[Floats, Floats]:
+    return (
+        np.array([[row.outcomes[model].score for model in models] for row in rows], dtype=float),
+        np.array([[row.outcomes[model].cost_usd for model in models] for row in rows], dtype=float),
+    )
+
+
+def _beaten(rows: Sequence[Row], models: Sequence[str]) -> set[str]:
+    """The models for which, on every step, another is cheaper and at least as good."""
+    steps, step = np.unique([row.task for row in rows], return_inverse=True)
+    scores, costs = (step_means(step, each, len(steps), STEP_PRIOR_ROWS) for each in _table(rows, models))
+    return {
+        model
+        for at, model in enumerate(models)
+        if ((scores >= scores[:, [at]]) & (costs < costs[:, [at]])).any(1).all()
+    }

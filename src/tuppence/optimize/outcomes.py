@@ -1,0 +1,124 @@
+"""Recorded outcomes: how each of several models did on the same prompts."""
+
+import gzip
+import json
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+
+from tuppence.errors import UsageError
+from tuppence.money import MAX_USD
+
+MAX_LINE_MB = 64
+MAX_SCORE = 1e9
+
+T = TypeVar("T")
+
+
+def _without_nulls(outcomes: object) -> object:
+    if isinstance(outcomes, dict):
+        return {model: outcome for model, outcome in outcomes.items() if outcome is not None}
+    return outcomes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One model's result on one prompt. A higher score is better, on any scale that starts at 0."""
+
+    score: Annotated[float, Field(ge=0, le=MAX_SCORE, allow_inf_nan=False)]
+    cost_usd: Annotated[float, Field(ge=0, le=MAX_USD, allow_inf_nan=False)]
+    answer: Any = None
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """All that a router may decide from. `task` is a step's id."""
+
+    task: str
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Row(Prompt):
+    outcomes: Annotated[Mapping[str, Outcome], BeforeValidator(_without_nulls)]
+    id: Any = None
+
+
+def read_outcomes(paths: Iterable[Path]) -> list[Row]:
+    """The rows of JSON Lines files. A row that repeats another, id and all, is no new evidence."""
+    rows: dict[object, Row] = {}
+    for path in paths:
+        found = list(_read(path, Row))
+        if not found:
+            raise UsageError(f"{path}: the file has no rows")
+        for row in found:
+            rows.setdefault(len(rows) if row.id is None else repr(row), row)
+    return list(rows.values())
+
+
+def read_prompts(path: Path) -> Iterator[Prompt]:
+    return _read(path, Prompt)
+
+
+def usual_models(rows: Sequence[Row]) -> list[str]:
+    """The models that more than half of the rows have. Keeping a rarer one would cost most of the rows."""
+    counts = Counter(model for row in rows for model in row.outcomes)
+    if usual := sorted(model for model, count in counts.items() if 2 * count > len(rows)):
+        return usual
+    raise UsageError("No model has an outcome in more than half of the rows. Run each model on every prompt.")
+
+
+def rows_with(models: Collection[str], rows: Sequence[Row]) -> list[Row]:
+    """The rows that have every one of these models, since models compare only on the same prompts."""
+    if complete := [row for row in rows if all(model in row.outcomes for model in models)]:
+        return complete
+    raise UsageError(f"No row has outcomes for all of {', '.join(models)}. Run each model on every prompt.")
+
+
+def _read(path: Path, kind: type[T]) -> Iterator[T]:
+    adapter = TypeAdapter(kind)
+    for number, line in _lines(path):
+        try:
+            if not (text := line.decode("utf-8-sig").strip()):
+                continue
+            row = adapter.validate_python(json.loads(text))
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{path}:{number}: {_cause(error)}") from None
+        yield row
+
+
+def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    limit = MAX_LINE_MB << 20
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            for number, line in enumerate(iter(lambda: file.readline(limit + 1), b""), 1):
+                if len(line) > limit:
+                    raise UsageError(f"{path}:{number}: the line is longer than {MAX_LINE_MB} MB")
+                yield number, line
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise UsageError(f"{path}: not a gzip file, or a damaged one") from None
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read the file: {error.strerror}") from None
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return "not UTF-8 text. Save the file as UTF-8, or end its name in .gz if it is gzipped."
+    if isinstance(error, json.JSONDecodeError):
+        return f"not JSON ({error.msg}: column {error.colno}). Write one JSON object a line."
+    if not isinstance(error, ValidationError):
+        return "the JSON is nested too deeply, or holds too long a number"
+    fault = error.errors()[0]
+    key = ".".join(map(str, fault["loc"]))
+    if not key:
+        return "not a JSON object. Write one JSON object a line."
+    if fault["type"] == "missing":
+        return f"`{key}` is missing"
+    if fault["type"] == "dataclass_type":
+        return f"`{key}` should be an object with `score` and `cost_usd`"
+    return f"`{key}` {fault['msg'].removeprefix('Input ')}"
