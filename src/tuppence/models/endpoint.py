@@ -73,7 +73,8 @@ def _url(spec: ModelSpec) -> str:
     except ValueError:
         valid = False
     if not valid:
-        raise ModelError(f"{spec.model}: its base_url is not a URL; write it as http://HOST:PORT/PATH")
+        source = "base_url" if spec.base_url else _URL_NAMES[provider]
+        raise ModelError(f"{spec.model}: {source} is not a URL; write it as http://HOST:PORT/PATH")
     return re.sub(_ADDED.get(provider, _ADDED_BY_OPENAI), "", url.rstrip("/"))
 
 
@@ -91,6 +92,4 @@ def _key(spec: ModelSpec) -> tuple[str | None, str | None]:
             return key, source
     if not names:
         return None, None
-    if not re.fullmatch(r"(?!AIza)[A-Za-z_]\w*", names[0]):
-        raise ModelError(f"{spec.model}: api_key_env takes the name of an environment variable, not a key")
     raise ModelError(f"{spec.model} needs a key: set {names[0]}, or name a file that sets it with --env-file")

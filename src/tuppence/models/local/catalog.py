@@ -21,7 +21,7 @@ PRESETS = {
 }
 
 _ON_HUB = re.compile(
-    r"(?:hf:|(?:https://)?(?:hf|huggingface)\.co/)([\w.-]+/[\w.-]+)/(?:(?:blob|resolve)/([^/]+)/)?"
+    r"(?:hf:|(?:https://)?(?:hf|huggingface)\.co/)?(\w[\w.-]*/[\w.-]+)/(?:(?:blob|resolve)/([^/]+)/)?"
     r"([^?]+\.gguf)(?:\?.*)?",
     re.IGNORECASE,
 )

@@ -31,21 +31,23 @@ class Address(NamedTuple):
 
 def get(name: str) -> "Server":
     """The model's server, started now if there is none or the last one failed."""
-    source = name if name in catalog.PRESETS or catalog.on_hub(name) else _file(name)
+    source = _source(name)
     with _starting:
         if source not in _servers or _servers[source].failure:
             _servers[source] = Server(source)
         return _servers[source]
 
 
-def _file(name: str) -> str:
+def _source(name: str) -> str:
+    if name in catalog.PRESETS:
+        return name
     path = os.path.abspath(os.path.expanduser(name))
     if os.path.isfile(path):
         return path
+    if catalog.on_hub(name):
+        return name
     if name.lower().endswith(".gguf"):
-        raise ModelError(
-            f"local:{name}: there is no file {path}; one on Hugging Face is local:hf.co/OWNER/REPO/FILE.gguf"
-        )
+        raise ModelError(f"There is no file {path}; name one on Hugging Face as local:OWNER/REPO/FILE.gguf")
     raise ModelError(f"local:{name}: use local:tiny, local:small, local:large or the path of a GGUF file")
 
 
