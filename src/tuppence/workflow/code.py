@@ -1,6 +1,7 @@
 """References to the user's Python functions and classes."""
 
 import importlib
+import inspect
 import sys
 import threading
 from dataclasses import dataclass, field
@@ -25,7 +26,9 @@ class Code:
     @classmethod
     def of(cls, target: Any) -> "Code":
         named = target if hasattr(target, "__qualname__") else getattr(target, "func", type(target))
-        return cls(f"{named.__module__}:{named.__qualname__}", target)
+        # Importing the name of a partial or a bound method would give a function without its arguments.
+        bound = named is not target or inspect.ismethod(target)
+        return cls(f"{named.__module__}:{'<bound>.' if bound else ''}{named.__qualname__}", target)
 
     def load(self, folder: str | None) -> Any:
         """The object, imported if need be. A module in `folder` comes before an installed one."""

@@ -1,5 +1,7 @@
 """The immutable definition that files and the Python API both build."""
 
+# ruff: noqa: RUF012 (pydantic copies a default for each instance)
+
 from __future__ import annotations
 
 import json
@@ -254,7 +256,7 @@ class Step(AgentSettings):
 class Overrides(Frozen):
     """What the caller lays over a workflow, kept so that `rerun` can load it the same way."""
 
-    configs: tuple[str, ...] = ()
+    configs: tuple[Annotated[str, BeforeValidator(str)], ...] = ()
     models: dict[str, ModelRef] = {}
     assign: dict[str, ModelRef] = {}
     variables: dict[str, f.Json] = {}

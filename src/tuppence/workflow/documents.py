@@ -176,7 +176,8 @@ class _Builder:
         self.documents: list[Any] = []
 
     def stop(self, message: str, line: int | None = None, hint: str | None = None) -> NoReturn:
-        raise WorkflowError([*self.faults, Fault(message, self.file, line, hint)]) from None
+        earlier = [fault for fault in self.faults if (fault.file, fault.line) != (self.file, line)]
+        raise WorkflowError([*earlier, Fault(message, self.file, line, hint)]) from None
 
     def build(self, events: Iterable[Any]) -> Any:
         for event in events:
@@ -199,7 +200,8 @@ class _Builder:
             elif kind in ("MappingEndEvent", "SequenceEndEvent"):
                 done = self.open.pop()
                 size, self.size = self.size - done.size + 1, done.size
-                self._add("" if done.template else done.value, done.line, done.anchor, size)
+                # What stands in for an unquoted template is sound both as text and as an expression.
+                self._add("input" if done.template else done.value, done.line, done.anchor, size)
         return self.documents[0] if self.documents else None
 
     def _alias(self, name: str) -> None:

@@ -159,9 +159,10 @@ def _server(value: Any) -> str | tuple[str, ...]:
 
 
 def _variable_name(value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
+    named = isinstance(value, str) and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value)
+    if not named or (re.search(r"[A-Za-z0-9]{24}", value) and not value.isupper()):  # a pasted key
         raise ValueError("takes the name of an environment variable, such as HOUSE_KEY, and never its value")
-    return value
+    return str(value)
 
 
 def _memory(value: Any) -> bool | int:

@@ -99,7 +99,7 @@ class Server:
         if url := str(url or "").rstrip("/"):
             if provider == "openai" and not re.match(r"https://api\.openai\.com(/|$)", url):
                 provider = "compatible"
-            if provider in ("ollama", "openai") and not url.endswith("/v1"):
+            if provider == "openai" and not url.endswith("/v1"):
                 url += "/v1"
             model.put("base_url", url, self.llm.places.get("base_url"))
         model.put("model", f"{provider}:{name}", self.llm.places.get("model"))

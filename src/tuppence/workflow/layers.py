@@ -1,6 +1,7 @@
 """Lays configuration files and the caller's overrides over a workflow's data, before it is validated."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,8 @@ from tuppence.workflow.values import listed
 SECTIONS = ("models", "routers", "agents", "tools", "variables", "assign")
 BUDGETS = ("budget", "daily_budget")
 _RIVAL = {"models": "routers", "routers": "models"}  # one name cannot be in both
+
+ON_HUB = re.compile(r"hf:|(https://)?(hf|huggingface)\.co/", re.IGNORECASE)
 
 Slot = tuple[Any, Any]  # a mapping or a list, and a key in it
 
@@ -80,8 +83,7 @@ def anchor_models(data: Map, folder: Path) -> None:
             ref["learned"] = absolute(ref["learned"], folder)
         elif isinstance(ref, str) and ref.startswith("local:") and ref.lower().endswith(".gguf"):
             name = ref.removeprefix("local:")
-            on_hub = (name.count("/") >= 2 or ":" in name) and not name.startswith((".", "~", "/"))
-            if not on_hub or os.path.exists(folder / name):
+            if not ON_HUB.match(name) and "://" not in name:
                 holder[key] = f"local:{absolute(name, folder)}"
 
 

@@ -132,6 +132,7 @@ class _Loader:
             if str(file.parent) != data["folder"]:
                 layers.anchor_tools(config, file.parent)
             layers.lay_over(data, config, self.faults)
+        declared = {*data.peek("variables")}, {*data.peek("models"), *data.peek("routers")}
         for layer in self._callers(data, given):
             layers.lay_over(data, layer, self.faults)
         if server:
@@ -139,11 +140,10 @@ class _Loader:
 
         self.include(data, ())
         layers.assign(data, self.faults)
-        return validate(data, self.faults, lambda found: check(found, self.import_code, self.declared))
+        return validate(data, self.faults, lambda found: check(found, self.import_code, declared))
 
     def _callers(self, data: Map, given: Map) -> Iterator[Map]:
         """TUPPENCE_MODEL, then the caller's own overrides."""
-        self.declared = {*data.peek("variables")}, {*data.peek("models"), *data.peek("routers")}
         if model := os.environ.get("TUPPENCE_MODEL", "").strip():
             layer = copied({"models": {"default": model}})
             layer["models"].places["default"] = "TUPPENCE_MODEL", None
@@ -190,4 +190,4 @@ class _Loader:
             except WorkflowError as error:
                 self.faults[:] = error.faults
                 del step["workflow"]
-        step.update({"value": ""} if "steps" not in step else {})  # lets the rest be checked
+        step["output_schema"] = {}  # what it gives is unknown, so any field of it may be read

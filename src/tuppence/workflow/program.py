@@ -1,5 +1,6 @@
 """A template that needs Jinja: parsed when it is checked, and compiled when it is first rendered."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -33,7 +34,10 @@ class Program:
                 if line <= error.lineno:
                     culprit = tag
                 line += tag.jinja.count("\n") + 1
-            cause = as_written(error.message or "").replace("end of statement block", "the end").rstrip(".")
+            cause = re.sub(
+                r"end of (statement block|print statement)", "the end", as_written(error.message or "")
+            )
+            cause = cause.replace("token 'the end'", "the end").rstrip(".")
             advice = f"; {LITERAL_BRACES}" if ":" in culprit.written or not culprit.written else ""
             raise StepError(f"cannot read `{culprit.written[:80]}`: {cause}{advice}") from None
         except (RecursionError, ValueError):
@@ -55,7 +59,8 @@ class Program:
             raise StepError(f"an expression is nested more than {MAX_DEPTH} deep")
         root, keys = node, list[str]()
         while isinstance(root, nodes.Getitem) and isinstance(root.arg, nodes.Const):
-            root, keys = root.node, [str(root.arg.value), *keys]
+            keys.insert(0, str(root.arg.value))
+            root = root.node
         if isinstance(root, nodes.Name):
             if root.ctx != "load":
                 bound.add(root.name)
@@ -107,8 +112,8 @@ class Program:
             work.reset(token)
 
 
-def _through(name: str, node: nodes.Node) -> nodes.Filter:
-    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+def _through(name: str, node: nodes.Node, *args: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(node, name, list(args), [], None, None, lineno=node.lineno)
 
 
 class _Meter(NodeTransformer):
@@ -120,8 +125,9 @@ class _Meter(NodeTransformer):
             node.nodes = [_through("_text", child) for child in node.nodes]
         elif isinstance(node, nodes.For):
             node.iter = _through("_loop", node.iter)
-        elif (isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)) or (
-            isinstance(node, nodes.List | nodes.Dict | nodes.Tuple) and getattr(node, "ctx", "") != "store"
-        ):
+        elif isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice):
+            ends = (node.arg.start, node.arg.stop, node.arg.step)
+            return _through("_slice", node.node, *(end or nodes.Const(None) for end in ends))
+        elif isinstance(node, nodes.List | nodes.Dict | nodes.Tuple) and getattr(node, "ctx", "") != "store":
             return _through("_made", node)
         return node

@@ -21,6 +21,7 @@ from tuppence.workflow.definition import (
 from tuppence.workflow.documents import Keys
 from tuppence.workflow.findings import Finding, closest, suggest
 from tuppence.workflow.graph import Graph
+from tuppence.workflow.layers import ON_HUB
 from tuppence.workflow.shapes import schema_findings
 from tuppence.workflow.templates import names_in, names_in_expression
 
@@ -131,6 +132,8 @@ class References:
     def _model_name(self, model: str, spec: ModelSpec | None, keys: Keys) -> Iterator[Finding]:
         provider, colon, name = model.partition(":")
         form = f"write provider:name; the providers are: {', '.join(PROVIDERS)}"
+        if provider == "local" and ON_HUB.match(name):
+            return
         if "://" in model:
             yield Finding(keys, "a model is not a URL", "write {model: 'compatible:NAME', base_url: URL}")
         elif not colon:

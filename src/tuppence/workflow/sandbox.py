@@ -18,10 +18,11 @@ from tuppence.workflow.values import MAX_TEXT, MissingField, field_of, kind_of, 
 MAX_ROUNDS = 200_000
 MAX_SECONDS = 5
 MAX_BITS = 4096
+_TOO_LONG = f"it makes a number of more than {MAX_BITS:,} bits"
 _MEMBER = 8  # what a member of a list or an object counts as, in characters
 
-_TEXT_FILTERS = "capitalize center escape format indent lower replace string striptags title trim truncate"
-TEXT_FILTERS = {*_TEXT_FILTERS.split(), "upper", "wordcount", "wordwrap"}
+_TEXT_FILTERS = "capitalize center escape format indent lower replace string title trim truncate"
+TEXT_FILTERS = {*_TEXT_FILTERS.split(), "upper", "wordcount"}
 _LIST_FILTERS = "batch count first join last length list map max min reject rejectattr reverse select"
 LIST_FILTERS = {*_LIST_FILTERS.split(), "selectattr", "slice", "sort", "sum", "unique", "groupby"}
 OTHER_FILTERS = {"abs", "default", "dictsort", "float", "int", "items", "round", "tojson", "urlencode"}
@@ -47,6 +48,8 @@ class Work:
             raise StepError(f"it works for more than {MAX_SECONDS} seconds")
 
     def made(self, value: Any) -> Any:
+        if isinstance(value, int) and value.bit_length() > MAX_BITS:
+            raise StepError(_TOO_LONG)
         size = _size(value)
         self.fits(size)
         self.room -= size
@@ -84,9 +87,9 @@ def _growth(name: str, value: Any, args: list[Any]) -> float:
     if name == "format":
         widths = sum(float(digits) for spec in re.findall(r"%(?:\([^%]*\))?[-+ #\d.]+", value)
                      for digits in re.findall(r"\d+", spec))  # fmt: skip
-        return widths + value.count("%") * (widest if "*" in value else _size(args))
+        return widths + str(value).count("%") * (widest if "*" in value else _size(args))
     if name == "replace":
-        return (value.count(to_text(args[0])) if args else 0) * _size(args[1:])
+        return (str(value).count(to_text(args[0])) if args else 0) * _size(args[1:])
     if name == "round":
         return widest * MAX_TEXT / 300
     times: dict[str, Callable[[], int]] = {
@@ -96,8 +99,8 @@ def _growth(name: str, value: Any, args: list[Any]) -> float:
         "indent": lambda: len(value.splitlines()),
         "join": lambda: len(value),
     }
-    if name == "wordwrap":
-        return len(value) * _size([arg for arg in args if isinstance(arg, str)])
+    if name in ("trim", "strip", "lstrip", "rstrip"):  # these make little, but compare every pair
+        return len(value) * widest / 1000
     return times[name]() * widest if name in times else 0
 
 
@@ -113,12 +116,14 @@ def _bounded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
             value = []
         if name == "join" and not (args[1:] or options.get("attribute")):
             value = [_text(member) for member in value]
+        if name in ("map", "reject", "rejectattr", "select", "selectattr"):
+            value = work.get().loop(value)
         if name == "sum" and not isinstance(options.get("start", args[1] if args[1:] else 0), int | float):
             raise StepError("`sum` adds numbers only")
         work.get().fits(_growth(name, value, [*args, *options.values()]))
         result = function(*given[:first], value, *args, **options)
         if isinstance(result, Iterator):
-            result = list(work.get().loop(result))
+            result = list(result)
         if name in ("default", "first", "last", "max", "min"):  # these only pick, and make nothing
             return result
         return work.get().made(str(result) if isinstance(result, str) else result)
@@ -165,6 +170,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
         # Taking the context keeps Jinja from running these while it compiles.
         self.filters["_text"] = pass_context(lambda _, value: work.get().made(_text(value)))
         self.filters["_made"] = pass_context(lambda _, value: work.get().made(value))
+        self.filters["_slice"] = pass_context(
+            lambda _, value, *ends: None if value is None else work.get().made(value[slice(*ends)])
+        )
         self.filters["_loop"] = pass_context(lambda _, value: work.get().loop(value))
 
     def getitem(self, obj: Any, argument: Any) -> Any:
@@ -172,8 +180,6 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return obj
         if isinstance(obj, LoopContext) and not argument.startswith("_"):
             return getattr(obj, argument)
-        if isinstance(argument, slice):
-            return None if obj is None else obj[argument]
         try:
             return field_of(obj, argument)
         except MissingField as missing:
@@ -186,11 +192,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return getattr(obj, attribute)
         raise StepError(f"{kind_of(obj)} has no method '{attribute}' that a template may call")
 
-    def call(self, context: Context, function: Any, /, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **options: Any) -> Any:
         name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
         if name == "join" and args:
             work.get().fits(_growth(name, args[0], [owner]))
-        elif name == "replace":
+        elif isinstance(owner, str):
             work.get().fits(_growth(name, owner, list(args)))
         result = context.call(function, *args, **options)
         if name == "get":
@@ -201,7 +207,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if isinstance(left, int) and isinstance(right, int):
             bits = {"**": (left.bit_length() - 1) * right, "*": left.bit_length() + right.bit_length()}
             if bits.get(operator, 0) > MAX_BITS:
-                raise StepError(f"it makes a number of more than {MAX_BITS:,} bits")
+                raise StepError(_TOO_LONG)
         elif operator == "*":
             times, repeated = (left, right) if isinstance(left, int) else (right, left)
             work.get().fits(times * _size(repeated) if isinstance(times, int) else 0)

@@ -20,9 +20,12 @@ _TYPES = "the types are string, number, integer, boolean, array, object and null
 def problems(shape: Shape, value: Any, folder: str | None) -> list[str]:
     """Why a value does not fit, in words that a person or a model can act on. Empty if it fits."""
     from jsonschema.exceptions import best_match
+    from referencing.exceptions import Unresolvable
 
     try:
         errors = [best_match([error]) for error in islice(_validator(_key(shape)).iter_errors(value), _MOST)]
+    except Unresolvable:
+        return ["a `$ref` in the schema points outside it"]
     except RecursionError:
         return ["the value is nested too deeply, or the schema refers to itself without end"]
     if errors or not shape.model:

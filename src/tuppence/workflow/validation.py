@@ -36,7 +36,9 @@ def validate(data: Map, faults: list[Fault], check: Callable[[Definition], Itera
             findings = list(islice(explain(error), MAX_FAULTS + 1))
             misspelt = {(*found.keys[:-1], found.meant) for found in findings if found.meant}
             findings = [found for found in findings if found.keys not in misspelt or _holds(data, found.keys)]
-            faults += [_fault(data, found) for found in findings if _owner(found.keys) not in damaged]
+            faults += [
+                _fault(data, found) for found in findings if not {found.keys, _owner(found.keys)} & damaged
+            ]
             mended = [_mend(data, found, damaged) for found in findings]
             if not all(mended) or len(faults) > MAX_FAULTS:
                 break
@@ -94,6 +96,7 @@ def _mend(data: Map, finding: Finding, damaged: set[Keys]) -> bool:
     holder = _at(data, keys[:-1])
     if finding.meant and _holds(data, keys) and finding.meant not in holder:
         holder.rename(keys[-1], finding.meant)
+        damaged.add((*keys[:-1], finding.meant))
         return True
     if not owner:
         return False

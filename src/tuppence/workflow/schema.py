@@ -1,0 +1,132 @@
+"""The JSON Schema of workflow files, for editors."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from tuppence.workflow.definition import Definition
+from tuppence.workflow.findings import LOADER_ONLY
+
+# By key, or by `Part.key` where a key means something else in one part.
+_DESCRIPTIONS = {
+    "Definition.id": "The workflow's name in history and costs. By default, that of its file or folder.",
+    "Definition.concurrency": "How many steps may execute at once.",
+    "Definition.tools": "Python functions and MCP servers, by name.",
+    "Definition.output": "A template for the run's output. By default, the final step's output.",
+    "Definition.steps": "The steps. Each starts as soon as its dependencies have settled.",
+    "name": "A name for people, or for the model that uses this as a tool.",
+    "version": "Your own version label.",
+    "description": "What this is for.",
+    "metadata": "Any labels of your own.",
+    "budget": "The most that one run may spend, in US dollars.",
+    "daily_budget": "The most that all its runs may spend in a UTC day, in US dollars.",
+    "variables": "Values that every template may read, and that --var may replace.",
+    "models": "Aliases for models. A step that names no model uses `default`.",
+    "routers": "Rules that choose a model, by name.",
+    "agents": "Agents, by name.",
+    "state": "The JSON Schema of the object that steps share.",
+    "reducers": "How several writes to a field of the state are combined.",
+    "ModelSpec.model": "provider:name",
+    "ModelSpec.concurrency": "How many calls to this model may be in flight.",
+    "base_url": "The server's address.",
+    "api_key_env": "The environment variable that holds the key.",
+    "price": "Dollars per million tokens, or `free`.",
+    "Price.input": "Dollars per million input tokens.",
+    "Price.output": "Dollars per million output tokens.",
+    "cached_input": "Dollars per million input tokens read from the cache.",
+    "cache_write": "Dollars per million input tokens written to the cache.",
+    "temperature": "How much the replies vary.",
+    "max_tokens": "The output limit of each call.",
+    "requests_per_minute": "The most requests to send in a minute.",
+    "tokens_per_minute": "The most tokens to use in a minute.",
+    "fallbacks": "Models to try when this one fails.",
+    "by": "An expression whose value picks among `choices`.",
+    "choices": "A model for each value of `by`.",
+    "default": "The model for null, and for a value that is not among `choices`.",
+    "cascade": "Models to try in order, until an answer is accepted.",
+    "accept": "An expression over `output` that an answer must satisfy.",
+    "agree": "Two models whose answer stands if it is the same.",
+    "otherwise": "The model to ask when the two differ.",
+    "learned": "The file of a fitted router.",
+    "model": "A model, an alias or a router.",
+    "instructions": "The system prompt; a template.",
+    "examples": "Inputs with their right outputs, shown to the model as written.",
+    "Example.input": "What the model is given.",
+    "Example.output": "What it should answer.",
+    "output_schema": "The JSON Schema that the answer must fit.",
+    "tools": "The tools, MCP servers and other agents that the agent may use.",
+    "max_turns": "The most model calls in one tool loop.",
+    "memory": "Whether the agent sees the conversation so far, or how many turns of it.",
+    "call": "A Python function, as module:function.",
+    "mcp": "An MCP server's URL, or the command that starts it.",
+    "env": "The environment variables to pass on to the server.",
+    "Tool.approval": "Whether a person approves each use, or which of a server's tools need that.",
+    "timeout": "The time allowed for one attempt, such as 30s.",
+    "reuse": "Whether `rerun` may reuse the earlier result.",
+    "safe": "Whether it may run again while the optimiser replays.",
+    "id": "The step's name in `depends_on` and in templates.",
+    "depends_on": "The steps that must settle first.",
+    "input": "A template. By default the run's input, the item, or the dependencies' outputs.",
+    "retry_policy": "How often to try, and how long to wait in between.",
+    "max_attempts": "All attempts, the first included.",
+    "initial_delay": "The wait before the second attempt.",
+    "max_delay": "The longest wait.",
+    "backoff_multiplier": "How much each wait grows.",
+    "agent": "The agent to ask.",
+    "tool": "The tool to call: NAME or SERVER.TOOL.",
+    "args": "The tool's arguments; templates.",
+    "value": "A template whose value is the step's output.",
+    "approval": "The question that a person must approve; a template.",
+    "steps": "A group of inner steps.",
+    "output": "A template for the group's output. By default, its final step's output.",
+    "workflow": "Another workflow's file, to run as this step.",
+    "when": "An expression. The step is skipped if it is false.",
+    "for_each": "An expression or a list. The step runs once for each `item`.",
+    "concurrency": "How many items of `for_each` may run at once.",
+    "repeat": "Runs the step in a loop.",
+    "until": "An expression that ends the loop.",
+    "max": "The most rounds.",
+    "on_error": "With `continue`, a failure gives null and the run goes on.",
+    "writes": "The fields of the state that the step sets.",
+    "once": "Whether it runs only on a conversation's first turn.",
+}
+_ONE_WILL_DO = ("fallbacks", "cascade", "examples", "tools")
+
+
+class _Generator(GenerateJsonSchema):
+    def tagged_union_schema(self, schema: Any) -> dict[str, Any]:
+        """Forms may overlap, which `oneOf` would refuse."""
+        return {"anyOf": super().tagged_union_schema(schema)["oneOf"]}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def json_schema() -> dict[str, Any]:
+    parts = Definition.model_json_schema(schema_generator=_Generator)["$defs"]
+    del parts["Overrides"]
+    step = parts["Step"]["properties"]
+    step["workflow"] = {"type": "string"}
+    for name, part in parts.items():
+        keys = part["properties"] = {
+            k: rule for k, rule in part["properties"].items() if k not in LOADER_ONLY
+        }
+        for key, rule in keys.items():
+            if rule.get("default", ...) is None:
+                del rule["default"]
+            if key in _ONE_WILL_DO and name != "Definition":
+                many = rule.get("anyOf", [rule])[0]
+                rule = keys[key] = {"anyOf": [many, many["items"]]}
+            rule["description"] = _DESCRIPTIONS.get(f"{name}.{key}") or _DESCRIPTIONS[key]
+    keys = parts["Step"]["properties"]
+    keys["agent_type"] = {"type": "string", "description": "Another name for `agent`."}
+    top = parts.pop("Definition")
+    tools = top["properties"]["tools"]
+    tools["additionalProperties"] = {"anyOf": [{"type": "string"}, tools["additionalProperties"]]}
+    return {
+        "$schema": _Generator.schema_dialect,
+        **top,
+        "title": "Tuppence workflow",
+        "required": ["steps"],
+        "$defs": parts,
+    }

@@ -1,0 +1,101 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tuppence.errors import WorkflowError
+from tuppence.workflow import documents
+from tuppence.workflow.loading import load
+
+CHINESE = "steps:\n  - id: 问\n    input: |\n      你好 🎉\n      again\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_encodings_and_line_ends_give_the_same_text(write, encoding, newline):
+    (step,) = load(write(CHINESE.replace("\n", newline).encode(encoding))).steps
+    assert (step.id, step.input) == ("问", "你好 🎉\nagain\n")
+
+
+def test_the_locale_does_not_matter(write):
+
+    program = "import sys, tuppence.workflow.loading as m; print(ascii(m.load(sys.argv[1]).steps[0].input))"
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program, write(CHINESE)], env=ascii_only, text=True
+    )
+    assert printed.strip() == ascii("你好 🎉\nagain\n")
+
+
+def test_json_with_tabs_and_escaped_emoji_loads(write):
+    file = write(json.dumps({"steps": [{"id": "a", "input": "🎉\t"}]}, indent="\t"), "flow.json")
+    assert (load(file).id, load(file).steps[0].input) == ("flow", "🎉\t")
+
+
+def test_scalars_are_kept_as_written(write):
+    flow = load(
+        write("""
+        id: 123
+        version: 1.10
+        metadata: {day: 2026-03-21, release: 1.10, count: 3, on: off}
+        variables: {zip: 01234, share: 0.50, at: 12:30}
+        routers: {r: {by: input, choices: {yes: "local:tiny", no: "local:small", 1.10: "local:large"}}}
+        steps:
+          - {id: 007, output_schema: {enum: [yes, no, on]}}
+          - {id: 1e3, depends_on: 007, when: false}
+        """)
+    )
+    assert (flow.id, flow.version) == ("123", "1.10")
+    assert flow.metadata == {"day": "2026-03-21", "release": "1.10", "count": 3, "on": "off"}
+    assert flow.variables == {"zip": "01234", "share": 0.5, "at": "12:30"}
+    assert list(flow.routers["r"].choices) == ["yes", "no", "1.10"]
+    assert flow.steps[0].output_schema.json == {"enum": ["yes", "no", "on"]}
+    assert (flow.steps[1].id, flow.steps[1].depends_on, flow.steps[1].when) == ("1e3", ("007",), "false")
+
+
+def test_anchors_and_merge_keys_work(write):
+    flow = load(write("steps:\n- &a {id: a, timeout: 5s, max_tokens: 9}\n- {id: b, <<: *a, timeout: 1s}"))
+    assert (flow.steps[1].id, flow.steps[1].timeout, flow.steps[1].max_tokens) == ("b", 1, 9)
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ("steps:\n- id: a\n  input: {{.input}}", 3, "in quotes"),
+        ("steps:\n- id: a\n  input: {{.input}} and more", 3, "in quotes"),
+        ("steps:\n- id: a\n  input: x\n  input: y", 4, "also on line 3"),
+        ("steps:\n- id: a\n\tinput: x", 3, "spaces, not tabs"),
+        ("steps:\n- id: a\n  input: Note: this", 3, "must be in quotes"),
+        ("steps:\n- id: a\n  input: 'open\n\n- id: b", 3, "quotes"),
+        ("steps:\n- id: !!python/name:os.system a", 2, "tags are not supported"),
+        ("steps: &s [*s]", 1, "no anchor"),
+        ("steps: [{id: a}]\n---\nsteps: []", 3, "second document"),
+        ("- id: a", 1, "keys and values"),
+        ("", None, "`steps` is missing"),
+        ("id: a\nname: é\n".encode("cp1252"), 2, "save it as UTF-8"),
+        ("id: a\nname: \x07", 2, "control character"),
+        ("a: " + "[" * 500, 1, "nested more than 100"),
+        (
+            "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            12,
+            "aliases add",
+        ),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_a_bad_file_gets_its_line_and_a_hint(faults, monkeypatch, text, line, words):
+    monkeypatch.setattr(documents, "MAX_ALIASED", 10_000)
+    (fault,) = faults(text)
+    assert fault.file.endswith("workflow.yaml")
+    assert fault.line == line
+    assert words in str(fault)
+
+
+def test_a_file_past_the_size_limit_is_refused(faults):
+    assert "larger than 16 MB" in faults(b"#" * (documents.MAX_BYTES + 1))[0].message
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(WorkflowError, match=r"workflow\.yaml: cannot read the file"):
+        load(tmp_path)
