@@ -60,7 +60,39 @@ CREATE TABLE turns (
 CREATE INDEX turns_by_run ON turns (run_id)
 """
 
-MIGRATIONS = [_RUNS]
+_TRACES = """
+CREATE TABLE traces (
+    id TEXT PRIMARY KEY, app TEXT NOT NULL, name TEXT NOT NULL, session TEXT,
+    started_at {float} NOT NULL, ended_at {float} NOT NULL, spans BIGINT NOT NULL, errors BIGINT NOT NULL,
+    calls BIGINT NOT NULL, cost BIGINT NOT NULL, estimated BIGINT NOT NULL, unpriced BIGINT NOT NULL,
+    input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, head TEXT NOT NULL
+);
+CREATE INDEX traces_by_time ON traces (started_at, id);
+CREATE INDEX traces_by_app ON traces (app, started_at, id);
+CREATE INDEX traces_by_session ON traces (session, started_at, id) WHERE session IS NOT NULL;
+CREATE TABLE trace_days (
+    app TEXT NOT NULL, day TEXT NOT NULL, traces BIGINT NOT NULL, failed BIGINT NOT NULL,
+    duration_ms BIGINT NOT NULL, PRIMARY KEY (app, day)
+);
+
+CREATE TABLE spans (
+    trace_id TEXT NOT NULL, id TEXT NOT NULL, parent TEXT, app TEXT NOT NULL, name TEXT NOT NULL,
+    started_at {float} NOT NULL, ended_at {float} NOT NULL, error TEXT, generic INTEGER NOT NULL,
+    response TEXT, report TEXT, above TEXT, labels TEXT NOT NULL, below INTEGER NOT NULL,
+    step TEXT NOT NULL, doubt {float} NOT NULL, attributes TEXT NOT NULL, content TEXT,
+    PRIMARY KEY (trace_id, id)
+);
+CREATE INDEX spans_by_parent ON spans (trace_id, parent) WHERE parent IS NOT NULL;
+CREATE INDEX spans_by_response ON spans (trace_id, response, below, doubt, id) WHERE response IS NOT NULL;
+CREATE INDEX spans_with_content ON spans (app, step, started_at) WHERE content IS NOT NULL;
+CREATE TABLE span_days (
+    app TEXT NOT NULL, day TEXT NOT NULL, step TEXT NOT NULL, above TEXT NOT NULL,
+    spans BIGINT NOT NULL, errors BIGINT NOT NULL, duration_ms BIGINT NOT NULL,
+    PRIMARY KEY (app, day, step, above)
+)
+"""
+
+MIGRATIONS = [_RUNS, _TRACES]
 
 
 def version_of(db: Connection, name: str, tables: set[str]) -> int:

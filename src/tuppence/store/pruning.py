@@ -1,8 +1,8 @@
-"""Deleting old runs. The ledger stays, so totals and daily budgets are not changed by it."""
+"""Deleting old runs and traces. The ledger stays, so totals and daily budgets are not changed by it."""
 
 import time
 
-from tuppence.store import budgets, runs, texts, turns
+from tuppence.store import budgets, runs, spans, texts, turns
 from tuppence.store.backend import Connection
 from tuppence.store.runs import RunRow
 from tuppence.store.store import Store
@@ -18,11 +18,13 @@ def prunable(db: Connection, before: float, workflow: str | None, unfinished: bo
 
 
 def prune(store: Store, rows: list[RunRow], before: float, workflow: str | None) -> int:
-    """Delete these runs, and the conversations that have been silent since `before`."""
+    """Delete these runs, and the conversations and traces that have been silent since `before`."""
     deleted = 0
     for start in range(0, len(rows), _AT_ONCE):
         some = rows[start : start + _AT_ONCE]
         deleted += store.write_sync(lambda db: sum(_delete(db, row) for row in some))  # noqa: B023
+    while store.write_sync(lambda db: spans.delete_old(db, before, workflow, _AT_ONCE)):
+        pass
     store.write_sync(lambda db: _sweep(db, before, workflow))
     store.reclaim()
     return deleted

@@ -1,0 +1,264 @@
+"""From the bytes of a request to spans. Whatever the bytes, the only error is an `Undecodable`."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from tuppence.errors import UsageError
+from tuppence.store.spans import Span
+from tuppence.store.texts import digest, dumps, storable
+from tuppence.tracing import conventions as names
+from tuppence.tracing.conventions import MAX_DEPTH, BadSpan, moment, read_span, shared_attributes
+
+MAX_BYTES = 64 * 2**20
+MAX_SPANS = 100_000
+PROTOBUF, JSON = "application/x-protobuf", "application/json"
+
+_HEX = re.compile(r"[0-9a-fA-F]+")
+_ERROR_STATUS = (2, "STATUS_CODE_ERROR")
+_Reader = Callable[[], Span]
+
+
+class Undecodable(UsageError):
+    """Nothing in the request can be used."""
+
+
+class TooLarge(Undecodable):
+    pass
+
+
+class Unsupported(Undecodable):
+    """The content type or the encoding is not one that we read."""
+
+
+@dataclass
+class Batch:
+    spans: list[Span] = field(default_factory=list)
+    rejected: int = 0
+    reason: str = ""  # why the first rejected span was rejected
+    trace_id: str | None = None  # in Ladger's format, the trace of all its spans
+
+
+def inflate(body: bytes, encoding: str | None, limit: int = MAX_BYTES) -> bytes:
+    """A body without its Content-Encoding. No more than `limit` bytes are ever unpacked."""
+    encoding = (encoding or "identity").strip().lower()
+    if encoding == "gzip":
+        try:
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise Undecodable(f"the body is marked as gzip but cannot be unpacked: {error}") from None
+    elif encoding != "identity":
+        raise Unsupported(f"the encoding {encoding[:40]!a} is not supported. Use gzip, or none")
+    if len(body) > limit:
+        raise TooLarge(f"the body is over {limit:,} bytes once unpacked. Send smaller batches")
+    return body
+
+
+def decode_otlp(body: bytes, content_type: str | None) -> Batch:
+    kind = (content_type or "").partition(";")[0].strip().lower()
+    if kind not in (PROTOBUF, JSON):
+        raise Unsupported(f"the content type must be {PROTOBUF} or {JSON}, not {kind[:60]!a}")
+    return _collect(_protobuf_spans(body) if kind == PROTOBUF else _json_spans(body))
+
+
+def decode_ladger(body: bytes) -> Batch:
+    """The format has no trace id, so the spans of one flow and session make one trace."""
+    document = _document(body)
+    flow, session = document.get("flowName"), document.get("sessionId")
+    if not isinstance(flow, str) or not flow.strip():
+        raise Undecodable("flowName is required: the name of the app that sends these spans")
+    if not isinstance(session, str | int | None):
+        raise Undecodable("sessionId must be text")
+    if not isinstance(document.get("spans"), list):
+        raise Undecodable("spans is required, and must be a list")
+    trace_id = digest(dumps([flow, session]))
+    batch = _collect(partial(_ladger_span, trace_id, flow, session, span) for span in document["spans"])
+    batch.trace_id = trace_id
+    return batch
+
+
+def _collect(readers: Iterator[_Reader]) -> Batch:
+    batch = Batch()
+    for count, read in enumerate(readers, 1):
+        if count > MAX_SPANS:
+            raise TooLarge(f"the request has over {MAX_SPANS:,} spans. Send smaller batches")
+        try:
+            batch.spans.append(read())
+        except BadSpan as error:
+            batch.rejected += 1
+            batch.reason = batch.reason or f"span {count}: {error}"
+    return batch
+
+
+def _otlp_span(
+    ids: tuple[Any, Any, Any],
+    app: Any,
+    name: Any,
+    start: Any,
+    end: Any,
+    values: dict[str, Any],
+    error: str | None,
+) -> Span:
+    trace_id, span_id = _hex(ids[0], "traceId", 32), _hex(ids[1], "spanId", 16)
+    parent = None if ids[2] in (None, "", "0" * 16) else _hex(ids[2], "parentSpanId", 16)
+    started_at = moment(start, "startTimeUnixNano", 10**9)
+    if not started_at:
+        raise BadSpan("startTimeUnixNano is required")
+    ended_at = moment(end or 0, "endTimeUnixNano", 10**9)
+    return read_span(trace_id, span_id, parent, app, name, started_at, ended_at, values, error)
+
+
+def _hex(value: Any, what: str, digits: int) -> str:
+    if not (isinstance(value, str) and len(value) == digits and _HEX.fullmatch(value) and value.strip("0")):
+        raise BadSpan(f"{what} must be {digits // 2} bytes ({digits} hex digits in JSON), and not all zero")
+    return value.lower()
+
+
+def _protobuf_spans(body: bytes) -> Iterator[_Reader]:
+    from google.protobuf.message import DecodeError
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+    def read(app: Any, shared: dict[str, Any], span: Any) -> Span:
+        return _otlp_span(
+            (span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex()),
+            app,
+            span.name,
+            span.start_time_unix_nano,
+            span.end_time_unix_nano,
+            shared | _protobuf_pairs(span.attributes),
+            (span.status.message or "error") if span.status.code in _ERROR_STATUS else None,
+        )
+
+    try:
+        request = ExportTraceServiceRequest.FromString(body)
+    except DecodeError:
+        raise Undecodable("the body is not an OTLP ExportTraceServiceRequest in protobuf") from None
+    for sender in request.resource_spans:
+        resource = _protobuf_pairs(sender.resource.attributes)
+        reader = partial(read, resource.get("service.name"), shared_attributes(resource))
+        yield from (partial(reader, span) for scope in sender.scope_spans for span in scope.spans)
+
+
+def _protobuf_pairs(pairs: Any) -> dict[str, Any]:
+    return {pair.key: _protobuf_value(pair.value) for pair in pairs}
+
+
+def _protobuf_value(value: Any) -> Any:
+    match kind := value.WhichOneof("value"):
+        case "string_value" | "int_value" | "double_value" | "bool_value":
+            return getattr(value, kind)
+        case "array_value":
+            return [_protobuf_value(item) for item in value.array_value.values]
+        case "kvlist_value":
+            return _protobuf_pairs(value.kvlist_value.values)
+    return None
+
+
+def _document(body: bytes) -> dict[str, Any]:
+    try:
+        document = json.loads(body)
+    except RecursionError:
+        raise Undecodable("the body's JSON is nested too deeply") from None
+    except ValueError as error:
+        raise Undecodable(f"the body is not JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise Undecodable("the body must be a JSON object")
+    return document
+
+
+def _part(owner: Any, key: str, kind: type[list[Any]] | type[dict[str, Any]]) -> Any:
+    """A list or an object that may be left out."""
+    if not isinstance(owner, dict):
+        raise BadSpan(f"an object was expected, to hold {key}")
+    value = owner.get(key)
+    if not isinstance(value, kind | None):
+        raise BadSpan(f"{key} must be {'a list' if kind is list else 'an object'}")
+    return value or kind()
+
+
+def _json_spans(body: bytes) -> Iterator[_Reader]:
+    def read(app: Any, shared: dict[str, Any], span: Any) -> Span:
+        status = _part(span, "status", dict)
+        message = status.get("message") if isinstance(status.get("message"), str) else None
+        return _otlp_span(
+            (span.get("traceId"), span.get("spanId"), span.get("parentSpanId")),
+            app,
+            span.get("name"),
+            span.get("startTimeUnixNano", 0),
+            span.get("endTimeUnixNano"),
+            shared | _json_pairs(_part(span, "attributes", list)),
+            (message or "error") if status.get("code") in _ERROR_STATUS else None,
+        )
+
+    document = _document(body) if body else {}
+    if "resourceSpans" not in document and document.keys() & {"resource_spans", "spans"}:
+        raise Undecodable("OTLP JSON keeps its spans under resourceSpans, with keys in lowerCamelCase")
+    try:
+        for sender in _part(document, "resourceSpans", list):
+            resource = _json_pairs(_part(_part(sender, "resource", dict), "attributes", list))
+            reader = partial(read, resource.get("service.name"), shared_attributes(resource))
+            for scope in _part(sender, "scopeSpans", list):
+                yield from (partial(reader, span) for span in _part(scope, "spans", list))
+    except BadSpan as error:
+        raise Undecodable(f"the body is not OTLP JSON: {error}") from None
+
+
+def _json_pairs(pairs: list[Any], depth: int = MAX_DEPTH) -> dict[str, Any]:
+    found = {}
+    for pair in pairs:
+        value = _part(pair, "value", dict)
+        if not isinstance(key := pair.get("key", ""), str):
+            raise BadSpan("an attribute's key must be text")
+        found[key] = _json_value(value, depth)
+    return found
+
+
+def _json_value(value: Any, depth: int) -> Any:
+    match value:
+        case {"stringValue": found} | {"boolValue": found}:
+            return found
+        case {"intValue": found} | {"doubleValue": found}:
+            try:
+                return float(found) if "doubleValue" in value else int(found)
+            except (ValueError, TypeError, OverflowError):
+                return found  # it is refused only where a figure is needed
+        case {"arrayValue": array} if depth >= 0:
+            return [_json_value(item, depth - 1) for item in _part(array, "values", list)]
+        case {"kvlistValue": pairs} if depth >= 0:
+            return _json_pairs(_part(pairs, "values", list), depth - 1)
+    return None
+
+
+def _ladger_span(trace_id: str, flow: str, session: str | int | None, span: Any) -> Span:
+    values = {**_part(span, "attributes", dict), names.SESSION: session}
+    span_id, parent = _ladger_id(span.get("id"), "id"), span.get("parentId")
+    if event := _part(span, "costEvent", dict):
+        counts = {"input_tokens": event.get("inputTokens"), "output_tokens": event.get("outputTokens")}
+        values |= names.usage_attributes(counts)
+        values |= {names.PROVIDER: event.get("provider"), names.MODEL: event.get("model")}
+        values[names.COST] = event.get("costUsd")
+        if values[names.COST] is None and not any(counts.values()):
+            values[names.CALL_ID] = span_id  # a call all the same, of unknown cost
+    return read_span(
+        trace_id,
+        span_id,
+        None if parent in (None, "") else _ladger_id(parent, "parentId"),
+        flow,
+        span.get("name"),
+        moment(span.get("startTime"), "startTime, in milliseconds since 1970,", 1000),
+        moment(span.get("endTime") or 0, "endTime, in milliseconds since 1970,", 1000),
+        values,
+    )
+
+
+def _ladger_id(value: Any, what: str) -> str:
+    if type(value) not in (str, int) or value == "":
+        raise BadSpan(f"{what} must be text")
+    text = str(value)
+    return text if storable(text, 64) == text else digest(text)

@@ -1,0 +1,157 @@
+"""The cost tracer, for apps that do not use the engine."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+
+from tuppence.errors import UsageError
+from tuppence.tracing import clients, delivery
+from tuppence.tracing.conventions import plain
+from tuppence.tracing.span import Scope, Span, harmless
+
+if TYPE_CHECKING:
+    from tuppence.store.store import Location
+
+F = TypeVar("F", bound=Callable[..., Any])
+Client = TypeVar("Client")
+
+
+class Tracer:
+    """Records an app's spans and what its model calls cost, in the store at `db` or on the server at `url`.
+
+    Once made, it never raises into the app or makes it wait. Faults go to the log `tuppence.tracing`.
+    """
+
+    def __init__(
+        self,
+        app: str,
+        *,
+        db: Location = None,
+        url: str | None = None,
+        api_key: str | None = None,
+        capture: bool = False,
+        debug: bool = False,
+        batch_size: int = delivery.BATCH_SIZE,
+        flush_interval: float = delivery.FLUSH_INTERVAL_S,
+        queue_size: int = delivery.QUEUE_SIZE,
+    ) -> None:
+        if db and url:
+            raise UsageError("a Tracer takes db or url, not both")
+        if min(batch_size, flush_interval, queue_size) <= 0:
+            raise UsageError("batch_size, flush_interval and queue_size must be above zero")
+        self._destination = delivery.ToServer(url, _headers(api_key)) if url else delivery.ToStore(db)
+        session: ContextVar[tuple[str, int] | None] = ContextVar("session", default=None)
+        # The environment's sampling and limits are meant for other telemetry, and would lose costs.
+        self._provider = TracerProvider(
+            ALWAYS_ON,
+            Resource({"service.name": plain(str(app))}),
+            shutdown_on_exit=False,
+            id_generator=_Ids(session),
+            span_limits=SpanLimits(max_span_attributes=256, max_span_attribute_length=sys.maxsize),
+        )
+        if debug:
+            self._provider.add_span_processor(_Printer())
+        self._provider.add_span_processor(self._destination.queue(batch_size, flush_interval, queue_size))
+        self._scope = Scope(self._provider.get_tracer("tuppence"), capture, session)
+        self._watcher = clients.Watcher(self._scope)
+        atexit.register(self.shutdown)
+
+    @overload
+    def trace(
+        self, name: str, *, parent: Span | None = None, attributes: Mapping[str, Any] | None = None
+    ) -> Span: ...
+    @overload
+    def trace(self, name: F) -> F: ...
+    def trace(
+        self, name: Any, *, parent: Span | None = None, attributes: Mapping[str, Any] | None = None
+    ) -> Any:
+        """A span, for `with` or as a decorator. Its parent is the span that it starts in, unless given."""
+        if callable(name):
+            return Span(self._scope, getattr(name, "__name__", "unnamed"))(name)
+        return Span(self._scope, name, parent, attributes)
+
+    @property
+    def current(self) -> Span:
+        """The span that the caller is in. Outside any, a call recorded on it makes a trace of its own."""
+        return self._scope.current.get() or Span.absent(self._scope)
+
+    @contextlib.contextmanager
+    def session(self, id: str | None = None) -> Iterator[str]:
+        """Make the spans of this block one trace, labelled `session.id`. Each task and thread has its own."""
+        id = plain(str(id)) if id is not None else os.urandom(8).hex()
+        outer = self._scope.session.get()
+        self._scope.session.set(mine := (id, _random(16)))
+        try:
+            yield id
+        finally:
+            if self._scope.session.get() is mine:
+                self._scope.session.set(outer)
+
+    def wrap(self, client: Client, *, provider: str | None = None) -> Client:
+        """Record every model call of an OpenAI or Anthropic client, and return the same client.
+
+        `provider` says whose prices apply, where the client's address does not.
+        """
+        self._watcher.watch(client, provider)
+        return client
+
+    @harmless
+    def flush(self) -> None:
+        """Wait until the spans that have ended are delivered."""
+        self._provider.force_flush()
+
+    @harmless
+    def shutdown(self) -> None:
+        """Deliver what is left, and stop. Python's exit does this too."""
+        atexit.unregister(self.shutdown)
+        self._watcher.close()
+        self._destination.hurry()
+        self._provider.shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc: object) -> None:
+        self.shutdown()
+
+
+def _headers(api_key: str | None) -> dict[str, str]:
+    key = (api_key or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError("api_key holds a character that no header can carry. Copy the key again")
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def _random(size: int) -> int:
+    return int.from_bytes(os.urandom(size)) or 1
+
+
+class _Ids(IdGenerator):
+    """The SDK's own ids repeat in an app that seeds `random`, and a repeated span is not charged."""
+
+    def __init__(self, session: ContextVar[tuple[str, int] | None]) -> None:
+        self._session = session
+
+    def generate_span_id(self) -> int:
+        return _random(8)
+
+    def generate_trace_id(self) -> int:
+        session = self._session.get()
+        return session[1] if session else _random(16)
+
+
+class _Printer(SpanProcessor):
+    @harmless
+    def on_end(self, span: ReadableSpan) -> None:
+        print(f"tuppence: {delivery.describe(delivery.to_record(span))}", file=sys.stderr)
