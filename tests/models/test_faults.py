@@ -146,7 +146,13 @@ def test_a_page_that_is_no_reply_names_the_address(model, body):
 
 
 def test_events_may_have_comments_crlf_and_no_space_after_the_colon():
-    body = ': ping\r\n\r\ndata:{"choices": [{"delta": {"content": "ok"},\r\ndata: "finish_reason": "stop"}]}\r\n\r\n'
+    lines = [
+        ": ping",
+        "",
+        'data:{"choices": [{"delta": {"content": "ok"},',
+        'data: "finish_reason": "stop"}]}',
+    ]
+    body = "\r\n".join([*lines, "", ""])
     assert exchange(COMPATIBLE, Answer(body=body))[0].text == "ok"
 
 

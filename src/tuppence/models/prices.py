@@ -35,7 +35,8 @@ def cost(
     if rates is None:
         listed = price_list.find(spec.provider, reply_model) if reply_model else None
         listed = listed or price_list.find(spec.provider, spec.name)
-        rates = listed and price_list.rates(listed, usage.input_tokens, at or datetime.now(UTC), service_tier)
+        if listed:
+            rates = price_list.rates(listed, usage.input_tokens, at or datetime.now(UTC), service_tier)
     if rates is None:
         return None
     fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)

@@ -65,8 +65,9 @@ class Exchange:
         """Drop the connection if the reply is unfinished, which is what stops a model."""
         if self._response:
             await self._response.aclose()
-        if self._events and not self._events.ag_running:
-            await self._events.aclose()
+        if self._events:
+            with suppress(RuntimeError):  # an SDK's own task is still reading, and will meet the closed reply
+                await self._events.aclose()
 
     def fail(self, message: str, kind: FaultKind = "permanent", *, billed: bool) -> ModelError:
         message = f"{self.endpoint.model}: {message}"

@@ -48,11 +48,11 @@ def _preset(name: str, on_progress: OnProgress) -> Path:
 
 def _download(wanted: catalog.HubFile, label: str, on_progress: OnProgress) -> Path:
     from huggingface_hub import errors, hf_hub_download
-    from tqdm import tqdm
+    from huggingface_hub.utils.tqdm import tqdm
 
-    class Progress(tqdm):  # type: ignore[misc]
+    class Progress(tqdm):
         def __init__(self, *_: Any, total: int | None = None, initial: int = 0, **__: Any) -> None:
-            super().__init__(total=total, initial=initial, disable=True)
+            super().__init__(total=total, initial=initial, disable=True)  # type: ignore[no-untyped-call]
 
         def update(self, n: float | None = 1) -> None:
             self.n += n or 0
@@ -65,7 +65,8 @@ def _download(wanted: catalog.HubFile, label: str, on_progress: OnProgress) -> P
     try:
         return Path(hf_hub_download(repo, file, revision=revision, tqdm_class=Progress))
     except Exception as error:
-        status = getattr(getattr(error, "response", None), "status_code", None)
+        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        status = getattr(response, "status_code", None)
         if status in (401, 403, 404):
             cause, advice = f"HTTP {status}", "check the name, and set HF_TOKEN if the model is gated"
         else:
