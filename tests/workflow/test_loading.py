@@ -165,3 +165,8 @@ def test_a_loaded_workflow_can_be_extended():
 
 def test_defaults_are_not_stored():
     assert '"steps":[{"id":"a"}]' in build({"id": "w", "steps": [{"id": "a", "once": False}]}).frozen
+
+
+def test_an_empty_assignment_does_not_clear_a_step_s_model(write, faults):
+    write("assign:\n  a:", "tuppence.yaml")
+    assert "gives no model for 'a'" in faults(FLOW)[0].message

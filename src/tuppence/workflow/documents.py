@@ -129,7 +129,7 @@ def read(path: Path, faults: list[Fault]) -> Map:
         unclosed = "quoted scalar" in str(error.context) or "simple key" in str(error.context)
         line = marks[0 if unclosed else -1].line
         cause = ", ".join(part for part in (error.context, error.problem) if part)
-        builder.stop(f"this is not valid YAML: {cause}", line + 1, _hint(text.split("\n")[line], cause))
+        builder.stop(f"this is not valid YAML: {cause}", line + 1, _hint(text.split("\n"), line, cause))
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         builder.stop("the file holds a control character", line, "save it as plain text, in UTF-8")
@@ -140,11 +140,15 @@ def read(path: Path, faults: list[Fault]) -> Map:
     return data or Map()
 
 
-def _hint(line: str, cause: str) -> str:
+def _hint(lines: list[str], at: int, cause: str) -> str:
+    line = lines[at]
+    if line.startswith("```"):
+        return "remove the Markdown fence around the text"
     if re.match(r" *\t", line) or r"'\t'" in cause:
         return "use spaces, not tabs"
-    if "\xa0" in line:
-        return "the line has a no-break space; type plain spaces"
+    for number in (at, at - 1):  # the parser may stumble only on the next line
+        if number >= 0 and re.search(r"(^ *|[:-])\xa0", lines[number]):
+            return f"line {number + 1} has a no-break space; type a plain space"
     if re.search(r"[:-]\s+\{[{%]", line):
         return _QUOTE
     if "escape" in cause or "double-quoted" in cause:

@@ -54,6 +54,19 @@ class Graph:
     def _edges(self) -> set[tuple[int, int]]:
         return {(parent, node) for node, parents in enumerate(self.parents) for parent in parents}
 
+    @cached_property
+    def _spans(self) -> list[range]:
+        """In the tree of each step's latest parent, a step's span holds the starts of its descendants."""
+        latest = {n: max(self.parents[n], key=self.rank.__getitem__, default=-1) for n in self.order}
+        size = [1] * (len(self.ids) + 1)  # the last entry stands for the parent of all roots
+        for node in reversed(self.order):
+            size[latest[node]] += size[node]
+        spans, free = [range(0)] * len(self.ids), [0] * len(size)
+        for node, parent in latest.items():
+            spans[node] = range(free[parent], free[parent] + size[node])
+            free[node], free[parent] = free[parent] + 1, spans[node].stop
+        return spans
+
     def cycles(self) -> Iterator[list[str]]:
         """Cycles that share no step, each as a path along dependencies that ends where it began."""
         seen = set(self.order)
@@ -69,4 +82,8 @@ class Graph:
     def is_ancestor(self, earlier: int, node: int) -> bool:
         if (earlier, node) in self._edges:  # the usual case, which spares building `ancestors`
             return True
-        return earlier in self.rank and bool(self.ancestors[node] >> self.rank[earlier] & 1)
+        if self.rank.get(earlier, len(self.ids)) >= self.rank.get(node, -1):
+            return False
+        # The spans settle a long chain in linear memory, where `ancestors` would take its square.
+        in_tree = self._spans[node].start in self._spans[earlier]
+        return in_tree or bool(self.ancestors[node] >> self.rank[earlier] & 1)

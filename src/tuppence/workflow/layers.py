@@ -156,7 +156,9 @@ def assign(data: Map, faults: list[Fault]) -> None:
     for name, model in assigned.items():
         written = assigned.places.get(name)
         places = [name] if name in steps else by_id.get(name, [])
-        if len(places) == 1:
+        if model is None:
+            faults.append(fault_at(written, Finding((), f"`assign` gives no model for '{name}'")))
+        elif len(places) == 1:
             steps[places[0]].put("model", model, written or (None, None))
         elif places:
             hint = f"name one by its place: {listed(places)}"
