@@ -89,6 +89,8 @@ def main() -> None:
         train, dev = read_outcomes([path]), read_outcomes([path.with_name(f"{name}.dev.jsonl.gz")])
         print(f"{name}, at quality {options.quality:g}")
         given_split(train, dev, options.quality)
+        expected = fit(train + dev, options.quality).expected
+        print(f"  fitted on all rows, cross-validated: {describe(expected)}")
         if options.splits:
             resplits(train + dev, options.quality, options.splits)
 

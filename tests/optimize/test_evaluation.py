@@ -10,6 +10,7 @@ from tuppence.optimize.evaluation import (
     agree_cascade,
     best_cascade,
     evaluate,
+    keeps_quality,
     quality_kept,
     random_mix,
 )
@@ -42,6 +43,14 @@ def test_the_lower_bound_is_wrong_about_one_time_in_twenty_or_less(rows, lost, w
         lows.append(quality_kept(scores, reference).low)
     assert sum(low > truth for low in lows) <= 36
     assert sum(lows) / len(lows) > truth - 1 / rows**0.5
+
+
+def test_a_huge_sample_still_leaves_room_for_the_noise_of_a_later_check():
+    reference = [1] * 100_000
+    barely, clearly = ([1] * kept + [0] * (100_000 - kept) for kept in (95_200, 95_600))
+    assert quality_kept(barely, reference).low > 0.95
+    assert not keeps_quality(barely, reference, 0.95)
+    assert keeps_quality(clearly, reference, 0.95)
 
 
 def test_the_random_mix_is_the_cheapest_that_reaches_the_quality():

@@ -11,6 +11,7 @@ from tuppence.gate.learned import FittedRouter
 from tuppence.optimize.outcomes import Outcome, Row, rows_with
 
 CONFIDENCE = 0.95  # of each end of an interval, taken alone
+CHECK_ROWS = 2000
 _Z = NormalDist().inv_cdf(CONFIDENCE)
 
 
@@ -74,6 +75,17 @@ def quality_kept(scores: Sequence[float], reference: Sequence[float]) -> Interva
     unseen = _Z**2 * max(reference) / 2
     margin = (unseen + math.hypot(unseen, _Z * spread)) / total
     return Interval(ratio, max(0.0, ratio - margin), ratio + margin)
+
+
+def keeps_quality(scores: Sequence[float], reference: Sequence[float], target: float) -> bool:
+    """Whether the lower bound meets the target, and the next rows are likely to as well.
+
+    With many rows the bound closes on the mean, and a choice right at the target would fail every
+    other check on new rows. So the mean must also clear it by one standard error of such a check.
+    """
+    kept = quality_kept(scores, reference)
+    check_error = (kept.high - kept.value) / _Z * math.sqrt(1 + len(scores) / CHECK_ROWS)
+    return min(kept.low, kept.value - check_error) >= target
 
 
 def compare(chosen: Sequence[Outcome], reference: Sequence[Outcome]) -> Result:

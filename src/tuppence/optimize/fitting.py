@@ -7,7 +7,7 @@ from itertools import compress
 
 from tuppence.errors import UsageError
 from tuppence.gate.learned import FittedRouter
-from tuppence.optimize.evaluation import Result, best_model, compare, outcomes_of, quality_kept, shares_of
+from tuppence.optimize.evaluation import Result, best_model, compare, keeps_quality, outcomes_of, shares_of
 from tuppence.optimize.outcomes import Row, rows_with, usual_models
 
 try:
@@ -145,7 +145,7 @@ class _Search:
 
     def _passes(self, picks: Indices) -> bool:
         scores = self.scores[np.arange(len(picks)), picks]
-        return quality_kept(scores.tolist(), self.scores[:, self.best].tolist()).low >= self.quality
+        return keeps_quality(scores.tolist(), self.scores[:, self.best].tolist(), self.quality)
 
     def _spend(self, picks: Indices) -> float:
         return float(self.costs[np.arange(len(picks)), picks].mean())

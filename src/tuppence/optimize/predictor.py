@@ -18,7 +18,6 @@ from tuppence.optimize.outcomes import Row
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
-FOLDS = 5
 TREES = 60
 MAX_LEAVES = 256  # bounds the file's size and the time of a decision
 LEAF_ROWS = 30
@@ -132,8 +131,9 @@ class Predictor:
         # Dealing each step's rows round the folds keeps every step in every fit.
         order = np.lexsort((np.random.default_rng(0).random(size=(count,)), self._inputs.step))
         base, guesses = np.zeros((count, 2 * models)), np.zeros((count, 2 * models, 3))
-        for fold in range(FOLDS):
-            held = order[fold::FOLDS]
+        folds = min(max(40_000 // count, 5), 15)  # a small set misses the rows left out, and is quick to fit
+        for fold in range(folds):
+            held = order[fold::folds]
             parts = _Parts(self._inputs, scores, costs, np.setdiff1d(order, held))
             base[held], guesses[held] = parts.base[held], parts.guesses[held]
 
