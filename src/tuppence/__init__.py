@@ -1,1 +1,58 @@
 """Durable multi-agent LLM workflows that know what they cost."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tuppence.agents.context import Context
+    from tuppence.api import RunStream, Workflow
+    from tuppence.engine.results import Approval, RunResult, StepResult
+    from tuppence.errors import StepError, StoreError, TuppenceError, UsageError, WorkflowError
+    from tuppence.models.protocol import ModelError
+    from tuppence.store.events import Event
+    from tuppence.tracing.tracer import Tracer
+    from tuppence.workflow.definition import Agent, Tool
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Agent",
+    "Approval",
+    "Context",
+    "Event",
+    "ModelError",
+    "RunResult",
+    "RunStream",
+    "StepError",
+    "StepResult",
+    "StoreError",
+    "Tool",
+    "Tracer",
+    "TuppenceError",
+    "UsageError",
+    "Workflow",
+    "WorkflowError",
+]
+
+# Each name is imported when it is first used: an app that wants the tracer does not load the engine.
+_HOMES = {
+    "agents.context": ("Context",),
+    "api": ("RunStream", "Workflow"),
+    "engine.results": ("Approval", "RunResult", "StepResult"),
+    "errors": ("StepError", "StoreError", "TuppenceError", "UsageError", "WorkflowError"),
+    "models.protocol": ("ModelError",),
+    "store.events": ("Event",),
+    "tracing.tracer": ("Tracer",),
+    "workflow.definition": ("Agent", "Tool"),
+}
+
+if not TYPE_CHECKING:  # else a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"tuppence.{module}"), name)
+        raise AttributeError(f"module 'tuppence' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

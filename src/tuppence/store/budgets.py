@@ -26,8 +26,14 @@ def run_account(run_id: str, path: str = "") -> str:
     return f"run {run_id} {path}"
 
 
-def day_account(workflow: str, moment: float) -> str:
-    return f"day {ledger.day_of(moment)} {workflow}"
+def day_account(workflow: str, day: str = "today") -> str:
+    return f"day {day} {workflow}"
+
+
+def dated(caps: Mapping[str, int | None], moment: float) -> dict[str, int | None]:
+    """The same accounts, with "today" made the day of this moment."""
+    today, day = day_account(""), day_account("", ledger.day_of(moment))
+    return {day + name[len(today) :] if name.startswith(today) else name: cap for name, cap in caps.items()}
 
 
 def pool_account(pool: str) -> str:
@@ -46,16 +52,20 @@ def balance(db: Connection, name: str) -> Balance:
     return Balance(name, *(row or (None, 0, 0)))
 
 
+def balances(db: Connection, caps: Mapping[str, int | None]) -> list[Balance]:
+    """A cap of None leaves the account's stored cap, if it has one."""
+    stored = [balance(db, name) for name in caps]
+    return [b if caps[b.name] is None else b._replace(cap=caps[b.name]) for b in stored]
+
+
 def hold(db: Connection, worst_case: Call, caps: Mapping[str, int | None]) -> Balance | None:
     """Set a call's worst case aside on every account, or return the one that has no room for it.
 
-    A cap of None leaves the account's stored cap, if it has one. An account that could never pay is
-    returned before one that is only crowded by other holds.
+    An account that could never pay is returned before one that is only crowded by other holds.
     """
     amount = worst_case.cost
     if amount != 0:
-        stored = [balance(db, name) for name in caps]
-        capped = [b if caps[b.name] is None else b._replace(cap=caps[b.name]) for b in stored]
+        capped = balances(db, caps)
         for crowding in (0, 1):
             for b in capped:
                 if b.cap is not None and (amount is None or b.spent + crowding * b.held + amount > b.cap):
@@ -80,7 +90,8 @@ def settle(db: Connection, call_id: str, call: Call | None) -> None:
     if call:
         ledger.record(db, [call])
         db.execute(
-            "UPDATE runs SET cost = cost + ?, estimated = estimated + ?, unpriced = unpriced + ? WHERE id = ?",
+            "UPDATE runs SET cost = cost + ?, estimated = estimated + ?, unpriced = unpriced + ? "
+            "WHERE id = ?",
             (cost, call.estimated, int(call.cost is None), call.run_id),
         )
 

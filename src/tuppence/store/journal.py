@@ -56,12 +56,15 @@ class Journal:
 
         self._creation = creation
 
-    async def claim(self, force: bool, then: Callable[[Connection, RunRow], T]) -> T:
-        """Take over a stored run, and call `then` in the same transaction."""
+    async def claim(
+        self, then: Callable[[Connection, RunRow], T], *, force: bool, unfinished_only: bool
+    ) -> T | None:
+        """Take over a stored run, and call `then` in the same transaction. None if there is nothing to do."""
 
-        def take(db: Connection) -> T:
+        def take(db: Connection) -> T | None:
             self._disown()  # in case this job ran once and was undone
-            row = runs.claim(db, self.run_id, self.store.owner.id, force)
+            if not (row := runs.claim(db, self.run_id, self.store.owner.id, force, unfinished_only)):
+                return None
             self._epoch = row.epoch
             self._own(db)
             return then(db, row)

@@ -46,6 +46,11 @@ def day_of(moment: float) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(moment))
 
 
+def basis_of(estimated: object, unpriced: object) -> str:
+    """How far a total can be trusted, given whether any of its calls was estimated, or had no price."""
+    return "partial" if unpriced else "estimated" if estimated else "exact"
+
+
 def record(db: Connection, calls: Iterable[Call]) -> None:
     calls = list(calls)
     db.executemany(_INSERT, [(*call, day_of(call.started_at)) for call in calls])
@@ -61,7 +66,9 @@ def retract(db: Connection, ids: Iterable[str]) -> list[Call]:
 
 
 def mark_overhead(db: Connection, ids: Iterable[str]) -> None:
-    record(db, [call._replace(overhead=1) for call in retract(db, ids)])
+    unmarked = "SELECT 1 FROM calls WHERE id = ? AND overhead = 0"
+    if ids := [id for id in ids if db.execute(unmarked, (id,)).fetchone()]:
+        record(db, [call._replace(overhead=1) for call in retract(db, ids)])
 
 
 def _roll_up(db: Connection, calls: list[Call], sign: int) -> None:

@@ -9,7 +9,7 @@ from tuppence.errors import UsageError
 from tuppence.store import budgets, events, owners
 from tuppence.store.backend import Connection
 from tuppence.store.events import Event
-from tuppence.store.ledger import TOKENS, Call
+from tuppence.store.ledger import TOKENS, Call, basis_of
 from tuppence.store.texts import dumps, storable
 
 
@@ -35,6 +35,10 @@ class RunRow(NamedTuple):
     owner: str | None = None
     epoch: int = 0
 
+    @property
+    def basis(self) -> str:
+        return basis_of(self.estimated, self.unpriced)
+
 
 class RunExists(UsageError):
     pass
@@ -48,6 +52,7 @@ class RunBusy(UsageError):
     pass
 
 
+UNFINISHED = ("pending", "running", "interrupted")  # it has not stopped by itself
 COLUMNS = ", ".join(RunRow._fields)
 _INSERT = f"INSERT INTO runs VALUES ({', '.join('?' * len(RunRow._fields))}) ON CONFLICT DO NOTHING"
 
@@ -110,17 +115,18 @@ def recent(
     return select(db, f"{where} LIMIT ?", [*values, limit])
 
 
-def claim(db: Connection, run_id: str, owner: str, force: bool = False) -> RunRow:
+def claim(db: Connection, run_id: str, owner: str, force: bool, unfinished_only: bool) -> RunRow | None:
     """Take a run over. `force` is for a caller who knows that a living owner has lost it."""
     row = get(db, run_id)
     if row.status == "running" and not force:
         raise RunBusy(f"run {run_id} is being executed by {owners.describe(row.owner or '')}")
-    if row.status == "completed":
-        return row
+    if row.status == "completed" or (unfinished_only and row.status not in UNFINISHED):
+        return None
     if row.owner:
         evict(db, run_id)
     (epoch,) = db.execute(
-        "UPDATE runs SET status = 'running', error = NULL, owner = ?, epoch = epoch + 1 WHERE id = ? RETURNING epoch",
+        "UPDATE runs SET status = 'running', error = NULL, owner = ?, epoch = epoch + 1 "
+        "WHERE id = ? RETURNING epoch",
         (owner, run_id),
     ).fetchall()[0]
     return row._replace(status="running", owner=owner, epoch=epoch)

@@ -1,0 +1,3 @@
+from tuppence.cli import main
+
+main()

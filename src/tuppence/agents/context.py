@@ -1,0 +1,122 @@
+"""What a Python step or tool is given."""
+
+import asyncio
+import copy
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from tuppence.agents.functions import jsonable
+from tuppence.agents.host import Surroundings
+from tuppence.errors import StepError
+from tuppence.gate.attempt import Attempt, Pause
+from tuppence.store.texts import digest
+from tuppence.workflow.definition import Agent
+from tuppence.workflow.templates import to_text
+
+Ask = Callable[[Agent | str | None, str], Awaitable[Any]]
+
+
+class Context:
+    """A step's view of its run. Every value is the step's own copy."""
+
+    def __init__(self, step: Surroundings, attempt: Attempt, input: Any, ask: Ask, call: str = "") -> None:
+        self._step = step
+        self._attempt = attempt
+        self._input = input
+        self._ask = ask
+        self._call = call
+        self._loop = asyncio.get_running_loop()
+        self._asking: set[asyncio.Future[Any]] | None = set()
+
+    @cached_property
+    def input(self) -> Any:
+        """The step's `input`; without one, its item, its dependencies' outputs, or the run's input."""
+        return copy.deepcopy(self._input)
+
+    @cached_property
+    def run_input(self) -> Any:
+        return copy.deepcopy(self._step.run.input)
+
+    @property
+    def steps(self) -> Mapping[str, Any]:
+        """Each ancestor's output, by id."""
+        return self._step.outputs
+
+    @cached_property
+    def state(self) -> Any:
+        """The shared state as this step's ancestors left it. Assign the fields named in `writes`."""
+        return self._step.state_copy()
+
+    @cached_property
+    def variables(self) -> Mapping[str, Any]:
+        return copy.deepcopy(dict(self._step.variables))
+
+    @cached_property
+    def item(self) -> Any:
+        """The current item of a `for_each`, or None outside one."""
+        return self._optional("item")
+
+    @cached_property
+    def previous(self) -> Any:
+        """The last round's output in a `repeat`; None in the first round, or outside one."""
+        return self._optional("previous")
+
+    @property
+    def run_id(self) -> str:
+        return self._step.run.id
+
+    @property
+    def path(self) -> str:
+        """This instance of the step, such as `research[3]/summarise`."""
+        return self._step.path
+
+    @property
+    def attempt(self) -> int:
+        return self._attempt.number
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every retry and resume of this step or tool call, and different for any other."""
+        return digest(f"{self.run_id} {self.path} {self._call}")
+
+    async def ask(self, agent: Agent | str | None, prompt: Any) -> Any:
+        """Ask an agent, one of the workflow's by name, or None for the default agent.
+
+        The answer is text, or the value that the agent's `output_schema` describes. It is journaled, so
+        running the step again does not pay for it again.
+        """
+        if (asking := self._asking) is None:
+            raise StepError("this attempt at the step has ended, so it can no longer ask a model")
+        asking.add(task := asyncio.ensure_future(self._ask_noting_pauses(agent, to_text(jsonable(prompt)))))
+        task.add_done_callback(asking.discard)
+        return await task
+
+    def ask_sync(self, agent: Agent | str | None, prompt: Any) -> Any:
+        """`ask`, for a function that is not async."""
+        if asyncio._get_running_loop() is self._loop:
+            raise StepError("in an async function, use `await ctx.ask(...)` in place of `ctx.ask_sync(...)`")
+        return asyncio.run_coroutine_threadsafe(self.ask(agent, prompt), self._loop).result()
+
+    async def _ask_noting_pauses(self, agent: Agent | str | None, prompt: str) -> Any:
+        try:
+            return await self._ask(agent, prompt)
+        except Pause as pause:  # noted, because the function might go on as if it had an answer
+            self._attempt.pauses.append(pause)
+            raise
+
+    async def _close(self) -> None:
+        """Let the questions that the function left open end, as they are paid for; if stopped, stop them."""
+        asking, self._asking = self._asking, None
+        if not asking:
+            return
+        if (current := asyncio.current_task()) and current.cancelling():
+            for task in asking:
+                task.cancel()
+        await asyncio.gather(*asking, return_exceptions=True)
+
+    def _optional(self, name: str) -> Any:
+        try:
+            return copy.deepcopy(self._step[name])
+        except KeyError:
+            return None

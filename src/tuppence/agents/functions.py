@@ -1,0 +1,72 @@
+"""Running the user's Python functions, and turning what they return into JSON."""
+
+import asyncio
+import contextvars
+import inspect
+import os
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from tuppence.errors import StepError, TuppenceError
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+async def invoke(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Await an async function, and give a sync one a thread of its own, so that it holds up no other step."""
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function(*args, **keywords)
+        result = await _in_thread(lambda: function(*args, **keywords))
+        return await result if inspect.isawaitable(result) else result
+    except SystemExit as exit:
+        raise StepError(f"the function called sys.exit({exit.code!r})") from exit
+    except asyncio.CancelledError as cancelled:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise StepError("something that the function awaited was cancelled") from cancelled
+
+
+def jsonable(value: Any) -> Any:
+    """A value as the journal gives it back, so that a resumed run sees what a fresh one does."""
+    if value is None or type(value) in (str, bool, int):
+        return value
+    try:
+        return to_jsonable_python(value, inf_nan_mode="null")
+    except ValueError as error:
+        raise StepError(f"a value cannot be stored as JSON: {error}") from None
+
+
+def describe(error: BaseException) -> str:
+    """One line for a failure: our own message, or the exception and the user's line that raised it."""
+    if isinstance(error, TuppenceError):
+        return str(error)
+    if isinstance(error, BaseExceptionGroup):
+        return describe(error.exceptions[0])
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [f for f in frames if not f.filename.startswith((_OURS, "<", os.path.dirname(os.__file__)))]
+    theirs = [f for f in theirs if "site-packages" not in f.filename] or theirs or frames
+    where = f" ({os.path.basename(theirs[-1].filename)}:{theirs[-1].lineno})" if theirs else ""
+    return f"{type(error).__name__}: {error}".removesuffix(": ") + where
+
+
+def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
+    # A pool would make the last of many slow functions wait, and keep a timed-out one alive at exit.
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except StopIteration as error:  # a future cannot carry it
+            future.set_exception(StepError(describe(error)))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return asyncio.wrap_future(future)

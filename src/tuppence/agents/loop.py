@@ -1,0 +1,187 @@
+"""The agent loop: ask, call the tools that the model wants, and ask again until there is a valid answer."""
+
+import asyncio
+import json
+from collections import Counter
+from typing import Any
+
+from tuppence.agents import structured
+from tuppence.agents.host import Surroundings
+from tuppence.agents.tools import Bound, Toolbox
+from tuppence.errors import StepError
+from tuppence.gate.attempt import Attempt
+from tuppence.gate.gate import Answer, Asker
+from tuppence.gate.recordings import Mark, Record
+from tuppence.gate.routing import Candidate, Routing, Unusable, all_of
+from tuppence.models.protocol import Message, Request, ToolCall
+from tuppence.workflow.definition import Agent, ModelRef, ModelSpec, Shape
+from tuppence.workflow.shapes import problems
+from tuppence.workflow.templates import render_text, to_text
+
+MAX_TURNS = 10
+REASKS = 2
+MEMORY_TURNS = 20
+MAX_PARALLEL_TOOLS = 64  # in one reply
+
+
+class Agents:
+    """The agents of one attempt at a step. `model` answers for those that name none."""
+
+    def __init__(self, step: Surroundings, attempt: Attempt, model: ModelRef | None = None) -> None:
+        self.step, self.attempt, self._model = step, attempt, model
+        self.toolbox = Toolbox(step, attempt, self.ask_from_python, self._delegate)
+
+    async def ask(self, agent: Agent, prompt: str, templated: bool) -> Any:
+        """The answer as JSON. Only instructions that are part of the definition are `templated`."""
+        instructions = agent.instructions or ""
+        if templated:
+            instructions = render_text(instructions, self.step)
+        messages = opening(agent, instructions, self.step.run.history, prompt)
+        tools = await self.toolbox.bind(agent.tools or ())
+        question = _Question(self, agent, messages, tools)
+        gate = self.step.run.gate
+        kept = await Routing(gate, self.attempt, prompt, question.answer).route(agent.model or self._model)
+        if kept.warning:
+            gate.note(self.attempt, "warning", {"message": kept.warning})
+        self.attempt.model = kept.model
+        return kept.output
+
+    async def ask_from_python(self, ref: Agent | str | None, prompt: str) -> Any:
+        agent = self._find(ref)
+        output = await self.ask(agent, prompt, templated=isinstance(ref, str))
+        if agent.output_schema and agent.output_schema.model:
+            model = agent.output_schema.model.load(self.step.definition.folder)
+            return model.model_validate_json(json.dumps(output))
+        return output
+
+    async def _delegate(self, ref: Agent | str, prompt: str) -> Any:
+        return await self.ask(self._find(ref), prompt, templated=isinstance(ref, str))
+
+    def _find(self, ref: Agent | str | None) -> Agent:
+        if not isinstance(ref, str):
+            return ref or Agent()
+        agents = self.step.definition.agents
+        if ref not in agents:
+            raise StepError(f"there is no agent {ref[:60]!r}; the agents are: {', '.join(agents) or 'none'}")
+        return agents[ref].model_copy(update={"name": agents[ref].name or ref})
+
+
+def memory_window(agent: Agent) -> int:
+    return MEMORY_TURNS if agent.memory is True else agent.memory or 0
+
+
+def opening(agent: Agent, instructions: str, history: list[list[str]], prompt: str) -> list[Message]:
+    """Instructions, examples as turns of their own, the remembered turns, and the prompt."""
+    exchanges = [(to_text(example.input), to_text(example.output)) for example in agent.examples or ()]
+    if window := memory_window(agent):
+        exchanges += [(said, reply) for said, reply in history[-window:]]
+    messages = [Message("system", instructions)] if instructions.strip() else []
+    for said, reply in exchanges:
+        messages += [Message("user", said), Message("assistant", reply)]
+    return [*messages, Message("user", prompt)]
+
+
+class _Question:
+    """One prompt to one agent. A router may put it to several models."""
+
+    def __init__(
+        self, agents: Agents, agent: Agent, messages: list[Message], tools: dict[str, Bound]
+    ) -> None:
+        self._agents, self._agent, self._opening, self._tools = agents, agent, messages, tools
+        self._name = agent.name or "default"
+        # When a router tries a second model, a tool call that the first already made is not made again.
+        self._results: dict[Mark, asyncio.Future[Record]] = {}
+
+    async def answer(self, spec: ModelSpec, last: bool) -> Candidate:
+        agent, step = self._agent, self._agents.step
+        shape, offers = agent.output_schema, tuple(tool.offer for tool in self._tools.values())
+        asker = Asker(self._name, tentative=bool(not last or shape or offers))
+        messages, calls, seen = list(self._opening), list[str](), Counter[str]()
+        reasks = REASKS if last else 0  # below the top of a cascade, the next model is the second chance
+        for turns_left in reversed(range(turns := agent.max_turns or MAX_TURNS)):
+            request = Request(
+                tuple(messages),
+                agent.max_tokens or 0,
+                agent.temperature,
+                shape.json if shape else None,
+                offers,
+                step.path,
+            )
+            answer = await step.run.gate.call(self._agents.attempt, spec, request, asker)
+            calls.append(answer.call)
+            reply = answer.reply
+            if defect := _defect(answer, structured=shape is not None):
+                raise Unusable(defect, calls)
+            messages.append(Message("assistant", reply.text, reply.tool_calls, carried=reply.carried))
+            if reply.tool_calls:
+                if turns_left:
+                    messages += await all_of([self._use(call, seen) for call in reply.tool_calls])
+                continue
+            if not shape:
+                cut = f"the answer was cut off at the output limit (max_tokens: {answer.limit})"
+                return Candidate(reply.text, answer.model, calls, cut if reply.finish == "length" else None)
+            value, fault = _read(reply.text, shape, step.definition.folder)
+            if not fault:
+                return Candidate(value, answer.model, calls)
+            if not (reasks and turns_left):
+                raise Unusable(f"{answer.model}'s answer does not fit output_schema: {fault}", calls)
+            reasks -= 1
+            messages.append(Message("user", reask(fault, shape)))
+        raise Unusable(
+            f"the agent {self._name} still wanted tools after {turns} turns (max_turns: {turns})", calls
+        )
+
+    async def _use(self, call: ToolCall, seen: Counter[str]) -> Message:
+        toolbox = self._agents.toolbox
+        try:
+            if not (tool := self._tools.get(call.name)):
+                raise ValueError(
+                    f"there is no tool {call.name}; the tools are: {', '.join(self._tools) or 'none'}"
+                )
+            arguments = structured.parse(call.arguments or "{}")
+            if not isinstance(arguments, dict):
+                raise ValueError("the arguments must be a JSON object")
+        except ValueError as error:
+            return Message("tool", f"Error: {error}", answers=call)
+        seen[key := toolbox.key(tool, arguments)] += 1
+        if (mark := (key, seen[key])) not in self._results:
+            self._results[mark] = asyncio.ensure_future(toolbox.call(tool, arguments, self._name))
+        outcome = await self._results[mark]
+        content = (
+            f"Error: {outcome['error']}" if "error" in outcome else to_text(outcome["result"]) or "Done."
+        )
+        return Message("tool", content, answers=call)
+
+
+def reask(fault: str, shape: Shape) -> str:
+    schema = json.dumps(shape.json, ensure_ascii=False)
+    return f"That answer is not valid: {fault[:2000]}\nReply with only JSON that fits this schema:\n{schema}"
+
+
+def _defect(answer: Answer, structured: bool) -> str | None:
+    """Why a reply is of no use, whatever its text says."""
+    reply, model = answer.reply, answer.model
+    if reply.finish == "refusal":
+        return f"{model} refused: {reply.text.strip()[:500] or 'it gave no reason'}"
+    if reply.finish == "length" and (structured or reply.tool_calls or not reply.text.strip()):
+        lost = "its tool call" if reply.tool_calls else "its JSON" if reply.text.strip() else "any text"
+        return (
+            f"{model} reached the output limit (max_tokens: {answer.limit}) before {lost} was done. Raise it"
+        )
+    if len(reply.tool_calls) > MAX_PARALLEL_TOOLS:
+        return (
+            f"{model} asked for {len(reply.tool_calls)} tool calls at once; the limit is {MAX_PARALLEL_TOOLS}"
+        )
+    return None if reply.text.strip() or reply.tool_calls else f"{model} gave an empty reply"
+
+
+def _read(text: str, shape: Shape, folder: str | None) -> tuple[Any, str | None]:
+    """The value in a reply, and what is wrong with it."""
+    try:
+        value = structured.parse(text)
+        fault = "; ".join(problems(shape, value, folder))
+    except ValueError as error:
+        value, fault = None, f"it is not valid JSON: {error}"
+    if fault and text.strip() in shape.json.get("enum", ()):  # a label needs no quotation marks
+        return text.strip(), None
+    return value, fault

@@ -1,0 +1,156 @@
+"""Connections to MCP servers. Runs that are executing together share one to each server."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import tempfile
+from typing import IO, Any
+
+from tuppence.errors import StepError
+from tuppence.models.protocol import ToolOffer
+from tuppence.workflow.definition import Tool
+
+TIMEOUT_S = 120.0
+START_TIMEOUT_S = 60.0
+MAX_TOOLS = 2000
+
+
+class ServerDown(StepError):
+    """The server could not be reached. The step fails: it is not for the model to work around."""
+
+
+class Server:
+    """The client lives in a task of its own, because it must be closed by the task that opened it."""
+
+    def __init__(self, name: str, tool: Tool, folder: str | None) -> None:
+        self.offers: dict[str, ToolOffer] = {}
+        self._name, self._tool, self._folder = name, tool, folder
+        self._key = os.environ.get(tool.api_key_env or "", "").strip()
+        self._client: Any = None
+        self._failure: str | None = None
+        self._started, self._closing = asyncio.Event(), asyncio.Event()
+        self._task = asyncio.create_task(self._live())
+
+    @property
+    def ended(self) -> bool:
+        return self._task.done() or self._closing.is_set()
+
+    async def ready(self) -> None:
+        await self._started.wait()
+        if self._failure:
+            raise ServerDown(self._failure)
+
+    async def call(self, name: str, arguments: dict[str, Any], idempotency_key: str) -> Any:
+        from mcp import MCPError
+        from mcp.types import CONNECTION_CLOSED
+
+        try:
+            result = await self._client.call_tool(name, arguments, meta={"idempotency_key": idempotency_key})
+        except Exception as error:
+            if isinstance(error, MCPError) and error.code != CONNECTION_CLOSED:
+                raise StepError(self._scrubbed(str(error))) from None
+            self._closing.set()
+            raise ServerDown(self._explain("stopped answering", error)) from None
+        text = "\n".join(getattr(part, "text", f"[{part.type}]") for part in result.content)
+        if result.is_error:
+            raise StepError(self._scrubbed(text))
+        structured = result.structured_content
+        if structured is None:
+            return text
+        # Servers wrap a value that is not an object.
+        return (
+            structured["result"]
+            if isinstance(structured, dict) and list(structured) == ["result"]
+            else structured
+        )
+
+    async def close(self) -> None:
+        self._closing.set()
+        if not self._started.is_set():
+            self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def _live(self) -> None:
+        with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
+            try:
+                async with contextlib.AsyncExitStack() as stack:
+                    async with asyncio.timeout(START_TIMEOUT_S):
+                        self._client = await self._open(stack, log)
+                        await self._list()
+                    self._started.set()
+                    await self._closing.wait()
+            except Exception as error:
+                log.seek(0)
+                self._failure = self._explain(
+                    "cannot be used", error, log.read()[-2000:].strip().splitlines()[-1:]
+                )
+            finally:
+                self._started.set()
+
+    async def _open(self, stack: contextlib.AsyncExitStack, log: IO[str]) -> Any:
+        try:
+            import httpx2
+            import mcp
+            from mcp.client.stdio import stdio_client
+            from mcp.client.streamable_http import streamable_http_client
+        except ImportError:
+            raise StepError("install Tuppence with its `mcp` extra") from None
+        tool, timeout = self._tool, self._tool.timeout or TIMEOUT_S
+        if unset := [name for name in (*tool.env, tool.api_key_env) if name and not os.environ.get(name)]:
+            raise StepError(f"set {', '.join(unset)} in the environment")
+        if isinstance(tool.mcp, str):
+            headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+            http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=timeout))
+            transport = streamable_http_client(tool.mcp, http_client=http, max_sse_event_size=16_000_000)
+        else:
+            command, *args = tool.mcp or ()
+            # `python` means the one with this project's packages, whether or not its environment is active.
+            command = sys.executable if command == "python" else command
+            env = {name: os.environ[name] for name in tool.env}
+            parameters = mcp.StdioServerParameters(command=command, args=args, env=env, cwd=self._folder)
+            transport = stdio_client(parameters, errlog=log)  # type: ignore[arg-type]
+        return await stack.enter_async_context(mcp.Client(transport, read_timeout_seconds=timeout))
+
+    async def _list(self) -> None:
+        cursor = None
+        while True:
+            page = await self._client.list_tools(cursor=cursor)
+            self.offers.update(
+                {t.name: ToolOffer(t.name, t.description or "", t.input_schema) for t in page.tools}
+            )
+            if len(self.offers) > MAX_TOOLS:
+                raise StepError(f"it lists more than {MAX_TOOLS:,} tools")
+            if not (cursor := page.next_cursor):
+                return
+
+    def _explain(self, what: str, error: BaseException, said: list[str] | None = None) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = "; ".join([str(error) or type(error).__name__, *(said or [])])
+        return self._scrubbed(f"the MCP server {self._name} {what}: {cause}")
+
+    def _scrubbed(self, text: str) -> str:
+        for secret in (self._key, *(os.environ.get(name, "") for name in self._tool.env)):
+            if len(secret) >= 8:
+                text = text.replace(secret, "[hidden]")
+        return text
+
+
+class Servers:
+    def __init__(self) -> None:
+        self._current: dict[tuple[Any, ...], Server] = {}
+
+    async def connect(self, name: str, tool: Tool, folder: str | None) -> Server:
+        key = (tool.mcp, tool.env, tool.api_key_env, tool.timeout, folder)
+        server = self._current.get(key)
+        if not server or server.ended:
+            lost, server = server, Server(name, tool, folder)
+            self._current[key] = server
+            if lost:
+                await lost.close()
+        await server.ready()
+        return server
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(server.close() for server in self._current.values()))

@@ -1,0 +1,190 @@
+"""Workflows in Python."""
+
+import asyncio
+import contextvars
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
+
+from tuppence.engine import stored
+from tuppence.engine.results import RunResult
+from tuppence.engine.run import Listener, Run
+from tuppence.engine.start import Start
+from tuppence.errors import UsageError
+from tuppence.store.events import Event
+from tuppence.store.store import Location, open_store
+from tuppence.workflow import loading
+from tuppence.workflow.definition import Definition, Overrides
+
+F = TypeVar("F", bound=Callable[..., Any])
+File = str | os.PathLike[str]
+
+
+class RunOptions(TypedDict, total=False):
+    budget: float | None
+    db: Location
+    run_id: str | None
+    variables: Mapping[str, Any]
+    attributes: Mapping[str, Any]
+    conversation: str | None
+
+
+class Workflow:
+    """A workflow. Its keyword arguments are the top-level keys of a workflow file.
+
+    It is checked when it is first run, with all its faults reported at once.
+    """
+
+    def __init__(self, id: str, **keys: Any) -> None:
+        self._keys = {"id": id, **keys}
+        self._added: list[dict[str, Any]] = list(self._keys.pop("steps", ()))
+        self._built: Definition | None = None
+
+    @classmethod
+    def load(
+        cls,
+        path: File,
+        *,
+        config: File | Sequence[File] = (),
+        models: Mapping[str, Any] | None = None,
+        assign: Mapping[str, Any] | None = None,
+        variables: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """A workflow file, with what `--config`, `--model`, `--assign` and `--var` would lay over it."""
+        configs = [config] if isinstance(config, str | os.PathLike) else config
+        overrides = Overrides.model_construct(
+            configs=tuple(map(str, configs)),
+            models=dict(models or {}),
+            assign=dict(assign or {}),
+            variables=dict(variables or {}),
+        )
+        definition = loading.load(path, overrides)
+        flow = cls(definition.id)
+        flow._built = definition
+        return flow
+
+    def add_step(self, id: str, **keys: Any) -> Self:
+        """Add a step. It takes every key that a step in a file takes."""
+        if isinstance(inner := keys.get("workflow"), Workflow):
+            keys["workflow"] = inner._definition()
+        self._added.append({"id": id, **keys})
+        return self
+
+    @overload
+    def step(self, function: F, /) -> F: ...
+    @overload
+    def step(self, /, *, id: str | None = None, **keys: Any) -> Callable[[F], F]: ...
+    def step(
+        self, function: F | None = None, /, *, id: str | None = None, **keys: Any
+    ) -> F | Callable[[F], F]:
+        """A decorator that adds a function as a step, under the function's name unless `id` is given."""
+
+        def add(function: F) -> F:
+            self.add_step(id or function.__name__, call=function, **keys)
+            return function
+
+        if function is not None and not callable(function):
+            raise UsageError(f"name the step with a keyword: @flow.step(id={function!r})")
+        return add(function) if function else add
+
+    def check(self) -> None:
+        """Raise a WorkflowError now if anything is wrong."""
+        self._definition()
+
+    async def run(self, input: Any = "", **options: Unpack[RunOptions]) -> RunResult:
+        """Run to the end, or until it waits for a person or a budget. A failed run returns its result."""
+        return await self._run(None, input, **options)
+
+    def run_sync(self, input: Any = "", **options: Unpack[RunOptions]) -> RunResult:
+        """`run`, for code that is not async. It works inside a running event loop too, as in a notebook."""
+        return _wait_for(self.run(input, **options))
+
+    def stream(self, input: Any = "", **options: Unpack[RunOptions]) -> "RunStream":
+        """`run`, giving each event and each piece of the models' text as it comes."""
+        return RunStream(lambda listener: self._run(listener, input, **options))
+
+    async def resume(self, run_id: str, *, budget: float | None = None, db: Location = None) -> RunResult:
+        """Go on with a run, repeating no finished call. `budget` is the run's new total."""
+        with open_store(db) as store:
+            return await Run(store).resume(run_id, budget=budget, definition=self._definition())
+
+    def resume_sync(self, run_id: str, *, budget: float | None = None, db: Location = None) -> RunResult:
+        return _wait_for(self.resume(run_id, budget=budget, db=db))
+
+    async def rerun(self, run_id: str, *, budget: float | None = None, db: Location = None) -> RunResult:
+        """A new run on an earlier one's input, which pays only for the calls whose request has changed."""
+        with open_store(db) as store:
+            earlier = await store.read(lambda connection: stored.Stored.load(connection, run_id))
+            return await Run(store).start(
+                self._definition(), earlier.again(self._definition(), budget=budget)
+            )
+
+    async def approve(self, run_id: str, step: str, *, comment: str = "", db: Location = None) -> RunResult:
+        """Approve a request, by its id or its step's, and carry the run on unless it is already running."""
+        return await self._decide(run_id, step, True, comment, db)
+
+    async def reject(self, run_id: str, step: str, *, comment: str = "", db: Location = None) -> RunResult:
+        return await self._decide(run_id, step, False, comment, db)
+
+    async def _decide(self, run_id: str, step: str, approved: bool, comment: str, db: Location) -> RunResult:
+        with open_store(db) as store:
+            return await Run(store).decide(run_id, step, approved, comment, self._definition())
+
+    async def _run(
+        self, listener: Listener | None, input: Any, db: Location = None, **options: Any
+    ) -> RunResult:
+        if unknown := options.keys() - RunOptions.__annotations__:
+            raise TypeError(
+                f"run() has no argument {min(unknown)!r}; it takes {', '.join(RunOptions.__annotations__)}"
+            )
+        start = Start(input, **{name: value for name, value in options.items() if value is not None})
+        with open_store(db) as store:
+            return await Run(store, listener).start(self._definition(), start)
+
+    def _definition(self) -> Definition:
+        if not self._built:
+            self._built = loading.build({**self._keys, "steps": self._added})
+        elif self._added:
+            self._built = loading.extend(self._built, self._added)
+        self._added = []
+        return self._built
+
+
+class RunStream:
+    """Iterate it to execute the run; `result` is then set. Leaving the loop early cancels the run."""
+
+    result: RunResult
+
+    def __init__(self, execute: Callable[[Listener], Awaitable[RunResult]]) -> None:
+        self._execute = execute
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        running = asyncio.ensure_future(self._execute(events.put_nowait))
+        running.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield event
+            self.result = running.result()
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+
+
+def _wait_for(work: Coroutine[Any, Any, RunResult]) -> RunResult:
+    if not asyncio._get_running_loop():
+        return asyncio.run(work)
+    started: Future[asyncio.Task[RunResult]] = Future()
+
+    async def main() -> RunResult:
+        started.set_result(task := asyncio.create_task(work))
+        return await task
+
+    with ThreadPoolExecutor(1) as thread:
+        finished = thread.submit(contextvars.copy_context().run, lambda: asyncio.run(main()))
+        try:
+            return finished.result()
+        except KeyboardInterrupt:
+            started.result().get_loop().call_soon_threadsafe(started.result().cancel)
+            raise

@@ -1,0 +1,49 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+from tuppence import __version__
+from tuppence.cli import chat, files, history, router, running
+
+app = typer.Typer(
+    help="Durable multi-agent LLM workflows that know what they cost.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
+)
+
+for command in (
+    files.init,
+    files.check,
+    files.graph,
+    files.schema,
+    running.run,
+    running.resume,
+    running.rerun,
+    running.approve,
+    running.reject,
+    running.cancel,
+    chat.chat,
+    history.runs,
+    history.show,
+    history.prune,
+):
+    app.command()(command)
+app.add_typer(router.app, name="router")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"tuppence {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    pass

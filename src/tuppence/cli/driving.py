@@ -1,0 +1,101 @@
+"""Executing a run for a command: signals, progress, questions at the terminal, and the exit code."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from typing import NoReturn
+
+from typer import Exit
+
+from tuppence.cli import report
+from tuppence.cli.progress import Display, Lines
+from tuppence.cli.terminal import say, say_json, warn
+from tuppence.engine.results import Approval, RunResult
+from tuppence.engine.run import Run
+from tuppence.store.store import Store, open_store
+
+Action = Callable[[Run], Awaitable[RunResult]]
+
+EXIT_CODES = {"completed": 0, "waiting": 3, "over_budget": 4, "cancelled": 130, "running": 0, "pending": 0}
+
+
+@dataclass
+class Driver:
+    db: str | None
+    as_json: bool = False
+    quiet: bool = False
+
+    def report(self, action: Action) -> NoReturn:
+        with open_store(self.db) as store:
+            run, result = self.execute(store, action)
+        if self.as_json or (run.definition.display == "json" and not self.quiet):
+            say_json(result.to_json())
+        elif not self.quiet:
+            report.print_run(result, run.definition, run.progress)
+        elif result.status == "completed":
+            say(report.pretty(result.output))
+        report.advise(result, self.db, with_error=self.as_json or self.quiet or not sys.stdout.isatty())
+        raise Exit(EXIT_CODES.get(result.status, 1))
+
+    def execute(self, store: Store, action: Action) -> tuple[Run, RunResult]:
+        """On a terminal, each request for approval is put to the person there."""
+        run, result = asyncio.run(self._watched(store, action))
+        while result.status == "waiting" and sys.stdin.isatty() and sys.stderr.isatty() and not self.as_json:
+            for request in result.approvals:
+                if decision := _ask(request):
+                    break
+            else:
+                break
+            args = (result.run_id, request.id, *decision, run.definition)
+            run, result = asyncio.run(self._watched(store, lambda run: run.decide(*args)))  # noqa: B023
+        return run, result
+
+    async def _watched(self, store: Store, action: Action) -> tuple[Run, RunResult]:
+        display: Display
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            from tuppence.cli.live import LiveSteps
+
+            display = LiveSteps()
+        else:
+            display = Lines(self.quiet)
+        run = Run(store, display.on_event)
+        # What a Python step prints must not mix with the result.
+        with _stopping_on_signals(run), display.showing(run), contextlib.redirect_stdout(sys.stderr):
+            return run, await action(run)
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(run: Run) -> Iterator[None]:
+    """The first Ctrl-C stops the run in good order. The second ends the process, which is safe too."""
+    loop = asyncio.get_running_loop()
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        loop.call_soon_threadsafe(run.stop)
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _ask(request: Approval) -> tuple[bool, str] | None:
+    def answer(question: str) -> str:
+        print(question, end="", file=sys.stderr, flush=True)
+        return input().strip()
+
+    warn(f"\n{request.step} asks for approval:\n\n{request.text.strip()}\n")
+    try:
+        while (said := answer("Approve? [y]es, [n]o, [l]ater: ").lower()) not in ("y", "yes", "n", "no"):
+            if said in ("l", "later"):
+                return None
+        return said.startswith("y"), answer("Comment (optional): ")
+    except (EOFError, KeyboardInterrupt):
+        warn("")
+        return None

@@ -1,0 +1,153 @@
+"""The arguments that several commands take, and their meaning."""
+
+import json
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from tuppence.cli.terminal import warn
+from tuppence.errors import UsageError
+
+if TYPE_CHECKING:
+    from tuppence.workflow.definition import Definition, Overrides
+
+MAX_INPUT_BYTES = 32_000_000
+
+WorkflowFile = Annotated[
+    Path, Argument(metavar="WORKFLOW", help="A workflow file, or a folder with workflow.yaml.")
+]
+RunId = Annotated[str, Argument(metavar="RUN", help="A run's id.")]
+Input = Annotated[str | None, Argument(metavar="[INPUT]", help="The run's input, as text.")]
+InputJson = Annotated[str | None, Option(metavar="JSON", help="The run's input, as JSON.")]
+InputFile = Annotated[
+    str | None, Option(metavar="FILE", help="Read the input from a UTF-8 file; - is stdin.")
+]
+Configs = Annotated[
+    list[Path] | None, Option("--config", metavar="FILE", help="A configuration file; later ones win.")
+]
+Models = Annotated[
+    list[str] | None,
+    Option("--model", metavar="[ALIAS=]MODEL", help="Set a model alias, by default `default`."),
+]
+Assign = Annotated[list[str] | None, Option("--assign", metavar="STEP=MODEL", help="Set one step's model.")]
+Vars = Annotated[list[str] | None, Option("--var", metavar="K=V", help="Set a variable.")]
+Attributes = Annotated[
+    list[str] | None, Option("--attribute", metavar="K=V", help="Label the calls, for `costs --by`.")
+]
+Budget = Annotated[float | None, Option(metavar="USD", help="The most that the run may spend in all.")]
+Conversation = Annotated[str | None, Option(metavar="ID", help="The conversation that this is a turn of.")]
+EnvFile = Annotated[Path | None, Option(metavar="FILE", help="Load keys from a file of NAME=VALUE lines.")]
+Db = Annotated[
+    str | None, Option(metavar="PATH_OR_URL", help="The store. Default: TUPPENCE_DB, or your data folder.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only the final output.")]
+
+
+def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
+    found = {}
+    for item in given or ():
+        name, equals, value = typed(item).partition("=")
+        if not equals or not name.strip():
+            raise UsageError(f"{flag} takes NAME=VALUE, and {item[:80]!r} is not")
+        found[name.strip()] = value
+    return found
+
+
+def typed(argument: str) -> str:
+    """An argument's text, in which a locale that is not UTF-8 leaves other bytes as surrogates."""
+    return argument.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def age(flag: str, text: str) -> float:
+    """Seconds. The unit is required: whoever types `30` probably means days."""
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])|0", text.strip())):
+        raise UsageError(f"{flag} takes an age such as 90m, 12h, 30d or 2w, and {text[:40]!r} is not")
+    return float(found[1]) * units[found[2]] if found[1] else 0
+
+
+def overrides(
+    configs: list[Path] | None,
+    models: list[str] | None,
+    assign: list[str] | None,
+    variables: list[str] | None,
+    under: "Overrides | None" = None,
+) -> "Overrides":
+    from tuppence.workflow.definition import Overrides
+
+    under = under or Overrides()
+    aliased = [model if "=" in model.partition(":")[0] else f"default={model}" for model in models or ()]
+    return Overrides(
+        configs=(*under.configs, *map(str, configs or ())),
+        models={**under.models, **pairs("--model", aliased)},
+        assign={**under.assign, **pairs("--assign", assign)},
+        variables={**under.variables, **pairs("--var", variables)},
+    )
+
+
+def load(workflow: Path, laid_over: "Overrides", import_code: bool = True) -> "Definition":
+    import contextlib
+
+    from tuppence.workflow import loading
+
+    with contextlib.redirect_stdout(sys.stderr):  # the user's modules may print as they are imported
+        definition = loading.load(workflow, laid_over, import_code=import_code)
+    for notice in definition.notices:
+        warn(f"note: {notice}")
+    return definition
+
+
+def load_env(file: Path | None) -> None:
+    """What is already in the environment wins."""
+    if file:
+        from io import StringIO
+
+        from dotenv import load_dotenv
+
+        load_dotenv(stream=StringIO(_text(file.read_bytes(), file)), interpolate=False)
+
+
+def run_input(text: str | None, as_json: str | None, file: str | None) -> Any:
+    if sum(source is not None for source in (text, as_json, file)) > 1:
+        raise UsageError("give the input in one way: as an argument, with --input-json, or with --input-file")
+    if file is not None:
+        with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as source:
+            data = source.read(MAX_INPUT_BYTES + 1)
+        if len(data) > MAX_INPUT_BYTES:
+            raise UsageError(f"{file}: an input is at most {MAX_INPUT_BYTES:,} bytes")
+        text = _text(data, file)
+        return _json(text, file) if file.lower().endswith(".json") else text
+    return typed(text or "") if as_json is None else _json(typed(as_json), "--input-json")
+
+
+def existing(db: str | None) -> str | None:
+    """For a command that only looks up runs: a mistyped path must not make an empty database."""
+    named = db or os.environ.get("TUPPENCE_DB")
+    if named and "://" not in named and named != ":memory:" and not Path(named).expanduser().exists():
+        raise UsageError(f"there is no database at {named}")
+    return db
+
+
+def command(words: str, db: str | None) -> str:
+    """A command for the user to copy. A database's URL may hold a password, so it is not repeated."""
+    return f"tuppence {words}" + (f" --db {'URL' if '://' in db else shlex.quote(db)}" if db else "")
+
+
+def _text(data: bytes, name: object) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8") from None
+
+
+def _json(text: str, name: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{name} is not valid JSON: {error}") from None

@@ -1,0 +1,69 @@
+"""Printing. Text from users and models passes `clean`, so it can never act as a terminal's commands."""
+
+import json
+import re
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tuppence.money import dollars
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def clean(text: str) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, most: int) -> str:
+    line = clean(" ".join(text[: most * 4].split()))
+    return line if len(line) <= most and len(text) <= most * 4 else f"{line[: most - 3]}..."
+
+
+def say(text: str = "") -> None:
+    print(clean(text))
+
+
+def warn(text: str) -> None:
+    print(clean(text), file=sys.stderr, flush=True)
+
+
+def say_json(document: Any) -> None:
+    text = json.dumps(document, ensure_ascii=False, indent=2)
+    # JSON's own escapes keep the value exact, and keep these from a terminal.
+    print(re.sub("[\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", lambda c: f"\\u{ord(c[0]):04x}", text))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = ()) -> str:
+    """Aligned columns; those named in `right` are aligned to the right."""
+    lines = [list(header), *([clean(" ".join(cell.splitlines())) for cell in row] for row in rows)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+
+    def padded(cell: str, name: str, width: int) -> str:
+        gap = " " * (width - _width(cell))
+        return gap + cell if name in right else cell + gap
+
+    return "\n".join("  ".join(map(padded, line, header, widths)).rstrip() for line in lines)
+
+
+def seconds(duration: float) -> str:
+    if duration < 60:
+        return f"{duration:.2f}s" if duration < 1 else f"{duration:.1f}s"
+    minutes, rest = divmod(round(duration), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def cost(nano: int, basis: str = "exact") -> str:
+    """An amount, marked when it is not exact. An unknown price is never shown as zero."""
+    if basis == "partial":
+        return f"{dollars(nano)} + unpriced" if nano else "unpriced"
+    return f"~{dollars(nano)}" if basis == "estimated" and nano else dollars(nano)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

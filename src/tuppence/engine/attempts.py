@@ -1,0 +1,123 @@
+"""Attempts at one instance of a step: its slot, its timeout and its retries. No other layer retries."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Awaitable, Callable
+
+from tuppence.agents.functions import describe
+from tuppence.agents.host import NotReplayable, Rejected, Waiting
+from tuppence.agents.mcp import ServerDown
+from tuppence.engine.outcome import Outcome
+from tuppence.engine.scope import Position
+from tuppence.gate.attempt import Attempt, Pause
+from tuppence.gate.deadline import Deadline, TimedOut
+from tuppence.gate.holds import OverBudget, Unpriced
+from tuppence.models.protocol import ModelError
+from tuppence.workflow.definition import RetryPolicy
+
+Body = Callable[[Position, Attempt], Awaitable[Outcome]]
+
+JITTER = 0.2
+_TAKES_A_SLOT = ("agent", "call", "tool")
+
+
+def announce(at: Position) -> None:
+    step = at.step
+    data: dict[str, str] = {"kind": step.kind, "name": step.name} if step.name else {"kind": step.kind}
+    if isinstance(step.agent, str):
+        data["agent"] = step.agent
+    at.run.journal.append("step_started", at.path, data)
+
+
+async def run(at: Position, body: Body) -> Outcome:
+    stalled: set[str] = set()
+    while True:
+        known = at.run.progress.steps.get(at.path)
+        failures, streak = (known.failures, known.streak) if known else (0, 0)
+        attempt = Attempt(at, failures + 1, Deadline(at.step.timeout, at.scope.deadline), stalled)
+        error: BaseException | None = None
+        try:
+            outcome = await _in_slot(at, attempt, body)
+        except (Exception, Pause, BaseExceptionGroup) as raised:
+            if at.run.journal.failure:
+                raise at.run.journal.failure from None
+            outcome = _outcome_of(at, attempt, error := _cause(raised))
+        if attempt.pauses:
+            return _paused(attempt.pauses)
+        if outcome.status != "failed" or (delay := _delay(at, attempt, outcome, error, streak + 1)) is None:
+            return outcome
+        failure = {"error": outcome.error, "delay": round(delay, 3), "dropped": outcome.dropped}
+        at.run.journal.append("attempt_failed", at.path, failure)
+        await asyncio.sleep(delay)
+
+
+async def _in_slot(at: Position, attempt: Attempt, body: Body) -> Outcome:
+    outer, held = at.scope.deadline, []
+    try:
+        if at.step.kind in _TAKES_A_SLOT:
+            with outer.waiting() if outer else contextlib.nullcontext():
+                for slots in at.scope.slots:
+                    await slots.acquire()
+                    held.append(slots)
+        announce(at)
+        await at.run.journal.sync()  # what this step builds on is now on disk
+        if not at.step.timeout and not (outer and held):
+            return await body(at, attempt)
+        async with attempt.deadline.running():
+            return await body(at, attempt)
+    finally:
+        for slots in held:
+            slots.release()
+
+
+def _cause(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def _outcome_of(at: Position, attempt: Attempt, error: BaseException) -> Outcome:
+    if isinstance(error, Pause):
+        attempt.pauses.append(error)
+        return _paused(attempt.pauses)
+    if isinstance(error, NotReplayable):
+        at.run.unreplayable = str(error)
+    # Null is final. It must not stand in for work that only needs credit or a price to be done.
+    firm = isinstance(error, NotReplayable | Unpriced) or (
+        isinstance(error, ModelError) and error.kind == "quota"
+    )
+    if isinstance(error, Rejected):
+        firm = at.step.on_error != "continue"
+    # Unless the cause is known to lie elsewhere, it may be the last reply.
+    blameless = isinstance(error, ModelError | TimedOut | ServerDown | Unpriced | Rejected | NotReplayable)
+    return Outcome(
+        "failed", error=describe(error), firm=firm, dropped=None if blameless else attempt.last_reply
+    )
+
+
+def _paused(pauses: list[Pause]) -> Outcome:
+    approvals = [pause.request for pause in pauses if isinstance(pause, Waiting)]
+    shortfall = max((p for p in pauses if isinstance(p, OverBudget)), key=lambda p: p.amount, default=None)
+    return Outcome("over_budget" if shortfall else "waiting", approvals=approvals, shortfall=shortfall)
+
+
+def _delay(
+    at: Position, attempt: Attempt, outcome: Outcome, error: BaseException | None, failures: int
+) -> float | None:
+    """Seconds until the next attempt, or None if there is to be none."""
+    if outcome.firm or isinstance(error, Rejected) or (isinstance(error, ModelError) and not error.passing):
+        return None
+    policy = at.step.retry_policy
+    if policy is None:
+        passing = isinstance(error, ModelError | ServerDown) or (
+            isinstance(error, TimedOut) and attempt.stalled
+        )
+        if not passing or at.scope.retried:
+            return None
+        policy = RetryPolicy()
+    if failures >= policy.max_attempts:
+        return None
+    backoff = policy.initial_delay * policy.backoff_multiplier ** min(failures - 1, 50)
+    delay = min(policy.max_delay, min(policy.max_delay, backoff) * random.uniform(1 - JITTER, 1 + JITTER))
+    return max(delay, (error.retry_after or 0) if isinstance(error, ModelError) else 0)

@@ -1,0 +1,90 @@
+"""Tasks that work through the steps or items that are ready."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING
+
+from tuppence.engine.outcome import PAUSED, Outcome
+
+if TYPE_CHECKING:
+    from tuppence.engine.run import Run
+
+
+class Crew:
+    """`settled` is told each outcome, and returns what that makes ready.
+
+    A task goes straight on to a step that its own made ready, so one commit stores the end of the one
+    and the start of the other. A step that waits for a person holds no task, and starts over, from its
+    recorded calls, when the decision comes.
+    """
+
+    def __init__(
+        self,
+        run: "Run",
+        execute: Callable[[int], Awaitable[Outcome]],
+        settled: Callable[[int, Outcome], Iterable[int]] | None = None,
+        limit: int | None = None,
+    ) -> None:
+        self._run, self._execute, self._settled, self._limit = run, execute, settled, limit
+        self._outcomes: dict[int, Outcome] = {}
+        self._ready: deque[int] = deque()
+        self._waiting: dict[str, int] = {}  # by the id of each request
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._starting = 0
+        self._done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def work_through(self, ready: Iterable[int]) -> dict[int, Outcome]:
+        """Returns when nothing more can be done, with the outcome of everything that was started."""
+        self._ready.extend(ready)
+        self._hire(len(self._ready))
+        self._run.crews.add(self)
+        try:
+            if self._tasks:
+                await self._done
+        finally:
+            self._run.crews.discard(self)
+            self._done.cancel()
+            for task in self._tasks:
+                task.cancel()
+            if self._tasks:
+                await asyncio.wait(self._tasks)
+        return self._outcomes
+
+    def decided(self, request: str) -> None:
+        if (node := self._waiting.get(request)) is not None and not self._done.done():
+            for id in self._outcomes.pop(node).approvals:
+                self._waiting.pop(id, None)
+            self._ready.append(node)
+            self._hire(len(self._ready))
+
+    def _hire(self, wanted: int) -> None:
+        wanted -= self._starting
+        for _ in range(wanted if self._limit is None else min(wanted, self._limit - len(self._tasks))):
+            self._starting += 1
+            self._tasks.add(asyncio.create_task(self._work()))
+
+    async def _work(self) -> None:
+        self._starting -= 1
+        try:
+            while self._ready and not self._done.done():
+                node = self._ready.popleft()
+                self._finish(node, await self._execute(node))
+                self._hire(len(self._ready) - 1)
+        except Exception as error:
+            if not self._done.done():
+                self._done.set_exception(error)
+        finally:
+            self._tasks.discard(asyncio.current_task())
+            if not self._tasks and not self._done.done():
+                self._done.set_result(None)
+
+    def _finish(self, node: int, outcome: Outcome) -> None:
+        if self._run.has_decided(outcome.approvals):  # while the step was still on its way out
+            self._ready.append(node)
+            return
+        self._outcomes[node] = outcome
+        if outcome.status in PAUSED:
+            self._waiting.update(dict.fromkeys(outcome.approvals, node))
+        elif self._settled:
+            self._ready.extend(self._settled(node, outcome))

@@ -1,0 +1,63 @@
+"""How a step's execution ended, for good or for now."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tuppence.gate.holds import OverBudget
+
+Write = Sequence[Any]  # the path of the step that wrote, the field, and the value
+
+PAUSED = ("waiting", "over_budget")
+_NAMED_FAILURES = 3
+
+
+@dataclass(slots=True)
+class Outcome:
+    status: str
+    output: Any = None
+    error: str | None = None
+    reason: str | None = None
+    model: str | None = None
+    writes: Sequence[Write] = ()
+    key: str | None = None  # a hash of what a function was given, for `reuse`
+    dropped: tuple[str, int] | None = None  # the reply that the next attempt must not reuse
+    tolerated: bool = False  # it failed, and `on_error: continue` made that a null
+    firm: bool = False  # it failed in a way that no retry or `on_error` may pass over
+    approvals: Sequence[str] = ()  # the requests that it waits for
+    shortfall: OverBudget | None = None
+
+    @property
+    def settled(self) -> bool:
+        """Whether the steps after it may go on."""
+        return self.tolerated or self.status in ("completed", "skipped")
+
+    def record(self) -> dict[str, Any]:
+        """The data of its `step_finished` event."""
+        data = {"status": self.status, "output": self.output}
+        for name in ("error", "reason", "model", "writes", "key", "dropped", "tolerated"):
+            if value := getattr(self, name):
+                data[name] = value
+        return data
+
+
+def unfinished(parts: Iterable[tuple[str, Outcome]]) -> Outcome | None:
+    """The outcome of a whole, if any of its named parts did not settle. A pause outranks a failure."""
+    parts = [(name, part) for name, part in parts if not part.settled and part.status != "blocked"]
+    if not parts:
+        return None
+    approvals = [id for _, part in parts for id in part.approvals]
+    if short := [part.shortfall for _, part in parts if part.shortfall]:
+        return Outcome("over_budget", approvals=approvals, shortfall=max(short, key=lambda s: s.amount))
+    if approvals:
+        return Outcome("waiting", approvals=approvals)
+    by_error: dict[str | None, list[str]] = {}
+    for name, part in parts:
+        by_error.setdefault(part.error, []).append(name)
+    causes = [f"{_some(names, ', ')}: {error}" for error, names in by_error.items()]
+    return Outcome("failed", error=_some(causes, "; "), firm=any(part.firm for _, part in parts))
+
+
+def _some(texts: list[str], separator: str) -> str:
+    more = len(texts) - _NAMED_FAILURES
+    return separator.join(texts[:_NAMED_FAILURES]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,230 @@
+"""Where a run stands, folded from its events. The runner, `show` and the live display all use this fold."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuppence.engine.outcome import Write
+from tuppence.store.events import Event
+from tuppence.store.ledger import basis_of
+from tuppence.workflow.paths import parent_of
+
+
+@dataclass(slots=True)
+class Spend:
+    cost: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    calls: int = 0
+    reused: int = 0
+    estimated: bool = False
+    unpriced: tuple[str, ...] = ()
+
+    @property
+    def basis(self) -> str:
+        return basis_of(self.estimated, self.unpriced)
+
+    def add(self, call: dict[str, Any]) -> None:
+        if call.get("reused"):
+            self.reused += 1
+            return
+        self.cost += call["cost"] or 0
+        self.calls += "reply" in call or any(call["usage"].values())
+        self.estimated |= call["estimated"]
+        if not call["estimated"]:  # else the counts are bounds, far above the truth
+            self.input_tokens += call["usage"]["input_tokens"]
+            self.output_tokens += call["usage"]["output_tokens"]
+        if call["cost"] is None and call["model"] not in self.unpriced:
+            self.unpriced += (call["model"],)
+
+
+@dataclass(slots=True)
+class StepProgress:
+    path: str
+    parent: "StepProgress | None"
+    status: str = "pending"
+    output: Any = None
+    error: str | None = None
+    reason: str | None = None
+    model: str | None = None
+    writes: Sequence[Write] = ()
+    key: str | None = None
+    tolerated: bool = False
+    attempts: int = 0
+    failures: int = 0  # failed attempts, in all
+    streak: int = 0  # those that count against its retry policy: a resume starts afresh
+    started_at: float | None = None
+    running_since: float | None = None
+    duration: float = 0.0
+    spend: Spend = field(default_factory=Spend)  # with that of its parts
+    calls: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    routing: Sequence[dict[str, Any]] = ()
+    parts: list["StepProgress"] = field(default_factory=list)
+
+    @property
+    def final(self) -> bool:
+        return self.tolerated or self.status in ("completed", "skipped")
+
+    def halt(self, at: float) -> None:
+        if self.running_since is not None:
+            self.duration += max(0.0, at - self.running_since)
+            self.running_since = None
+
+
+@dataclass(slots=True)
+class Request:
+    """A request for approval."""
+
+    id: str
+    path: str
+    text: str
+    key: str
+    decision: dict[str, Any] | None = None
+
+
+class Progress:
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self.created: dict[str, Any] = {}
+        self.recalled: dict[str, Any] | None = None
+        self.stopped: dict[str, Any] = {}
+        self.status = "pending"
+        self.steps: dict[str, StepProgress] = {}
+        self.requests: dict[str, Request] = {}
+        self.spend = Spend()
+        self.agents: dict[str, list[str]] = {}  # each that was asked, with its models
+        self.duration = 0.0
+        self.running_since: float | None = None
+        self._last_sign = 0.0
+        for event in events:
+            self.apply(event)
+
+    def step(self, path: str) -> StepProgress:
+        if not (step := self.steps.get(path)):
+            parent = self.step(above) if (above := parent_of(path)) else None
+            step = self.steps[path] = StepProgress(path, parent)
+            if parent:
+                parent.parts.append(step)
+        return step
+
+    def apply(self, event: Event) -> None:
+        if handler := _HANDLERS.get(event.type):
+            handler(self, event)
+        # A lost call's event is written by whoever finds the owner dead, perhaps days later.
+        if event.type != "call_finished" or "reply" in event.data:
+            self._last_sign = event.at
+
+    def interrupt(self) -> None:
+        """Note that the owner died, some time after its last event."""
+        self._halt("interrupted", self._last_sign)
+
+    def _halt(self, status: str, at: float) -> None:
+        self.status = status
+        if self.running_since is not None:
+            self.duration += max(0.0, at - self.running_since)
+            self.running_since = None
+        if status != "completed":
+            _stop_running(self.steps.values(), "cancelled" if status == "cancelled" else "interrupted", at)
+
+    def _run_created(self, event: Event) -> None:
+        self.created = event.data
+
+    def _turn_recalled(self, event: Event) -> None:
+        self.recalled = event.data
+
+    def _run_started(self, event: Event) -> None:
+        if self.status == "running":
+            self.interrupt()
+        self.status, self.running_since, self.stopped = "running", event.at, {}
+        for step in self.steps.values():
+            if not step.final:
+                step.status, step.reason = "pending", None
+
+    def _run_stopped(self, event: Event) -> None:
+        self.stopped = event.data
+        self._halt(event.data["status"], self._last_sign if event.data.get("unattended") else event.at)
+
+    def _step_started(self, event: Event) -> None:
+        step = self.step(event.step)
+        step.halt(event.at)
+        step.status, step.running_since, step.reason = "running", event.at, None
+        step.attempts = step.failures + 1
+        step.started_at = step.started_at or event.at
+
+    def _attempt_failed(self, event: Event) -> None:
+        step = self.step(event.step)
+        step.error = event.data["error"]
+        step.failures += 1
+        step.streak += 1
+        _stop_running(_within(step), "cancelled", event.at)
+
+    def _step_finished(self, event: Event) -> None:
+        step, data = self.step(event.step), event.data
+        step.halt(event.at)
+        step.status, step.output, step.error = data["status"], data["output"], data.get("error")
+        step.reason, step.key, step.writes = data.get("reason"), data.get("key"), data.get("writes", ())
+        step.model, step.tolerated = data.get("model", step.model), data.get("tolerated", False)
+        if step.status == "failed":
+            step.failures, step.streak = step.attempts, 0
+            _stop_running(_within(step), "cancelled", event.at)
+
+    def _call_started(self, event: Event) -> None:
+        self.step(event.step).model = model = event.data["model"]
+        if model not in (models := self.agents.setdefault(event.data["agent"], [])):
+            models.append(model)
+
+    def _call_finished(self, event: Event) -> None:
+        own = self.step(event.step)
+        own.calls = _with(own.calls, event.data["call"])
+        self.spend.add(event.data)
+        step: StepProgress | None = own
+        while step:
+            step.spend.add(event.data)
+            step = step.parent
+
+    def _routed(self, event: Event) -> None:
+        step = self.step(event.step)
+        step.routing = _with(step.routing, event.data)
+
+    def _warning(self, event: Event) -> None:
+        step = self.step(event.step)
+        step.warnings = _with(step.warnings, event.data["message"])
+
+    def _approval_requested(self, event: Event) -> None:
+        data = event.data
+        self.requests[data["id"]] = Request(data["id"], event.step, data["text"], data["key"])
+
+    def _approval_decided(self, event: Event) -> None:
+        data = event.data
+        self.requests[data["id"]].decision = {"approved": data["approved"], "comment": data["comment"]}
+
+
+_HANDLERS = {
+    type: getattr(Progress, f"_{type}")
+    for type in (
+        *("run_created", "run_started", "run_stopped", "turn_recalled"),
+        *("step_started", "attempt_failed", "step_finished", "call_started", "call_finished"),
+        *("routed", "warning", "approval_requested", "approval_decided"),
+    )
+}
+
+
+def _with(items: Sequence[Any], item: Any) -> list[Any]:
+    """Most steps have none of these, so each list is made when it is first needed."""
+    grown = items if isinstance(items, list) else []
+    grown.append(item)
+    return grown
+
+
+def _within(step: StepProgress) -> list[StepProgress]:
+    found = list(step.parts)
+    for part in found:
+        found += part.parts
+    return found
+
+
+def _stop_running(steps: Iterable[StepProgress], status: str, at: float) -> None:
+    for step in steps:
+        if step.status == "running":
+            step.halt(at)
+            step.status = status

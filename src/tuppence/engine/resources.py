@@ -1,0 +1,42 @@
+"""What the runs on one event loop share for as long as any of them executes."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from tuppence.agents.mcp import Servers
+from tuppence.gate.holds import Teller
+from tuppence.models.connections import Connections
+from tuppence.models.protocol import Model
+from tuppence.workflow.definition import ModelSpec
+
+stand_ins: list[Model] = []  # the newest answers in place of every model; see tuppence.testing
+
+_by_loop: dict[asyncio.AbstractEventLoop, "Resources"] = {}
+
+
+class Resources:
+    def __init__(self) -> None:
+        self.teller = Teller()
+        self.servers = Servers()
+        self._connections = Connections()
+        self._users = 0
+
+    def connect(self, spec: ModelSpec) -> Model:
+        return stand_ins[-1] if stand_ins else self._connections.model(spec)
+
+
+@contextlib.asynccontextmanager
+async def shared_resources() -> AsyncIterator[Resources]:
+    """A batch or a server holds this too, which keeps connections open between its runs."""
+    loop = asyncio.get_running_loop()
+    resources = _by_loop.get(loop) or _by_loop.setdefault(loop, Resources())
+    resources._users += 1
+    try:
+        yield resources
+    finally:
+        resources._users -= 1
+        if not resources._users:
+            del _by_loop[loop]
+            await resources.servers.aclose()
+            await resources._connections.aclose()

@@ -1,0 +1,128 @@
+"""What a run gives back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuppence.engine.progress import Progress, StepProgress
+from tuppence.money import to_usd
+from tuppence.workflow.definition import Definition, Step
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A request that waits for a person."""
+
+    id: str
+    step: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class StepResult:
+    """`steps` holds a step's parts: its items, its rounds or its inner steps, each under its path."""
+
+    id: str
+    name: str | None
+    status: str
+    output: Any
+    error: str | None
+    attempts: int
+    duration_s: float
+    model: str | None
+    cost_usd: float
+    cost_basis: str
+    input_tokens: int
+    output_tokens: int
+    reason: str | None
+    warnings: list[str]
+    steps: dict[str, "StepResult"] = field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**_fields(self), "steps": [step.to_json() for step in self.steps.values()]}
+
+
+@dataclass(frozen=True, slots=True)
+class RunResult:
+    run_id: str
+    workflow_id: str
+    status: str
+    output: Any
+    error: str | None
+    duration_s: float
+    cost_usd: float
+    cost_basis: str
+    unpriced: list[str]  # the models that make the cost partial
+    needed_usd: float | None  # when over budget, the least budget that lets it go on
+    approvals: list[Approval]
+    state: Any
+    steps: dict[str, StepResult] = field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **_fields(self),
+            "approvals": [_fields(approval) for approval in self.approvals],
+            "state": self.state.model_dump(mode="json") if hasattr(self.state, "model_dump") else self.state,
+            "steps": [step.to_json() for step in self.steps.values()],
+        }
+
+
+def result_of(run_id: str, definition: Definition, progress: Progress) -> RunResult:
+    stopped, spend = progress.stopped, progress.spend
+    return RunResult(
+        run_id,
+        definition.id,
+        progress.status,
+        stopped.get("output"),
+        stopped.get("error"),
+        round(progress.duration, 6),
+        to_usd(spend.cost),
+        spend.basis,
+        list(spend.unpriced),
+        to_usd(stopped["needed"]) if "needed" in stopped else None,
+        [Approval(r.id, r.path, r.text) for r in progress.requests.values() if is_open(progress, r.id)],
+        stopped.get("state"),
+        {step.id: _step_result(step.id, step, progress) for step in definition.steps},
+    )
+
+
+def is_open(progress: Progress, request_id: str) -> bool:
+    """Whether a request still waits. Its step may have gone on to fail, or been stopped."""
+    request = progress.requests[request_id]
+    return request.decision is None and progress.steps[request.path].status in (
+        "waiting",
+        "running",
+        "interrupted",
+    )
+
+
+def _step_result(path: str, step: Step, progress: Progress) -> StepResult:
+    seen = progress.steps.get(path) or StepProgress(path, None)
+    if seen.parts and seen.parts[0].path[len(path)] == "/":
+        inner = step.workflow.steps if step.workflow else step.steps or ()
+        parts = [(f"{path}/{child.id}", child) for child in inner]
+    else:
+        # Items start in any order. A shorter path has a smaller number.
+        parts = [
+            (part.path, step) for part in sorted(seen.parts, key=lambda part: (len(part.path), part.path))
+        ]
+    return StepResult(
+        path,
+        step.name,
+        seen.status,
+        seen.output,
+        seen.error,
+        seen.attempts,
+        round(seen.duration, 6),
+        seen.model,
+        to_usd(seen.spend.cost),
+        seen.spend.basis,
+        seen.spend.input_tokens,
+        seen.spend.output_tokens,
+        seen.reason,
+        list(seen.warnings),
+        {part: _step_result(part, child, progress) for part, child in parts},
+    )
+
+
+def _fields(result: Any) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in result.__dataclass_fields__}

@@ -1,0 +1,62 @@
+"""What `check` says about a workflow's models: nothing that stops it loading, but what will cost or fail."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from tuppence.engine.start import models_used, refs_used, refuse_unpriced
+from tuppence.errors import Fault, TuppenceError, WorkflowError
+from tuppence.gate.routing import options_of
+from tuppence.models import prices
+from tuppence.models.protocol import Usage
+from tuppence.workflow.definition import AgreeRouter, ByRouter, CascadeRouter, Definition, ModelRef, ModelSpec
+
+_TYPICAL = Usage(input_tokens=3000, output_tokens=1000)
+# A `by` router's choices are tiers only if their labels say so.
+_TIERS = (
+    ("trivial", "simple", "easy", "low", "small", "cheap", "basic"),
+    ("moderate", "medium", "normal", "standard"),
+    ("complex", "hard", "difficult", "high", "large", "strong", "advanced"),
+)
+
+
+def review(definition: Definition) -> list[str]:
+    try:
+        if definition.budget is not None or definition.daily_budget is not None:
+            refuse_unpriced(definition)
+        return list(dict.fromkeys(_warnings(definition)))
+    except TuppenceError as error:
+        raise WorkflowError([Fault(str(error), definition.file)]) from None
+
+
+def _warnings(definition: Definition) -> Iterator[str]:
+    for spec in models_used(definition):
+        if prices.deprecated(spec):
+            yield f"{spec.model} is deprecated: its provider has announced its end"
+        if prices.cost(spec, _TYPICAL) is None:
+            yield f"{spec.model} has no known price, so costs will be partial. Give it a `price`"
+    for owner, ref in refs_used(definition):
+        yield from _inverted_tiers(owner, ref)
+
+
+def _inverted_tiers(definition: Definition, ref: ModelRef | None) -> Iterator[str]:
+    router = definition.resolve(ref)
+    if isinstance(router, ModelSpec):
+        return
+    pairs: list[tuple[ModelRef, ModelRef]] = []
+    if isinstance(router, CascadeRouter):
+        pairs = list(pairwise(router.cascade))
+    elif isinstance(router, AgreeRouter):
+        pairs = [(low, router.otherwise) for low in router.agree]
+    elif isinstance(router, ByRouter):
+        tiers = [
+            choice for tier in _TIERS for label, choice in router.choices.items() if label.lower() in tier
+        ]
+        pairs = list(pairwise(tiers))
+    for low, high in (map(definition.resolve, pair) for pair in pairs):
+        if isinstance(low, ModelSpec) and isinstance(high, ModelSpec):
+            below, above = prices.cost(low, _TYPICAL), prices.cost(high, _TYPICAL)
+            if below is not None and above is not None and below > above:
+                name = f"the router {ref}" if isinstance(ref, str) else "a router"
+                yield f"in {name}, the lower tier {low.model} is priced above the higher tier {high.model}"
+    for option in options_of(router):
+        yield from _inverted_tiers(definition, option)

@@ -1,0 +1,365 @@
+"""One process's execution of a run: from taking it to leaving it completed, failed or parked."""
+
+import asyncio
+import atexit
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import Any
+
+from tuppence.agents.loop import MEMORY_TURNS, memory_window
+from tuppence.agents.mcp import Servers
+from tuppence.engine import stopping
+from tuppence.engine.crew import Crew
+from tuppence.engine.outcome import Outcome
+from tuppence.engine.progress import Progress
+from tuppence.engine.resources import shared_resources
+from tuppence.engine.results import RunResult, result_of
+from tuppence.engine.scope import Scope
+from tuppence.engine.start import Start, nano_budget, refuse_unpriced
+from tuppence.engine.steps import run_scope
+from tuppence.engine.stored import Stored, decide
+from tuppence.engine.typed_state import StateType
+from tuppence.errors import StepError, TuppenceError, UsageError
+from tuppence.gate.gate import Gate
+from tuppence.gate.recordings import Recordings
+from tuppence.store import budgets, inbox, runs, turns
+from tuppence.store.backend import Connection
+from tuppence.store.events import Event
+from tuppence.store.journal import Journal
+from tuppence.store.runs import RunRow
+from tuppence.store.store import Store
+from tuppence.store.texts import digest
+from tuppence.workflow.definition import Definition
+from tuppence.workflow.templates import to_text
+
+Listener = Callable[[Event], None]
+
+TURN_POLL_S = 0.05
+
+
+class Run:
+    """Call `start`, `resume` or `decide`, once. Cancelling the task that awaits it cancels the run.
+
+    The listener gets each event, and also `text` and `loading`, which are not stored.
+    """
+
+    id: str
+    definition: Definition
+    journal: Journal
+    gate: Gate
+    servers: Servers
+    input: Any
+
+    def __init__(self, store: Store, listener: Listener | None = None) -> None:
+        self.store = store
+        self.progress = Progress()
+        self.recorded = Recordings()
+        self.earlier: Progress | None = None  # the run that this one reruns
+        self.replay = False
+        self.unreplayable: str | None = None  # what a replay could not do
+        self.budget_given = False  # by `resume`, which then stands for nested workflows' budgets too
+        self.history: list[list[str]] = []
+        self.kept: dict[str, Any] = {}
+        self.crews: set[Crew] = set()
+        self._listeners = [listener for listener in (listener, _exporter()) if listener]
+        self._stop_as: str | None = None
+        self._working: asyncio.Task[Outcome] | None = None
+        self._reading: asyncio.Task[None] | None = None
+        self._leaving: asyncio.Future[dict[str, Any] | None] | None = None
+        self._scope: Scope | None = None
+
+    async def start(self, definition: Definition, start: Start) -> RunResult:
+        row, created = start.rows(definition, "running")
+        self._take(row.id)
+        self.definition = definition
+        self.journal.create(
+            row, definition.frozen, (lambda db: turns.join(db, row)) if row.conversation else None
+        )
+        self.journal.append("run_created", "", created)
+        return await self._execute(row)
+
+    async def resume(
+        self,
+        run_id: str,
+        *,
+        budget: float | None = None,
+        definition: Definition | None = None,
+        recovering: bool = False,
+        force: bool = False,
+    ) -> RunResult:
+        """Go on with a stored run. A `definition` with the same steps replaces the stored one.
+
+        `recovering` is for servers and workers: it leaves a run that has stopped by itself as it is, and
+        honours a cancel that its last owner never read. `force` takes the run from a living owner.
+        """
+        new_budget = nano_budget(budget)
+
+        def taken(db: Connection, row: RunRow) -> tuple[Stored, dict[str, Any]]:
+            stored = Stored.load(db, run_id)
+            if not recovering:
+                inbox.remove(db, run_id, inbox.CANCEL)
+            if definition and definition.frozen != stored.frozen:
+                _require_same_steps(definition, stored)
+                runs.keep_definition(db, hash := digest(definition.frozen), definition.frozen)
+                db.execute("UPDATE runs SET definition = ? WHERE id = ?", (hash, run_id))
+            if new_budget is not None:
+                refuse_unpriced(definition or stored.definition)
+                db.execute("UPDATE runs SET budget = ? WHERE id = ?", (new_budget, run_id))
+                row = row._replace(budget=new_budget)
+            return dataclasses.replace(stored, row=row), inbox.read(db, run_id)
+
+        self._take(run_id)
+        try:
+            claimed = await self.journal.claim(taken, force=force, unfinished_only=recovering)
+            if not claimed:
+                return await self._as_stored(run_id, definition)
+            stored, mail = claimed
+            self.definition = definition or stored.definition
+        except BaseException:
+            self.journal.close()
+            raise
+        for event in stored.events:
+            self._fold(event)
+            self.budget_given |= event.type == "run_started" and event.data.get("budget_given", False)
+        self.budget_given |= new_budget is not None
+        return await self._execute(stored.row, mail)
+
+    async def decide(
+        self, run_id: str, which: str, approved: bool, comment: str, definition: Definition | None = None
+    ) -> RunResult:
+        """Decide on a request for approval, and carry the run on unless another process does."""
+        if await self.store.write(lambda db: decide(db, run_id, which, approved, comment)):
+            with contextlib.suppress(runs.RunBusy):  # whoever got there first reads the decision
+                return await self.resume(run_id, definition=definition)
+        return await self._as_stored(run_id, definition)
+
+    def stop(self, status: str = "cancelled") -> None:
+        """Stop now, as `cancelled`, or as `interrupted` for someone else to go on with."""
+        if not self._stop_as:
+            self._stop_as = status
+            if self._working:
+                self._working.cancel()
+
+    def has_decided(self, requests: Iterable[str]) -> bool:
+        return any(self.progress.requests[id].decision for id in requests)
+
+    async def _as_stored(self, run_id: str, definition: Definition | None) -> RunResult:
+        stored = await self.store.read(lambda db: Stored.load(db, run_id))
+        self.id, self.definition, self.progress = run_id, definition or stored.definition, stored.progress
+        return self._result()
+
+    def _take(self, run_id: str) -> None:
+        self.id = run_id
+        self.journal = Journal(self.store, run_id, self._on_event, self._on_mail)
+
+    async def _execute(self, row: RunRow, mail: dict[str, Any] | None = None) -> RunResult:
+        started = {"workflow": row.workflow, "attributes": self.progress.created["attributes"]}
+        started |= {"conversation": row.conversation, "budget": row.budget, "budget_given": self.budget_given}
+        try:
+            self.journal.append("run_started", "", started)
+            async with shared_resources() as resources:
+                self.servers = resources.servers
+                self.gate = Gate(
+                    self.journal,
+                    row.workflow,
+                    self.recorded,
+                    resources.connect,
+                    resources.teller,
+                    self._announce,
+                )
+                while self.progress.status == "running":
+                    self._open(mail or {})
+                    mail = await self._finish(row, await self._work(row))
+        except asyncio.CancelledError:
+            if self._leaving:
+                await self._leaving
+            if self.progress.status == "running" and not self.journal.failure:
+                await self._finish(row, Outcome(self._stop_as or "cancelled"))
+            raise
+        finally:
+            self.journal.close()
+            if self._reading:
+                self._reading.cancel()
+        return self._result()
+
+    async def _work(self, row: RunRow) -> Outcome:
+        if self._stop_as:
+            return Outcome(self._stop_as)
+        self._working = asyncio.create_task(self._steps(row))
+        try:
+            return await self._working
+        except asyncio.CancelledError:
+            if self._stop_as and not ((task := asyncio.current_task()) and task.cancelling()):
+                return Outcome(self._stop_as)
+            raise
+
+    async def _steps(self, row: RunRow) -> Outcome:
+        definition, created = self.definition, self.progress.created
+        self.input, self.replay = created["input"], created.get("replay", False)
+        if created.get("rerun_of") and not self.earlier:
+            await self._load_earlier(created["rerun_of"])
+        await self._recall(row)
+        caps = {
+            budgets.run_account(self.id): row.budget,
+            budgets.day_account(definition.id): nano_budget(definition.daily_budget),
+            **({budgets.pool_account(row.pool): None} if row.pool else {}),
+        }
+        try:
+            state_type = StateType(definition) if definition.state else None
+            writes = state_type.unwritten() if state_type else None
+        except StepError as error:
+            return Outcome("failed", error=f"state: {error}")
+        self._scope = Scope(
+            self,
+            definition,
+            definition.steps,
+            definition.graph,
+            prefix="",
+            input=self.input,
+            given=self.input,
+            variables={**definition.variables, **created["variables"]},
+            attributes={**definition.metadata, **created["attributes"]},
+            caps=caps,
+            slots=(asyncio.Semaphore(definition.concurrency),),
+            state_type=state_type,
+            writes=writes,
+        )
+        return await run_scope(self._scope, definition.output)
+
+    async def _load_earlier(self, run_id: str) -> None:
+        with contextlib.suppress(runs.RunNotFound):  # it has been pruned, so there is nothing to reuse
+            stored = await self.store.read(lambda db: Stored.load(db, run_id))
+            self.earlier = stored.progress
+            self.gate.earlier = Recordings(keep_finished=True)
+            for event in stored.events:
+                self.gate.earlier.apply(event)
+
+    async def _recall(self, row: RunRow) -> None:
+        """Wait for the conversation's earlier turns, and journal what this turn remembers of them."""
+        if self.progress.recalled is None and self.earlier and self.earlier.recalled:
+            self.journal.append("turn_recalled", "", self.earlier.recalled)
+        elif self.progress.recalled is None and row.conversation:
+            asking = (
+                owner.agent_of(step) for _, step, owner in self.definition.walk() if step.kind == "agent"
+            )
+            window = max(MEMORY_TURNS, 0, *map(memory_window, (*asking, *self.definition.agents.values())))
+            await self.journal.sync()
+            while (recalled := await self.store.read(lambda db: turns.recall(db, row, window))) is None:
+                await asyncio.sleep(TURN_POLL_S)
+            self.journal.append("turn_recalled", "", recalled)
+        recalled = self.progress.recalled or {"history": [], "kept": {}}
+        self.history, self.kept = (
+            self.progress.created.get("history") or recalled["history"],
+            recalled["kept"],
+        )
+
+    async def _finish(self, row: RunRow, outcome: Outcome) -> dict[str, Any] | None:
+        """Leave the run, unless a decision has come that lets it go on: then return the mail."""
+        if not self._stop_as and self.has_decided(outcome.approvals):
+            return {}
+        status, stopped = (
+            outcome.status,
+            {"status": outcome.status, "output": outcome.output, "error": outcome.error},
+        )
+        if self._scope and self._scope.writes:
+            stopped["state"] = self._scope.writes.seen_by(None)
+        if shortfall := outcome.shortfall:
+            await self.journal.sync()
+            stopped |= await self.store.read(lambda db: stopping.over_budget(db, self.id, shortfall))
+        duration = self.progress.duration + time.time() - (self.progress.running_since or 0)
+        exchange = self._exchange(outcome.output) if row.conversation and status == "completed" else None
+
+        def objection(db: Connection) -> dict[str, Any] | None:
+            if outcome.approvals and (mail := inbox.read(db, self.id)):
+                return mail
+            if status != "interrupted":
+                inbox.remove(db, self.id, inbox.CANCEL)
+            if exchange:
+                turns.finish(db, self.id, *exchange)
+            runs.release(db, self.id, status, stopped["error"], duration)
+            return None
+
+        self._leaving = asyncio.ensure_future(
+            self.journal.append_unless("run_stopped", "", stopped, objection)
+        )
+        return await asyncio.shield(self._leaving)
+
+    def _exchange(self, output: Any) -> tuple[str, str, dict[str, Any]]:
+        once = (self.progress.steps[step.id] for step in self.definition.steps if step.once)
+        kept = {
+            step.path: {"output": step.output, "model": step.model, "writes": step.writes}
+            for step in once
+            if step.status == "completed" and step.path not in self.kept
+        }
+        return to_text(self.input), to_text(reply_of(output)), kept
+
+    def _result(self) -> RunResult:
+        result = result_of(self.id, self.definition, self.progress)
+        if result.state is not None:
+            with contextlib.suppress(StepError):  # its model is not importable here, so it stays JSON
+                return dataclasses.replace(result, state=StateType(self.definition).typed(result.state))
+        return result
+
+    def _on_mail(self) -> None:
+        async def read() -> None:
+            with contextlib.suppress(TuppenceError):  # the next write will report it
+                mail = await self.store.read(lambda db: inbox.read(db, self.id))
+                if self._working and not self._working.done():  # else it is for `_finish` to find
+                    self._open(mail)
+
+        if self._working and not self._working.done() and (not self._reading or self._reading.done()):
+            self._reading = asyncio.create_task(read())
+
+    def _open(self, mail: dict[str, Any]) -> None:
+        for subject, data in mail.items():
+            if subject == inbox.CANCEL:
+                self.stop()
+            elif (request := self.progress.requests[subject]).decision is None:
+                read = partial(inbox.remove, run_id=self.id, subject=subject)
+                self.journal.append("approval_decided", request.path, {"id": subject, **data}, read)
+                for crew in list(self.crews):
+                    crew.decided(subject)
+
+    def _fold(self, event: Event) -> None:
+        self.progress.apply(event)
+        self.recorded.apply(event)
+
+    def _on_event(self, event: Event) -> None:
+        self._fold(event)
+        for listener in self._listeners:
+            listener(event)
+
+    def _announce(self, type: str, path: str, data: dict[str, Any]) -> None:
+        for listener in self._listeners:
+            listener(Event(self.id, type, path, data, time.time()))
+
+
+def reply_of(output: Any) -> Any:
+    """What a run says in a conversation: its output's `response` if it has one, else all of it."""
+    return output["response"] if isinstance(output, dict) and "response" in output else output
+
+
+def _require_same_steps(definition: Definition, stored: Stored) -> None:
+    def outline(of: Definition) -> Any:
+        return of.id, {place: (step.kind, set(step.depends_on)) for place, step, _ in of.walk()}
+
+    if outline(definition) != outline(stored.definition):
+        raise UsageError(f"run {stored.row.id} was made by a workflow with other steps. Rerun it instead")
+
+
+def _exporter() -> Listener | None:
+    url = os.environ.get("TUPPENCE_OTLP_ENDPOINT")
+    return _exporter_to(url) if url else None
+
+
+@cache
+def _exporter_to(url: str) -> Listener:
+    from tuppence.tracing.export import RunExporter
+
+    exporter = RunExporter(url)
+    atexit.register(exporter.shutdown)
+    return exporter

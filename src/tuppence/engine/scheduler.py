@@ -1,0 +1,53 @@
+"""Which steps may start. A state machine with no I/O, clock or randomness."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from tuppence.workflow.graph import Graph
+
+Result = Literal["completed", "skipped", "failed"]
+
+
+class Decision(NamedTuple):
+    node: int
+    action: Literal["start", "skip", "block"]
+    cause: int | None = None  # the failed step that blocks it
+
+
+class Scheduler:
+    """Every step gets one decision at most. Only a step that was started is ever settled by the caller."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._children = graph.children
+        self._unsettled = [len(parents) for parents in graph.parents]
+        self._has_input = [False] * len(self._unsettled)  # a dependency has completed
+        self._blocked: set[int] = set()
+
+    def begin(self) -> list[Decision]:
+        return [Decision(node, "start") for node, count in enumerate(self._unsettled) if not count]
+
+    def settle(self, node: int, result: Result) -> list[Decision]:
+        return list(self._block(node) if result == "failed" else self._release(node, result == "completed"))
+
+    def _release(self, node: int, completed: bool) -> Iterable[Decision]:
+        settled = [(node, completed)]
+        for parent, gave_output in settled:
+            for child in self._children[parent]:
+                self._has_input[child] |= gave_output
+                self._unsettled[child] -= 1
+                if self._unsettled[child]:  # a blocked step never gets to zero
+                    continue
+                if self._has_input[child]:
+                    yield Decision(child, "start")
+                else:
+                    yield Decision(child, "skip")
+                    settled.append((child, False))
+
+    def _block(self, failed: int) -> Iterable[Decision]:
+        reached = [failed]
+        for parent in reached:
+            for child in self._children[parent]:
+                if child not in self._blocked:
+                    self._blocked.add(child)
+                    reached.append(child)
+                    yield Decision(child, "block", failed)

@@ -1,0 +1,103 @@
+"""What really passed between the steps, agents, tools and people of a run, as a Mermaid sequence diagram."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tuppence.engine.stored import Stored
+from tuppence.store.events import Event
+from tuppence.workflow.paths import place_of
+from tuppence.workflow.templates import to_text
+
+_SHOWN = 70
+_USER, _PERSON = ("", "User"), ("", "Approver")
+Party = tuple[str, str]  # what kind it is, and its name
+
+
+def sequence(stored: Stored) -> str:
+    diagram = _Diagram(stored)
+    lines = [line for event in stored.events for line in diagram.lines(event)]
+    cast = [
+        f"{'participant' if kind else 'actor'} {id} as {_text(name)}"
+        for (kind, name), id in diagram.ids.items()
+    ]
+    return "\n    ".join(["sequenceDiagram", *cast, *lines])
+
+
+class _Diagram:
+    def __init__(self, stored: Stored) -> None:
+        self.ids: dict[Party, str] = {_USER: "p0"}
+        self._steps = {place: step for place, step, _ in stored.definition.walk()}
+        self._needed = {
+            self._beside(place, id) for place, step in self._steps.items() for id in step.depends_on
+        }
+        self._input = stored.progress.created["input"]
+        self._outputs: dict[str, Any] = {}
+        self._fed: set[str] = set()
+
+    def lines(self, event: Event) -> Iterator[str]:
+        path, data = event.step, event.data
+        if not path or place_of(path) not in self._steps:
+            return
+        step, whole = self._party(path), not path.endswith("]") and "#" not in path.rpartition("/")[2]
+        outer = self._party(path.rpartition("/")[0]) if "/" in path else _USER
+        match event.type:
+            case "step_started" if not whole:
+                yield self._note(step, path.rpartition("/")[2])
+            case "step_started" if path not in self._fed:
+                self._fed.add(path)
+                sources = [self._beside(path, id) for id in self._steps[place_of(path)].depends_on]
+                if not sources:
+                    yield self._arrow(outer, step, self._input if outer is _USER else "start")
+                yield from (
+                    self._arrow(self._party(s), step, self._outputs[s]) for s in sources if s in self._outputs
+                )
+            case "step_finished" if data["status"] == "completed":
+                self._outputs[path] = data["output"]
+                if whole and place_of(path) not in self._needed:
+                    yield self._arrow(step, outer, data["output"], reply=True)
+            case "step_finished" if data["status"] in ("failed", "skipped", "blocked"):
+                yield self._note(step, f"{data['status']}: {data.get('error') or data.get('reason')}")
+            case "attempt_failed":
+                yield self._note(step, f"retry after: {data['error']}")
+            case "routed":
+                yield self._note(step, f"{data['model']}: {data['reason']}")
+            case "tool_started":
+                yield self._arrow(self._caller(step, data), ("tool", data["tool"]), data["arguments"])
+            case "tool_finished":
+                result = f"error: {data['error']}" if "error" in data else data["result"]
+                yield self._arrow(("tool", data["tool"]), self._caller(step, data), result, reply=True)
+            case "approval_requested":
+                yield self._arrow(step, _PERSON, data["text"])
+            case "approval_decided":
+                said = f"{'approved' if data['approved'] else 'rejected'} {data['comment']}"
+                yield self._arrow(_PERSON, step, said, reply=True)
+
+    @staticmethod
+    def _beside(path: str, id: str) -> str:
+        return path[: path.rfind("/") + 1] + id
+
+    def _party(self, path: str) -> Party:
+        step = self._steps[place := place_of(path)]
+        return "step", f"{place} ({step.agent})" if isinstance(
+            step.agent, str
+        ) and step.agent != step.id else place
+
+    def _caller(self, step: Party, data: dict[str, Any]) -> Party:
+        """An agent that is itself a tool makes its own calls."""
+        return ("tool", data["agent"]) if ("tool", data["agent"]) in self.ids else step
+
+    def _id(self, party: Party) -> str:
+        return self.ids.setdefault(party, f"p{len(self.ids)}")
+
+    def _arrow(self, source: Party, target: Party, what: Any, reply: bool = False) -> str:
+        return f"{self._id(source)}{'-->>' if reply else '->>'}{self._id(target)}: {_text(what)}"
+
+    def _note(self, party: Party, what: str) -> str:
+        return f"Note over {self._id(party)}: {_text(what)}"
+
+
+def _text(value: Any) -> str:
+    """A short line in which nothing is Mermaid's syntax or HTML."""
+    line = " ".join(to_text(value)[: _SHOWN * 4].split()) or "(nothing)"
+    line = line if len(line) <= _SHOWN else line[: _SHOWN - 3] + "..."
+    return "".join(c if c.isalnum() or c in " .,?!'()/_-" else f"#{ord(c)};" for c in line if c.isprintable())

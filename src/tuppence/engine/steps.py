@@ -1,0 +1,247 @@
+"""Executing a list of steps, with `when`, `for_each`, `repeat`, `on_error` and nesting.
+
+A resumed run comes through here from the top. Whatever has a final record gives that record at once.
+"""
+
+import asyncio
+from collections import ChainMap
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from tuppence.engine import attempts, kinds
+from tuppence.engine.crew import Crew
+from tuppence.engine.outcome import Outcome, Write, unfinished
+from tuppence.engine.progress import StepProgress
+from tuppence.engine.scheduler import Decision, Result, Scheduler
+from tuppence.engine.scope import Position, Scope
+from tuppence.engine.state import Writes, refuse_conflicts
+from tuppence.engine.typed_state import StateType
+from tuppence.engine.writing import declared_writes, with_writes
+from tuppence.errors import StepError
+from tuppence.gate.attempt import Attempt
+from tuppence.money import to_nano
+from tuppence.store import budgets
+from tuppence.workflow.templates import evaluate
+from tuppence.workflow.values import kind_of
+
+MAX_ITEMS = 100_000
+
+
+async def run_scope(scope: Scope, output: Any) -> Outcome:
+    run, ids = scope.run, scope.graph.ids
+    scheduler = Scheduler(scope.graph)
+    if scope.writes:  # before any step runs, so that a conflict is found in whichever order they are replayed
+        for node, id in enumerate(ids):
+            if (known := run.progress.steps.get(scope.prefix + id)) and known.final:
+                scope.writes.add(node, known.writes)
+
+    def act(decisions: list[Decision]) -> Iterator[int]:
+        for node, action, cause in decisions:
+            if action == "start":
+                yield node
+            elif cause is not None:
+                _finish(scope.at(node), Outcome("blocked", reason=f"{ids[cause]} failed"))
+            else:
+                at = scope.at(node)
+                skipped = Outcome("skipped", reason="all of its dependencies were skipped")
+                _compare(at, _recorded(at) or _finish(at, skipped))
+
+    def settled(node: int, outcome: Outcome) -> Iterator[int]:
+        result: Result = (
+            "skipped" if outcome.status == "skipped" else "completed" if outcome.settled else "failed"
+        )
+        return act(scheduler.settle(node, result))
+
+    outcomes = await Crew(run, lambda node: _step(scope.at(node)), settled).work_through(
+        act(scheduler.begin())
+    )
+    if stopped := unfinished((ids[node], outcomes[node]) for node in sorted(outcomes)):
+        return stopped
+    try:
+        return Outcome("completed", scope.output(output))
+    except StepError as error:
+        return Outcome("failed", error=f"output: {error}")
+
+
+async def _step(at: Position) -> Outcome:
+    outcome = _recorded(at)
+    if not outcome:
+        outcome = await _guarded(at, _fresh_step)
+        if outcome.writes and (writes := at.scope.writes):
+            try:
+                writes.check(at.node, outcome.writes)
+                writes.add(at.node, outcome.writes)
+            except StepError as conflict:
+                outcome = Outcome("failed", error=str(conflict))
+        _finish(at, outcome)
+    _compare(at, outcome)
+    return outcome
+
+
+async def _fresh_step(at: Position) -> Outcome:
+    step = at.step
+    if step.once and (kept := at.run.kept.get(at.path)):
+        return Outcome("completed", reason="kept from the conversation's first turn", **kept)
+    if step.when is not None and not evaluate(step.when, at):
+        return Outcome("skipped", reason=f"`{step.when}` is false")
+    return await (_items(at) if step.for_each is not None else _instance(at))
+
+
+async def _items(at: Position) -> Outcome:
+    items = evaluate(at.step.for_each, at)
+    items = [] if items is None else items
+    if not isinstance(items, list):
+        raise StepError(f"for_each needs a list, and `{at.step.for_each}` is {kind_of(items)}")
+    if len(items) > MAX_ITEMS:
+        raise StepError(
+            f"for_each has {len(items):,} items; the limit is {MAX_ITEMS:,}. Use `tuppence batch`"
+        )
+
+    async def one(index: int) -> Outcome:
+        item = at.part(f"[{index}]", item=items[index])
+        return _recorded(item) or _finish(item, await _guarded(item, _instance))
+
+    attempts.announce(at)
+    crew = Crew(at.run, one, limit=at.step.concurrency or at.definition.concurrency)
+    by_index = await crew.work_through(range(len(items)))
+    outcomes = [by_index[index] for index in range(len(items))]
+    if stopped := unfinished((f"item {index}", outcome) for index, outcome in enumerate(outcomes)):
+        return stopped
+    refuse_conflicts((outcome.writes for outcome in outcomes), at.definition.reducers)
+    failed = sum(outcome.tolerated for outcome in outcomes)
+    whole = Outcome(
+        "completed",
+        [outcome.output for outcome in outcomes],
+        reason=f"{failed} of {len(items)} items failed and are null" if failed else None,
+        writes=[write for outcome in outcomes for write in outcome.writes],
+    )
+    return with_writes(at, whole, declared_writes(at, whole_list=True))
+
+
+def _instance(at: Position) -> Awaitable[Outcome]:
+    return _rounds(at) if at.step.repeat else attempts.run(at, _body)
+
+
+async def _rounds(at: Position) -> Outcome:
+    repeat = at.step.repeat
+    assert repeat
+    attempts.announce(at)
+    previous, changed, writes = None, at.changed, list[Write]()
+    for number in range(1, repeat.max + 1):
+        round = replace(
+            at.part(f"#{number}", previous=previous), earlier_rounds=tuple(writes), changed=changed
+        )
+        outcome = _recorded(round) or _finish(round, await attempts.run(round, _body))
+        if not outcome.settled:
+            return unfinished([(f"round {number}", outcome)]) or outcome
+        replaced = {field for _, field, _ in outcome.writes if field not in at.definition.reducers}
+        writes = [*(write for write in writes if write[1] not in replaced), *outcome.writes]
+        previous, changed = outcome.output, changed or _differs(round, outcome)
+        inner = {
+            step.id: at.run.progress.steps[f"{round.path}/{step.id}"].output for step in at.step.steps or ()
+        }
+        after = replace(round, own={**round.own, **inner, "output": previous}, earlier_rounds=writes)
+        if repeat.until is not None and evaluate(repeat.until, after):
+            return Outcome("completed", previous, model=outcome.model, writes=writes)
+    reason = repeat.until and f"stopped at the limit of {repeat.max} rounds with `{repeat.until}` still false"
+    return Outcome("completed", previous, reason=reason, model=outcome.model, writes=writes)
+
+
+async def _body(at: Position, attempt: Attempt) -> Outcome:
+    if at.step.kind not in ("steps", "workflow"):
+        outcome = await kinds.KINDS[at.step.kind](at, attempt)
+    else:
+        scope = _nested(at, attempt)
+        outcome = await run_scope(scope, at.step.workflow.output if at.step.workflow else at.step.output)
+        if scope.outer and scope.writes and outcome.settled:
+            outcome.writes = scope.writes.in_order()
+    return with_writes(at, outcome, declared_writes(at)) if outcome.settled and at.scope.writes else outcome
+
+
+def _nested(at: Position, attempt: Attempt) -> Scope:
+    step, outer, given = at.step, at.scope, at.input()
+    scope = replace(
+        outer,
+        prefix=f"{at.path}/",
+        given=given,
+        attributes=at.attributes,
+        deadline=attempt.deadline if step.timeout else outer.deadline,
+        retried=outer.retried or step.retry_policy is not None,
+        changed=at.changed,
+        changed_steps=set(),
+    )
+    if not (inner := step.workflow):
+        writes = outer.writes and Writes(step.graph, at["state"], at.definition.reducers)
+        input = outer.input if step.input is None else given
+        return replace(scope, steps=step.steps or (), graph=step.graph, input=input, outer=at, writes=writes)
+    caps = dict(outer.caps)
+    if inner.budget is not None:
+        caps[budgets.run_account(at.run.id, at.path)] = None if at.run.budget_given else to_nano(inner.budget)
+    if inner.daily_budget is not None:
+        caps[budgets.day_account(inner.id)] = to_nano(inner.daily_budget)
+    state_type = StateType(inner) if inner.state else None
+    return replace(
+        scope,
+        definition=inner,
+        steps=inner.steps,
+        graph=inner.graph,
+        input=given,
+        variables=inner.variables,
+        attributes=ChainMap(dict(at.attributes), inner.metadata),
+        caps=caps,
+        slots=(asyncio.Semaphore(inner.concurrency), *outer.slots)
+        if "concurrency" in inner.model_fields_set
+        else outer.slots,
+        state_type=state_type,
+        writes=state_type.unwritten() if state_type else None,
+        outer=None,
+    )
+
+
+async def _guarded(at: Position, body: Callable[[Position], Awaitable[Outcome]]) -> Outcome:
+    """Turns a fault in one of the step's expressions into its failure, and applies `on_error`."""
+    try:
+        outcome = await body(at)
+    except StepError as error:
+        outcome = Outcome("failed", error=str(error))
+    outcome.tolerated = outcome.status == "failed" and at.step.on_error == "continue" and not outcome.firm
+    return outcome
+
+
+def _recorded(at: Position) -> Outcome | None:
+    known = at.run.progress.steps.get(at.path)
+    return _outcome_of(known) if known and known.final else None
+
+
+def _outcome_of(known: StepProgress) -> Outcome:
+    return Outcome(
+        known.status,
+        known.output,
+        known.error,
+        model=known.model,
+        writes=known.writes,
+        tolerated=known.tolerated,
+    )
+
+
+def _finish(at: Position, outcome: Outcome) -> Outcome:
+    at.run.journal.append("step_finished", at.path, outcome.record())
+    return outcome
+
+
+def _compare(at: Position, outcome: Outcome) -> None:
+    if at.run.earlier and (at.changed or _differs(at, outcome)):
+        at.scope.changed_steps.add(at.node)
+
+
+def _differs(at: Position, outcome: Outcome) -> bool:
+    """In a rerun, whether this instance ended otherwise than in the earlier run."""
+    if not at.run.earlier:
+        return False
+    before = at.run.earlier.steps.get(at.path)
+    return not before or (before.status, before.output, [*map(list, before.writes)]) != (
+        outcome.status,
+        outcome.output,
+        [*map(list, outcome.writes)],
+    )

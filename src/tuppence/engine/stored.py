@@ -1,0 +1,131 @@
+"""A run as the store has it, and what any process can do to one that it does not own."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from tuppence.engine.progress import Progress, Request
+from tuppence.engine.results import RunResult, is_open, result_of
+from tuppence.engine.start import Start, nano_budget
+from tuppence.errors import UsageError
+from tuppence.money import to_usd
+from tuppence.store import events, inbox, runs, turns
+from tuppence.store.backend import Connection
+from tuppence.store.events import Event
+from tuppence.store.runs import RunRow
+from tuppence.store.texts import dumps
+from tuppence.workflow.definition import Definition
+from tuppence.workflow.paths import place_of
+
+MAX_COMMENT = 100_000
+
+_thaw = lru_cache(maxsize=64)(Definition.thaw)
+
+
+@dataclass
+class Stored:
+    row: RunRow
+    frozen: str
+    events: list[Event]
+
+    @classmethod
+    def load(cls, db: Connection, run_id: str) -> "Stored":
+        row = runs.get(db, run_id)
+        return cls(row, runs.definition(db, row.definition), list(events.read(db, run_id)))
+
+    @cached_property
+    def definition(self) -> Definition:
+        return _thaw(self.frozen)
+
+    @cached_property
+    def progress(self) -> Progress:
+        progress = Progress(self.events)
+        if self.row.status == "interrupted":
+            progress.interrupt()
+        progress.status = self.row.status
+        return progress
+
+    def result(self) -> RunResult:
+        return result_of(self.row.id, self.definition, self.progress)
+
+    def again(self, definition: Definition, **changes: Any) -> Start:
+        """The start of a rerun. A budget that was given to this run itself carries over."""
+        created, budget = self.progress.created, self.row.budget
+        same: dict[str, Any] = {name: created.get(name) for name in ("input", "attributes", "history")}
+        same["variables"] = {
+            name: v for name, v in created["variables"].items() if name in definition.variables
+        }
+        if budget is not None and budget != nano_budget(self.definition.budget):
+            same["budget"] = to_usd(budget)
+        same |= {name: value for name, value in changes.items() if value is not None}
+        return Start(rerun_of=self.row.id, **same)
+
+
+def submit(db: Connection, definition: Definition, start: Start) -> str:
+    """Store a run as pending, for whoever resumes it."""
+    row, created = start.rows(definition, "pending")
+    runs.create(db, row, definition.frozen)
+    if row.conversation:
+        turns.join(db, row)
+    _append(db, row.id, "run_created", created)
+    return row.id
+
+
+def cancel(db: Connection, run_id: str) -> str:
+    """Stop a run, or ask its owner to. Returns its status: `running` until the owner has heard."""
+    stored = Stored.load(db, run_id)
+    status = stored.row.status
+    if status == "running":
+        inbox.post(db, run_id, inbox.CANCEL, {})
+    if status in ("running", "completed", "failed", "cancelled"):
+        return status
+    runs.evict(db, run_id)
+    _append(db, run_id, "run_stopped", {"status": "cancelled", "unattended": True})
+    runs.release(db, run_id, "cancelled", None, stored.progress.duration)
+    return "cancelled"
+
+
+def decide(db: Connection, run_id: str, which: str, approved: bool, comment: str) -> bool:
+    """Leave a decision in a run's inbox. Returns whether the run needs someone to carry it on."""
+    if len(comment) > MAX_COMMENT:
+        raise UsageError(f"a comment is at most {MAX_COMMENT:,} characters")
+    stored = Stored.load(db, run_id)
+    request, status = _request(stored, which), stored.row.status
+    unread = inbox.read(db, run_id).get(request.id)
+    if before := request.decision or unread:
+        if before["approved"] != approved:
+            raise UsageError(
+                f"{request.path} has already been {'approved' if before['approved'] else 'rejected'}"
+            )
+        return status == "interrupted" or (status in ("waiting", "over_budget") and unread is not None)
+    if not is_open(stored.progress, request.id) or status in ("completed", "failed", "cancelled"):
+        raise UsageError(f"{request.path} no longer waits for a decision: the run is {status}")
+    inbox.post(db, run_id, request.id, {"approved": approved, "comment": comment})
+    return status not in ("running", "pending")
+
+
+def _request(stored: Stored, which: str) -> Request:
+    requests = stored.progress.requests
+    if which in requests:
+        return requests[which]
+    named = [
+        r for r in requests.values() if which in (r.path, place := place_of(r.path), place.rpartition("/")[2])
+    ]
+    if len(named) == 1:
+        return named[0]
+    waiting = ", ".join(f"{r.id} ({r.path})" for r in requests.values() if is_open(stored.progress, r.id))
+    problem = (
+        f"{which} has asked {len(named)} times, so name the request"
+        if named
+        else f"{which} has not asked for approval"
+    )
+    raise UsageError(
+        f"{problem}. " + (f"Waiting: {waiting}" if waiting else "Nothing in this run is waiting")
+    )
+
+
+def _append(db: Connection, run_id: str, type: str, data: dict[str, Any]) -> None:
+    events.insert(
+        db, run_id, events.last_seq(db, run_id), [(Event(run_id, type, "", data, time.time()), dumps(data))]
+    )

@@ -1,0 +1,242 @@
+"""Every model call passes here: reuse a recorded reply, or take a permit, hold, send and settle."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from tuppence.errors import StepError
+from tuppence.gate.attempt import Attempt
+from tuppence.gate.bounds import input_bound
+from tuppence.gate.holds import OverBudget, Teller
+from tuppence.gate.limits import Limiter, limiter_for
+from tuppence.gate.recordings import Mark, Record, Recordings
+from tuppence.gate.records import reply_from, reply_record, request_record
+from tuppence.models import prices
+from tuppence.models.protocol import Model, ModelError, Reply, Request, Usage
+from tuppence.money import dollars
+from tuppence.store import budgets, ledger
+from tuppence.store.journal import Journal
+from tuppence.store.ledger import Call
+from tuppence.store.runs import charge_of
+from tuppence.store.texts import digest, dumps
+from tuppence.workflow.definition import Definition, ModelSpec
+from tuppence.workflow.paths import place_of
+
+LONGEST_WAIT_S = 300.0  # a provider that asks for more ends the retries; the run can be resumed later
+RATE_LIMIT_PAUSE_S = 1.0  # after a 429 that names no time
+
+
+class Answer(NamedTuple):
+    reply: Reply
+    model: str
+    call: str  # its row in the ledger
+    limit: int  # the output limit that it was given
+
+
+class Asker(NamedTuple):
+    agent: str
+    tentative: bool  # its text may not be the step's output, even if the call succeeds
+
+
+class Gate:
+    """One for each run."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        workflow: str,
+        recorded: Recordings,
+        connect: Callable[[ModelSpec], Model],
+        teller: Teller,
+        announce: Callable[[str, str, dict[str, Any]], None],
+    ) -> None:
+        self.journal = journal
+        self._workflow = workflow
+        self._recorded = recorded
+        self.earlier: Recordings | None = None  # the calls of the run that this one reruns
+        self._connect = connect
+        self._teller = teller
+        self._announce = announce
+
+    async def call(self, attempt: Attempt, spec: ModelSpec, request: Request, asker: Asker) -> Answer:
+        """Ask a model, or its fallbacks. A request's `max_tokens` of 0 leaves the limit to the model."""
+        asked = _fitted(request, spec)
+        mark = attempt.mark(digest(dumps([spec.model, spec.base_url, request_record(asked)])))
+        record = self._recall(attempt.step.path, mark) or await self._first_reply(
+            attempt, spec, request, asker, mark
+        )
+        attempt.last_reply = mark
+        return Answer(reply_from(record["reply"]), record["model"], record["call"], asked.max_tokens)
+
+    def note(self, attempt: Attempt, type: str, data: Record, overhead: Iterable[str] = ()) -> None:
+        """Journal a warning or a routing decision, once however often the step is replayed."""
+        if not self._recorded.has_note(attempt.step.path, data):
+            calls = list(overhead)
+            self.journal.append(type, attempt.step.path, data, lambda db: ledger.mark_overhead(db, calls))
+
+    def _recall(self, path: str, mark: Mark) -> Record | None:
+        if record := self._recorded.find(path, mark):
+            return record
+        if not self.earlier or self._recorded.was_dropped(path, mark):
+            return None
+        if record := self.earlier.take(path, mark):
+            record = {**record, "call": _new_id(), "key": mark[0], "n": mark[1], "reused": True}
+            record.update(cost=0, estimated=False)
+            self.journal.append("call_finished", path, record)
+        return record
+
+    async def _first_reply(
+        self, attempt: Attempt, spec: ModelSpec, request: Request, asker: Asker, mark: Mark
+    ) -> Record:
+        models = with_fallbacks(attempt.step.definition, spec)
+        models.sort(key=lambda model: model.model in attempt.stalled or limiter_for(model).paused)
+        failures: list[ModelError] = []
+        for model in models:
+            if model is not spec:
+                self.note(attempt, "warning", {"message": f"fell back from {spec.model} to {model.model}"})
+            try:
+                return await self._ask(attempt, model, _fitted(request, model), asker, mark)
+            except ModelError as failure:
+                failures.append(failure)
+        attempt.last_reply = None
+        if len(failures) == 1:
+            raise failures[0]
+        hopeful = min(failures, key=lambda failure: (not failure.passing, failure.retry_after or 0))
+        raise ModelError("; then ".join(map(str, failures)), hopeful.kind, retry_after=hopeful.retry_after)
+
+    async def _ask(
+        self, attempt: Attempt, spec: ModelSpec, request: Request, asker: Asker, mark: Mark
+    ) -> Record:
+        step, model, limiter = attempt.step, self._connect(spec), limiter_for(spec)
+        tokens = input_bound(request), request.max_tokens
+        worst_case = Call(
+            _new_id(), self.journal.run_id, self._workflow, place_of(step.path), step.path, spec.model, 0.0,
+            dumps(step.attributes), prices.worst_case(spec, *tokens), *tokens, estimated=1,
+        )  # fmt: skip
+        started = {
+            "call": worst_case.id,
+            "model": spec.model,
+            "agent": asker.agent,
+            "hold": worst_case.cost,
+            "request": request_record(request),
+        }
+
+        def loading(what: str, done: int, total: int | None) -> None:
+            self._announce("loading", step.path, {"what": what, "done": done, "total": total})
+
+        # The permit comes before the hold, so that a crash is not charged for calls that were still in line.
+        with attempt.deadline.waiting():
+            await model.prepare(loading)
+            permit = await limiter.acquire(spec, sum(tokens))
+        used = None
+        try:
+            try:
+                with attempt.deadline.waiting():
+                    worst_case = await self._teller.hold(self.journal, worst_case, step.caps, started)
+            except asyncio.CancelledError:  # the hold may have been written all the same
+                self._settle(worst_case, None, {"error": "stopped before it was sent"})
+                raise
+            limiter.send(permit)
+            with attempt.deadline.working():
+                reply = await self._send(attempt, model, spec, request, asker, worst_case, limiter)
+            used = reply.usage.input_tokens + reply.usage.output_tokens if reply.usage else None
+        finally:
+            limiter.release(permit, used)
+        call = _priced(worst_case, spec, reply.usage, reply)
+        record = self._settle(worst_case, call, {"key": mark[0], "n": mark[1], "reply": reply_record(reply)})
+        for warning in reply.warnings:
+            self.note(attempt, "warning", {"message": warning})
+        await self.journal.sync()
+        if (call.cost or 0) > (worst_case.cost or 0):
+            await self._overrun(attempt, call, worst_case)
+        return record
+
+    async def _send(
+        self,
+        attempt: Attempt,
+        model: Model,
+        spec: ModelSpec,
+        request: Request,
+        asker: Asker,
+        worst_case: Call,
+        limiter: Limiter,
+    ) -> Reply:
+        """A reply, which the caller settles. Any other end is settled here."""
+
+        def on_text(text: str) -> None:
+            self._announce(
+                "text", worst_case.path, {"call": worst_case.id, "text": text, "tentative": asker.tentative}
+            )
+
+        try:
+            return await model.complete(request, on_text)
+        except ModelError as error:
+            call = _priced(worst_case, spec, error.usage) if error.billed or error.usage else None
+            self._settle(worst_case, call, {"error": str(error)})
+            if error.passing and (error.retry_after or 0) > LONGEST_WAIT_S:
+                raise ModelError(
+                    f"{error} (it asks for a wait of {error.retry_after:.0f}s; resume after that)"
+                ) from None
+            if error.kind == "rate_limit":
+                limiter.pause(RATE_LIMIT_PAUSE_S if error.retry_after is None else error.retry_after)
+            raise
+        except BaseException as error:
+            attempt.stalled.add(spec.model)
+            cause = (
+                "stopped before the reply was complete" if not isinstance(error, Exception) else repr(error)
+            )
+            self._settle(worst_case, _priced(worst_case, spec, None), {"error": cause})
+            raise
+
+    def _settle(self, worst_case: Call, call: Call | None, outcome: Record) -> Record:
+        free = worst_case._replace(cost=0, estimated=0, input_tokens=0, output_tokens=0)
+        record = {**charge_of(call or free), **outcome}
+        self.journal.append("call_finished", free.path, record, lambda db: budgets.settle(db, free.id, call))
+        self._teller.settled()
+        return record
+
+    async def _overrun(self, attempt: Attempt, call: Call, worst_case: Call) -> None:
+        message = (
+            f"{call.model} billed {dollars(call.cost or 0)} for a call whose worst case was "
+            f"{dollars(worst_case.cost or 0)}: it counted more tokens than it was sent or allowed"
+        )
+        self.note(attempt, "warning", {"message": message})
+        caps = budgets.dated(attempt.step.caps, call.started_at)
+        for account in await self.journal.store.read(lambda db: budgets.balances(db, caps)):
+            if account.cap is not None and account.spent > account.cap:
+                raise OverBudget(account, 0)
+
+
+def with_fallbacks(definition: Definition, spec: ModelSpec) -> list[ModelSpec]:
+    """A model, then its fallbacks and theirs, each once."""
+    models = [spec]
+    for model in models:
+        for ref in model.fallbacks:
+            fallback = definition.resolve(ref)
+            if not isinstance(fallback, ModelSpec):
+                raise StepError(f"the fallback {ref} of {model.model} is a router; name a model")
+            if fallback not in models:
+                models.append(fallback)
+    return models
+
+
+def _fitted(request: Request, spec: ModelSpec) -> Request:
+    temperature = spec.temperature if request.temperature is None else request.temperature
+    return replace(request, max_tokens=request.max_tokens or spec.output_limit, temperature=temperature)
+
+
+def _priced(worst_case: Call, spec: ModelSpec, usage: Usage | None, reply: Reply | None = None) -> Call:
+    named = reply.model if reply else None
+    call = worst_case._replace(duration=time.time() - worst_case.started_at, reply_model=named)
+    if usage is None:
+        return call
+    cost = prices.cost(spec, usage, reply_model=named, service_tier=reply.service_tier if reply else None)
+    return call._replace(cost=cost, estimated=0, **{name: getattr(usage, name) for name in ledger.TOKENS})
+
+
+def _new_id() -> str:
+    """Ids that sort by time keep the ledger's index growing at one end."""
+    return f"{time.time_ns() // 1000:x}{secrets.token_hex(4)}"

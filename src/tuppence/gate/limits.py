@@ -1,0 +1,112 @@
+"""Each model's concurrency and per-minute limits, shared by every run and thread of the process."""
+
+import asyncio
+import contextlib
+import math
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from tuppence.models.connections import default_concurrency
+from tuppence.workflow.definition import ModelSpec
+
+# A provider counts a request from its arrival, which is a little after it is sent.
+WINDOW_S = 62.0
+
+_limiters: dict[tuple[str, str | None], "Limiter"] = {}
+
+
+@dataclass(slots=True)
+class Permit:
+    tokens: int
+    expires: float | None = None  # set when the request is sent
+
+
+class Limiter:
+    """Callers are served in the order that they came."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._line: deque[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = deque()
+        self._sent: deque[Permit] = deque()
+        self._active = self._requests = self._tokens = 0
+        self._paused_until = 0.0
+
+    @property
+    def paused(self) -> bool:
+        return self._paused_until > time.monotonic()
+
+    def pause(self, seconds: float) -> None:
+        with self._lock:
+            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    async def acquire(self, spec: ModelSpec, tokens: int) -> Permit:
+        with self._lock:
+            if not self._line and not self._delay(spec, tokens):
+                return self._grant(tokens)
+            self._line.append(place := (asyncio.get_running_loop(), turn := asyncio.Event()))
+        try:
+            while True:
+                with self._lock:
+                    delay = self._delay(spec, tokens) if self._line[0] is place else math.inf
+                    if not delay:
+                        return self._grant(tokens)
+                    turn.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None if delay == math.inf else delay):
+                        await turn.wait()
+        finally:
+            with self._lock:
+                self._line.remove(place)
+                self._wake()
+
+    def send(self, permit: Permit) -> None:
+        with self._lock:
+            permit.expires = time.monotonic() + WINDOW_S
+            self._sent.append(permit)
+            self._wake()
+
+    def release(self, permit: Permit, tokens_used: int | None) -> None:
+        with self._lock:
+            self._active -= 1
+            if permit.expires is None:
+                self._requests -= 1
+                self._tokens -= permit.tokens
+            elif tokens_used is not None and permit.expires > time.monotonic():
+                self._tokens += tokens_used - permit.tokens
+                permit.tokens = tokens_used
+            self._wake()
+
+    def _delay(self, spec: ModelSpec, tokens: int) -> float:
+        """How long before it is worth looking again; 0 if there is room now."""
+        now = time.monotonic()
+        while self._sent and (self._sent[0].expires or 0) <= now:
+            self._requests -= 1
+            self._tokens -= self._sent.popleft().tokens
+        if self._paused_until > now:
+            return self._paused_until - now
+        if self._active >= (spec.concurrency or default_concurrency(spec) or math.inf):
+            return math.inf
+        too_many = self._requests >= (spec.requests_per_minute or math.inf)
+        # A request whose worst case alone is over the limit goes when the minute is empty.
+        too_large = self._tokens > 0 and self._tokens + tokens > (spec.tokens_per_minute or math.inf)
+        if too_many or too_large:
+            return (self._sent[0].expires or 0) - now if self._sent else math.inf
+        return 0
+
+    def _grant(self, tokens: int) -> Permit:
+        self._active += 1
+        self._requests += 1
+        self._tokens += tokens
+        return Permit(tokens)
+
+    def _wake(self) -> None:
+        if self._line:
+            loop, turn = self._line[0]
+            loop.call_soon_threadsafe(turn.set)
+
+
+def limiter_for(spec: ModelSpec) -> Limiter:
+    key = (spec.model, spec.base_url)
+    return _limiters.get(key) or _limiters.setdefault(key, Limiter())

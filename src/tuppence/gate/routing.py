@@ -1,0 +1,190 @@
+"""Routers: which model answers, and why."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from tuppence.errors import StepError
+from tuppence.gate.attempt import Attempt, Situation
+from tuppence.gate.gate import Gate, with_fallbacks
+from tuppence.workflow.definition import (
+    AgreeRouter,
+    ByRouter,
+    CascadeRouter,
+    Definition,
+    LearnedRouter,
+    ModelRef,
+    ModelSpec,
+    Router,
+)
+from tuppence.workflow.paths import place_of
+from tuppence.workflow.templates import evaluate, names_in_expression, to_text
+
+T = TypeVar("T")
+
+
+class Candidate(NamedTuple):
+    output: Any
+    model: str
+    calls: list[str]
+    warning: str | None = None  # said only if this answer is kept
+
+
+class Unusable(StepError):
+    """A model replied, but not with an answer."""
+
+    def __init__(self, message: str, calls: list[str]) -> None:
+        super().__init__(message)
+        self.calls = calls
+
+
+@dataclass
+class Routing:
+    """One question on its way through routers. `answer` is told whether the model has the last word."""
+
+    gate: Gate
+    attempt: Attempt
+    prompt: str
+    answer: Callable[[ModelSpec, bool], Awaitable[Candidate]]
+
+    async def route(self, ref: ModelRef | None, last: bool = True) -> Candidate:
+        target = self.attempt.step.definition.resolve(ref)
+        name = ref if isinstance(ref, str) else "default" if ref is None else "inline"
+        match target:
+            case ModelSpec():
+                return await self.answer(target, last)
+            case ByRouter():
+                return await self.route(self._by(name, target), last)
+            case LearnedRouter():
+                return await self.route(self._learned(name, target), last)
+            case CascadeRouter():
+                return await self._cascade(name, target, last)
+            case AgreeRouter():
+                return await self._agree(name, target, last)
+
+    def _by(self, name: str, router: ByRouter) -> ModelRef:
+        step = self.attempt.step
+        value = evaluate(router.by, step)
+        label = to_text(value).strip()
+        choice = router.choices.get(label) or next(
+            (ref for key, ref in router.choices.items() if _plain(key) == _plain(label)), None
+        )
+        reason = f"{router.by} is {'null' if value is None else repr(label[:80])}"
+        if value is None or not choice:
+            if not router.default:
+                choices = ", ".join(router.choices)
+                raise StepError(f"router {name}: {reason}, which is none of {choices}. Give it a `default`")
+            choice, reason = router.default, f"{reason}, so the default"
+        classifying = [call for read in names_in_expression(router.by) for call in step.calls_of(read)]
+        self._decided(name, choice, reason, classifying)
+        return choice
+
+    def _learned(self, name: str, router: LearnedRouter) -> ModelRef:
+        from tuppence.gate.learned import FittedRouter
+
+        pick = FittedRouter.load(router.learned).pick(place_of(self.attempt.step.path), self.prompt)
+        self._decided(name, pick.model, pick.reason)
+        return pick.model
+
+    async def _cascade(self, name: str, router: CascadeRouter, last: bool) -> Candidate:
+        for tier, above in zip(router.cascade, router.cascade[1:], strict=False):
+            tried = await self._try(tier)
+            if isinstance(tried, Unusable):
+                self._decided(name, above, f"moved up: {tried}", tried.calls)
+            elif self._accepts(router, tried):
+                self._decided(name, tier, "its answer was accepted")
+                return tried
+            else:
+                self._decided(
+                    name, above, f"moved up: {tried.model}'s answer failed `{router.accept}`", tried.calls
+                )
+        top = await self.route(router.cascade[-1], last)
+        if self._accepts(router, top):
+            return top
+        return top._replace(
+            warning=f"no model's answer passed `{router.accept}`; kept the last, from {top.model}"
+        )
+
+    async def _agree(self, name: str, router: AgreeRouter, last: bool) -> Candidate:
+        first, second = await all_of(self._try(ref) for ref in router.agree)
+        if isinstance(first, Candidate) and isinstance(second, Candidate):
+            if _plain(first.output) == _plain(second.output):
+                self._decided(name, router.agree[0], f"{second.model} gave the same answer", second.calls)
+                return first
+            reason = f"{first.model} and {second.model} gave different answers"
+        else:
+            reason = str(first if isinstance(first, Unusable) else second)
+        self._decided(name, router.otherwise, f"moved up: {reason}", first.calls + second.calls)
+        return await self.route(router.otherwise, last)
+
+    async def _try(self, ref: ModelRef) -> Candidate | Unusable:
+        try:
+            return await self.route(ref, last=False)
+        except Unusable as unusable:
+            return unusable
+
+    def _accepts(self, router: CascadeRouter, candidate: Candidate) -> bool:
+        return not router.accept or bool(
+            evaluate(router.accept, _WithOutput(self.attempt.step, candidate.output))
+        )
+
+    def _decided(self, router: str, choice: ModelRef, reason: str, overhead: Iterable[str] = ()) -> None:
+        target = self.attempt.step.definition.resolve(choice)
+        model = (
+            target.model if isinstance(target, ModelSpec) else choice if isinstance(choice, str) else "inline"
+        )
+        self.gate.note(self.attempt, "routed", {"router": router, "model": model, "reason": reason}, overhead)
+
+
+def options_of(router: Router) -> list[ModelRef]:
+    """Whatever a router can send a question to."""
+    match router:
+        case ByRouter():
+            return [*router.choices.values(), *filter(None, [router.default])]
+        case CascadeRouter():
+            return list(router.cascade)
+        case AgreeRouter():
+            return [*router.agree, router.otherwise]
+        case LearnedRouter():
+            from tuppence.gate.learned import FittedRouter
+
+            return list(FittedRouter.load(router.learned).models)
+
+
+def models_behind(definition: Definition, ref: ModelRef | None) -> Iterator[ModelSpec]:
+    """Every model that may answer for a reference, through routers and fallbacks."""
+    target = definition.resolve(ref)
+    if isinstance(target, ModelSpec):
+        yield from with_fallbacks(definition, target)
+    else:
+        for option in options_of(target):
+            yield from models_behind(definition, option)
+
+
+async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Run together, and let all end before any failure is raised: what is in flight is paid for."""
+    results = await asyncio.gather(*work, return_exceptions=True)
+    kept = []
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+        kept.append(result)
+    return kept
+
+
+class _WithOutput:
+    def __init__(self, step: Situation, output: Any) -> None:
+        self._step, self._output = step, output
+
+    def __getitem__(self, name: str) -> Any:
+        return self._output if name == "output" else self._step[name]
+
+
+def _plain(value: Any) -> Any:
+    """A value without the differences that carry no meaning: letter case, spacing and a final full stop."""
+    if isinstance(value, str):
+        return " ".join(value.casefold().split()).rstrip(".")
+    if isinstance(value, dict):
+        return {key: _plain(member) for key, member in value.items()}
+    return [_plain(member) for member in value] if isinstance(value, list) else value
