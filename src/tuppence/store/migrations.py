@@ -65,7 +65,7 @@ CREATE TABLE traces (
     id TEXT PRIMARY KEY, app TEXT NOT NULL, name TEXT NOT NULL, session TEXT,
     started_at {float} NOT NULL, ended_at {float} NOT NULL, spans BIGINT NOT NULL, errors BIGINT NOT NULL,
     calls BIGINT NOT NULL, cost BIGINT NOT NULL, estimated BIGINT NOT NULL, unpriced BIGINT NOT NULL,
-    input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, head TEXT NOT NULL
+    input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, head TEXT NOT NULL, number BIGINT NOT NULL
 );
 CREATE INDEX traces_by_time ON traces (started_at, id);
 CREATE INDEX traces_by_app ON traces (app, started_at, id);
@@ -80,10 +80,10 @@ CREATE TABLE spans (
     started_at {float} NOT NULL, ended_at {float} NOT NULL, error TEXT, generic INTEGER NOT NULL,
     response TEXT, report TEXT, above TEXT, labels TEXT NOT NULL, below INTEGER NOT NULL,
     step TEXT NOT NULL, doubt {float} NOT NULL, attributes TEXT NOT NULL, content TEXT,
-    PRIMARY KEY (trace_id, id)
+    trace BIGINT NOT NULL, PRIMARY KEY (trace, id)
 );
-CREATE INDEX spans_by_parent ON spans (trace_id, parent) WHERE parent IS NOT NULL;
-CREATE INDEX spans_by_response ON spans (trace_id, response, below, doubt, id) WHERE response IS NOT NULL;
+CREATE INDEX spans_by_parent ON spans (trace, parent) WHERE parent IS NOT NULL;
+CREATE INDEX spans_by_response ON spans (trace, response, below, doubt, id) WHERE response IS NOT NULL;
 CREATE INDEX spans_with_content ON spans (app, step, started_at) WHERE content IS NOT NULL;
 CREATE TABLE span_days (
     app TEXT NOT NULL, day TEXT NOT NULL, step TEXT NOT NULL, above TEXT NOT NULL,

@@ -64,6 +64,14 @@ class Node:
         """The usage that is reported at or beneath it."""
         return max(self.below, NOTHING if not self.report else NAMED if self.response else NAMELESS)
 
+    @property
+    def doubt(self) -> float:
+        """Among reports of one call the exact is preferred, then the priced, then the shortest."""
+        if not self.report:
+            return 0.0
+        seconds = self.ended_at - self.started_at
+        return 2 * self.report.estimated + (self.report.cost is None) + seconds / (1 + seconds)
+
     def inherit(self, parent: "Node") -> bool:
         above = parent.above if parent.generic else parent.name
         missing = (item for item in parent.labels.items() if item[0] not in self.labels)
@@ -74,14 +82,15 @@ class Node:
         return True
 
 
-SELECT = f"SELECT {', '.join(Node.__slots__)} FROM spans WHERE trace_id = ?"
+SELECT = f"SELECT {', '.join(Node.__slots__)} FROM spans WHERE trace = ?"
+_BEST = f"{SELECT} AND response = ? ORDER BY below, doubt, id LIMIT ?"
 
 
 class Tree:
     """The part of one trace that a batch touches. Stored spans are read only as they are reached."""
 
-    def __init__(self, db: Connection, trace_id: str, stored: bool) -> None:
-        self._db, self._trace_id, self._stored = db, trace_id, stored
+    def __init__(self, db: Connection, number: int, stored: bool) -> None:
+        self._db, self.number, self.stored = db, number, stored
         self._nodes: dict[str, Node | None] = {}
         self._children: dict[str | None, dict[str, Node]] = defaultdict(dict)
         self._listed: set[str] = set()
@@ -91,8 +100,8 @@ class Tree:
     def find(self, id: str | None) -> Node | None:
         if id is None:
             return None
-        if self._stored and id not in self._nodes:
-            row = self._db.execute(f"{SELECT} AND id = ?", (self._trace_id, id)).fetchone()
+        if self.stored and id not in self._nodes:
+            row = self._db.execute(f"{SELECT} AND id = ?", (self.number, id)).fetchone()
             self._nodes[id] = row and Node.load(row)
         return self._nodes.get(id)
 
@@ -108,6 +117,27 @@ class Tree:
         for node in self.new.values():
             node.below = max((child.reported for child in self._children_of(node)), default=NOTHING)
             self._hand_up(node)
+
+    def verdicts(self) -> dict[Node, bool]:
+        """Whether to charge each report that the batch may have affected. Ask once the spans are written.
+
+        A call with an id is charged once, at its innermost report. One without is charged only if no span
+        beneath it reports usage, and it stands in for every report above it.
+        """
+        verdicts = {}
+        reports = defaultdict(list)
+        for node in (*self.new.values(), *self.changed):
+            if node.response:
+                reports[node.response].append(node)
+            elif node.report:
+                verdicts[node] = node.below == NOTHING
+        for response, nodes in reports.items():
+            if self.stored:  # one more than were touched, to reach the best of those that were not
+                rows = self._db.execute(_BEST, (self.number, response, len(nodes) + 1)).fetchall()
+                nodes += [self._nodes.get(row[0]) or Node.load(row) for row in rows]
+            best = min(nodes, key=lambda node: (node.below, node.doubt, node.id))
+            verdicts |= {node: node is best and node.below < NAMELESS for node in nodes}
+        return verdicts
 
     def _hand_down(self, top: Node, unreached: set[str]) -> None:
         if parent := self.find(top.parent):
@@ -134,8 +164,8 @@ class Tree:
 
     def _children_of(self, node: Node) -> list[Node]:
         children = self._children[node.id]
-        if self._stored and node.id not in self._listed:
+        if self.stored and node.id not in self._listed:
             self._listed.add(node.id)
-            for row in self._db.execute(f"{SELECT} AND parent = ?", (self._trace_id, node.id)).fetchall():
+            for row in self._db.execute(f"{SELECT} AND parent = ?", (self.number, node.id)).fetchall():
                 children[row[0]] = self._nodes[row[0]] = self._nodes.get(row[0]) or Node.load(row)
         return list(children.values())

@@ -2,14 +2,15 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 from tuppence.store import ledger, texts
 from tuppence.store.backend import Connection
+from tuppence.store.bulk import Bulk, select_in
 from tuppence.store.ledger import Call
-from tuppence.store.span_tree import MAX_LABELS, NAMELESS, NOTHING, SELECT, Node, Report, Tree
+from tuppence.store.span_tree import MAX_LABELS, NOTHING, SELECT, Node, Report, Tree
 from tuppence.store.texts import dumps
 
 
@@ -52,6 +53,7 @@ class TraceRow(NamedTuple):
     input_tokens: int = 0
     output_tokens: int = 0
     head: str = ""  # the rank of the span that names it
+    number: int = 0  # its spans' key: ids are random, and would scatter each batch over the whole index
 
 
 class _Totals:
@@ -95,42 +97,45 @@ class _Days:
         self._spans.write(db)
 
 
-_INSERT = f"INSERT INTO spans VALUES ({', '.join('?' * (len(Node.__slots__) + 5))})"
-_UPDATE = "UPDATE spans SET above = ?, labels = ?, below = ?, step = ? WHERE trace_id = ? AND id = ?"
+_TRACED = " span "
+_INSERT = f"INSERT INTO spans VALUES ({', '.join('?' * (len(Node.__slots__) + 6))})"
+_UPDATE = "UPDATE spans SET above = ?, labels = ?, below = ?, step = ? WHERE trace = ? AND id = ?"
 _SAVE = (
     f"INSERT INTO traces VALUES ({', '.join('?' * len(TraceRow._fields))}) ON CONFLICT (id) DO UPDATE SET "
     + ", ".join(f"{name} = excluded.{name}" for name in TraceRow._fields[1:])
 )
-_BEST = f"{SELECT} AND response = ? AND below < {NAMELESS} ORDER BY below, doubt, id LIMIT 1"
 
 
 def add(db: Connection, spans: Iterable[Span]) -> int:
     """Store spans and bring the ledger in step. Returns how many were new: a span sent again is ignored."""
+    db = Bulk(db)
     by_trace = defaultdict(list)
     for span in _from_elsewhere(db, list(spans)):
         by_trace[span.trace_id].append(span)
+    stored = {
+        row[0]: TraceRow(*row) for row in select_in(db, "SELECT * FROM traces WHERE id IN", [*by_trace])
+    }
+    numbers = count((db.execute("SELECT max(trace) FROM spans").fetchone()[0] or 0) + 1)
     days = _Days()
-    rows: list[TraceRow] = []
-    charges: dict[str, Call | None] = {}
-    fresh: set[str] = set()
-    added = 0
+    trees: dict[str, Tree] = {}
+    summaries, rows = [], []
     for trace_id, arrived in by_trace.items():
-        before = find(db, trace_id)
-        tree = Tree(db, trace_id, stored=before is not None)
+        before = stored.get(trace_id)
+        tree = Tree(db, before.number if before else next(numbers), stored=bool(before))
         if new := _grow(tree, arrived):
-            _write(db, trace_id, tree, new, days)
-            charges |= _charges(db, trace_id, tree)
+            trees[trace_id] = tree
+            summaries.append(_summary(before, tree.number, new))
+            rows += [(*_row(db, span, tree.new[span.id]), tree.number) for span in new]
+            _update(db, tree, days)
             if before:
                 days.trace(-1, before)
-            else:
-                fresh.add(trace_id)
-            rows.append(_summary(before, new))
-            added += len(new)
-    for row in _charge(db, rows, charges, fresh):
-        db.execute(_SAVE, row)
-        days.trace(1, row)
+    db.executemany(_INSERT, rows)
+    summaries = _charge(db, summaries, trees)
+    db.executemany(_SAVE, summaries)
+    for summary in summaries:
+        days.trace(1, summary)
     days.write(db)
-    return added
+    return len(rows)
 
 
 def find(db: Connection, trace_id: str) -> TraceRow | None:
@@ -138,9 +143,9 @@ def find(db: Connection, trace_id: str) -> TraceRow | None:
     return TraceRow(*row) if row else None
 
 
-def call_prefix(trace_id: str) -> str:
-    """How the ids of a trace's rows in the ledger start, which sets them apart from a run's."""
-    return f"trace {trace_id} "
+def is_traced(call_id: str) -> bool:
+    """Whether a row of the ledger came from a span. A run may have been given a trace's id."""
+    return _TRACED in call_id
 
 
 def delete_old(db: Connection, before: float, app: str | None, limit: int) -> int:
@@ -152,13 +157,17 @@ def delete_old(db: Connection, before: float, app: str | None, limit: int) -> in
     days = _Days()
     for row in map(TraceRow._make, old):
         days.trace(-1, row)
-        for node in map(Node.load, db.execute(SELECT, (row.id,))):
+        for node in map(Node.load, db.execute(SELECT, (row.number,))):
             days.span(-1, node, node.above)
-        db.execute("DELETE FROM spans WHERE trace_id = ?", (row.id,))
+        db.execute("DELETE FROM spans WHERE trace = ?", (row.number,))
         db.execute("DELETE FROM traces WHERE id = ?", (row.id,))
-        db.execute("DELETE FROM chunk_uses WHERE run_id = ?", (call_prefix(row.id),))
+        db.execute("DELETE FROM chunk_uses WHERE run_id = ?", (_text_user(row.id),))
     days.write(db)
     return len(old)
+
+
+def _text_user(trace_id: str) -> str:
+    return f"trace {trace_id}"
 
 
 def _from_elsewhere(db: Connection, spans: list[Span]) -> list[Span]:
@@ -186,46 +195,30 @@ def _grow(tree: Tree, arrived: list[Span]) -> list[Span]:
     return new
 
 
-def _write(db: Connection, trace_id: str, tree: Tree, new: list[Span], days: _Days) -> None:
-    def pack(value: Any) -> str:
-        return texts.pack(db, call_prefix(trace_id), dumps(value))
+def _row(db: Connection, span: Span, node: Node) -> tuple[Any, ...]:
+    user = _text_user(span.trace_id)
+    given = (*span[:7], span.error, int(span.generic), span.response, span.report and dumps(span.report))
+    found = (node.above, dumps(node.labels), node.below, node.step, node.doubt)
+    content = texts.pack(db, user, dumps(span.content)) if span.content else None
+    return (*given, *found, texts.pack(db, user, dumps(span.attributes)), content)
 
-    def row(span: Span, node: Node) -> tuple[Any, ...]:
-        given = (*span[:7], span.error, int(span.generic), span.response, span.report and dumps(span.report))
-        found = (node.above, dumps(node.labels), node.below, node.step, _doubt(span))
-        return (*given, *found, pack(span.attributes), pack(span.content) if span.content else None)
 
-    db.executemany(_INSERT, [row(span, tree.new[span.id]) for span in new])
+def _update(db: Connection, tree: Tree, days: _Days) -> None:
     for node in tree.new.values():
         days.span(1, node, node.above)
     for node, above in tree.changed.items():
-        db.execute(_UPDATE, (node.above, dumps(node.labels), node.below, node.step, trace_id, node.id))
+        db.execute(_UPDATE, (node.above, dumps(node.labels), node.below, node.step, tree.number, node.id))
         if above != node.above:
             days.span(-1, node, above)
             days.span(1, node, node.above)
 
 
-def _doubt(span: Span) -> float:
-    """Among reports of one call, the exact is preferred, then the priced, then the shortest."""
-    if not span.report:
-        return 0.0
-    seconds = span.ended_at - span.started_at
-    return 2 * span.report.estimated + (span.report.cost is None) + seconds / (1 + seconds)
-
-
-def _charges(db: Connection, trace_id: str, tree: Tree) -> dict[str, Call | None]:
+def _charges(trace_id: str, tree: Tree) -> Iterator[tuple[str, Call | None]]:
     """What the ledger should hold for each call that the batch touched: one row, or none."""
-    charges: dict[str, Call | None] = {}
-    for node in (*tree.new.values(), *tree.changed):
-        id = call_prefix(trace_id) + (f"response {node.response}" if node.response else f"span {node.id}")
-        if not node.report or id in charges:
-            continue
-        payer = node if node.below == NOTHING else None
-        if node.response:
-            row = db.execute(_BEST, (trace_id, node.response)).fetchone()
-            payer = row and tree.find(row[0])
-        charges[id] = _call(id, trace_id, payer) if payer else None
-    return charges
+    for node, charged in tree.verdicts().items():
+        # The time comes first, so that the ledger's index grows at one end.
+        id = f"{round(node.started_at * 1e6):x}{_TRACED}{trace_id} {node.id}"
+        yield id, _call(id, trace_id, node) if charged else None
 
 
 def _call(id: str, trace_id: str, node: Node) -> Call:
@@ -243,12 +236,12 @@ def _call(id: str, trace_id: str, node: Node) -> Call:
     )
 
 
-def _summary(before: TraceRow | None, new: list[Span]) -> TraceRow:
+def _summary(before: TraceRow | None, number: int, new: list[Span]) -> TraceRow:
     def rank(span: Span) -> list[Any]:
         return [span.parent is not None, span.started_at, -span.ended_at, span.id]
 
     head = min(new, key=rank)
-    row = before or TraceRow(head.trace_id, "", "", None, head.started_at, head.ended_at)
+    row = before or TraceRow(head.trace_id, "", "", None, head.started_at, head.ended_at, number=number)
     if not before or rank(head) < json.loads(before.head):
         row = row._replace(app=head.app, name=head.name, head=dumps(rank(head)))
     return row._replace(
@@ -260,12 +253,12 @@ def _summary(before: TraceRow | None, new: list[Span]) -> TraceRow:
     )
 
 
-def _charge(
-    db: Connection, rows: list[TraceRow], charges: dict[str, Call | None], fresh: set[str]
-) -> list[TraceRow]:
+def _charge(db: Connection, rows: list[TraceRow], trees: dict[str, Tree]) -> list[TraceRow]:
     """Replace the calls in the ledger, and return the traces with their totals moved to match."""
+    charges = {id: call for trace_id, tree in trees.items() for id, call in _charges(trace_id, tree)}
+    earlier = [id for (id,) in select_in(db, "SELECT id FROM calls WHERE id IN", [*charges])]
     # A trace that was pruned and is sent again has calls in the ledger that its new row never counted.
-    gone = [call for call in ledger.retract(db, charges) if call.run_id not in fresh]
+    gone = [call for call in ledger.retract(db, earlier) if trees[call.run_id].stored]
     calls = [call for call in charges.values() if call]
     ledger.record(db, calls)
     totals = {row.id: list[Any](row[8:14]) for row in rows}
@@ -273,4 +266,4 @@ def _charge(
         for c in some:
             figures = (1, c.cost or 0, c.estimated, c.cost is None, c.input_tokens, c.output_tokens)
             totals[c.run_id] = [was + sign * n for was, n in zip(totals[c.run_id], figures, strict=True)]
-    return [TraceRow._make((*row[:8], *totals[row.id], row.head)) for row in rows]
+    return [TraceRow._make((*row[:8], *totals[row.id], *row[14:])) for row in rows]

@@ -110,8 +110,8 @@ def get(db: Connection, trace_id: str, limit: int = 10_000) -> Trace | None:
         return None
     rows = db.execute(
         "SELECT id, parent, app, name, step, started_at, ended_at, error, attributes, content FROM spans "
-        "WHERE trace_id = ? ORDER BY started_at, ended_at DESC, id LIMIT ?",
-        (summary.id, limit),
+        "WHERE trace = ? ORDER BY started_at, ended_at DESC, id LIMIT ?",
+        (summary.number, limit),
     ).fetchall()
     calls = {call.path: call for call in _calls(db, summary.id)}
     children = defaultdict(list)
@@ -191,7 +191,7 @@ def exchanges(db: Connection, app: str, step: str, limit: int = 200) -> list[Exc
 
 def _calls(db: Connection, trace_id: str) -> list[Call]:
     rows = db.execute(f"SELECT {ledger.COLUMNS} FROM calls WHERE run_id = ?", (trace_id,))
-    return [Call(*row) for row in rows if row[0].startswith(spans.call_prefix(trace_id))]
+    return [Call(*row) for row in rows if spans.is_traced(row[0])]
 
 
 def _sums(
@@ -218,8 +218,8 @@ def _sample(db: Connection, app: str) -> tuple[Counter[tuple[str, str]], dict[st
         room -= trace.spans
         siblings = defaultdict(list)
         for parent, *timed in db.execute(
-            "SELECT parent, started_at, ended_at, name FROM spans WHERE trace_id = ? AND generic = 0",
-            (trace.id,),
+            "SELECT parent, started_at, ended_at, name FROM spans WHERE trace = ? AND generic = 0",
+            (trace.number,),
         ):
             siblings[parent].append(timed)
         for group in siblings.values():

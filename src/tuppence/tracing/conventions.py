@@ -111,9 +111,11 @@ def usage_attributes(counts: Mapping[str, Any]) -> dict[str, Any]:
 
 def number(value: Any, what: str, most: float) -> float:
     """A figure from zero to `most`. JSON may carry it as text."""
-    with contextlib.suppress(ValueError, OverflowError):
+    try:
         if type(value) in (int, float, str) and 0 <= (figure := float(value)) <= most:
             return figure
+    except (ValueError, OverflowError):
+        pass
     raise BadSpan(f"{what} must be a number from 0 to {most:,.0f}, not {ascii(plain(value, 1))[:40]}")
 
 
@@ -138,7 +140,7 @@ def read_span(
         key, label = _classify(key[:MAX_NAME])
         if key and value is not None:
             value = kept[key] = plain(value)
-            if label and (isinstance(value, int | float) or (type(value) is str and len(value) <= MAX_NAME)):
+            if label and (isinstance(value, (int, float)) or (type(value) is str and len(value) <= MAX_NAME)):
                 labels[key] = value
     content = {part: _parsed(kept.pop(key)) for part, key in CONTENT.items() if key in kept}
     report = _report(kept, started_at)
@@ -179,7 +181,9 @@ def _classify(key: str) -> tuple[str, bool]:
 
 
 def _name(value: Any) -> str | None:
-    return (storable(str(value), MAX_NAME).strip() or None) if isinstance(value, str | int) else None
+    if not isinstance(value, (str, int)):
+        return None
+    return storable(str(value), MAX_NAME).strip() or None
 
 
 def _parsed(content: Any) -> Any:
@@ -227,7 +231,8 @@ def _report(attributes: dict[str, Any], at: float) -> Report | None:
             service_tier=_name(attributes.get(SERVICE_TIER)),
             at=datetime.fromtimestamp(at, UTC),
         )
-        number((cost or 0) / NANO, "the cost of its tokens in dollars", MAX_CALL_USD)
+        if cost and cost > MAX_CALL_USD * NANO:
+            raise BadSpan(f"its tokens would cost over ${MAX_CALL_USD:,}, which no one call does")
     estimated = int(attributes.get(ESTIMATED) is True)
     return Report(spec.model, cost, **counts, reply_model=reply_model, estimated=estimated)
 

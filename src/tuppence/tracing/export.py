@@ -1,6 +1,5 @@
 """Workflow runs as OpenTelemetry traces: a span for the run, and for each step, call and tool."""
 
-import os
 import threading
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -16,6 +15,7 @@ from tuppence.store.events import Event
 from tuppence.store.texts import digest, dumps
 from tuppence.tracing import conventions as names
 from tuppence.tracing.delivery import ToServer
+from tuppence.tracing.ids import new_id
 from tuppence.tracing.span import harmless
 from tuppence.workflow.paths import parent_of, place_of
 
@@ -145,8 +145,7 @@ class RunExporter:
         while path and ("step", path) not in run.spans:
             path = parent_of(path)
         parent = run.spans.get(("step", path))
-        span_id = int.from_bytes(os.urandom(8)) or 1
-        context = SpanContext(run.trace_id, span_id, False, TraceFlags(TraceFlags.SAMPLED))
+        context = SpanContext(run.trace_id, new_id(), False, TraceFlags(TraceFlags.SAMPLED))
         run.spans[key] = _Open(name, context, parent.context if parent else None, event.at, about)
 
     def _close_all(self, run: _Run, at: float) -> None:

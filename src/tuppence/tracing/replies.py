@@ -6,7 +6,7 @@ from typing import Any
 from tuppence.tracing import conventions as names
 
 CHARACTERS_PER_TOKEN = 4
-_ATTACHED = ("data", "file_data", "encrypted_content", "signature")
+_NOT_TEXT = ("type", "role", "stop_reason", "data", "file_data", "encrypted_content", "signature")
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Reading:
 def characters(value: Any) -> int:
     """The length of the text in a value, without attached files, which are not billed by their length."""
     if isinstance(value, dict):
-        return sum(characters(item) for key, item in value.items() if key not in ("type", "role", *_ATTACHED))
+        return sum(characters(item) for key, item in value.items() if key not in _NOT_TEXT)
     if isinstance(value, list):
         return sum(map(characters, value))
     return len(value) if isinstance(value, str) and not value.startswith("data:") else 0

@@ -7,7 +7,6 @@ import functools
 import inspect
 import json
 import logging
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from opentelemetry.context import Context
 
 from tuppence.tracing import conventions as names
 from tuppence.tracing.conventions import MAX_CALL_USD, MAX_TOKENS, BadSpan, number, plain
+from tuppence.tracing.ids import new_id
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -88,7 +88,7 @@ class Span:
     @harmless
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         """Label this span and every call beneath it, to group costs by."""
-        self._attributes.update(plain(attributes))
+        self._attributes.update({plain(str(key)): plain(value) for key, value in attributes.items()})
 
     @harmless
     def record_cost(
@@ -227,7 +227,7 @@ class Span:
             self._parent._inner = _sum(self._parent._inner, _sum(self._own, self._inner))
         attributes, self._call, self._own, self._inner = self._call, {}, _NOTHING, _NOTHING
         if attributes:
-            attributes = {names.OPERATION: "chat", names.CALL_ID: os.urandom(8).hex(), **attributes}
+            attributes = {names.OPERATION: "chat", names.CALL_ID: f"{new_id():016x}", **attributes}
         if self._session:
             attributes[names.SESSION] = self._session
         if error is not None and not isinstance(error, GeneratorExit):

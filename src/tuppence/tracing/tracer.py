@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -18,6 +17,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from tuppence.errors import UsageError
 from tuppence.tracing import clients, delivery
 from tuppence.tracing.conventions import plain
+from tuppence.tracing.ids import new_id
 from tuppence.tracing.span import Scope, Span, harmless
 
 if TYPE_CHECKING:
@@ -89,9 +89,9 @@ class Tracer:
     @contextlib.contextmanager
     def session(self, id: str | None = None) -> Iterator[str]:
         """Make the spans of this block one trace, labelled `session.id`. Each task and thread has its own."""
-        id = plain(str(id)) if id is not None else os.urandom(8).hex()
+        id = plain(str(id)) if id is not None else f"{new_id():016x}"
         outer = self._scope.session.get()
-        self._scope.session.set(mine := (id, _random(16)))
+        self._scope.session.set(mine := (id, new_id(128)))
         try:
             yield id
         finally:
@@ -133,22 +133,18 @@ def _headers(api_key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def _random(size: int) -> int:
-    return int.from_bytes(os.urandom(size)) or 1
-
-
 class _Ids(IdGenerator):
-    """The SDK's own ids repeat in an app that seeds `random`, and a repeated span is not charged."""
+    """The spans at the top of a session share its trace."""
 
     def __init__(self, session: ContextVar[tuple[str, int] | None]) -> None:
         self._session = session
 
     def generate_span_id(self) -> int:
-        return _random(8)
+        return new_id()
 
     def generate_trace_id(self) -> int:
         session = self._session.get()
-        return session[1] if session else _random(16)
+        return session[1] if session else new_id(128)
 
 
 class _Printer(SpanProcessor):

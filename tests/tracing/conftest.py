@@ -1,0 +1,14 @@
+import pytest
+
+from tuppence.store.store import open_store
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "traces.db"
+
+
+@pytest.fixture
+def store(db):
+    with open_store(db) as store:
+        yield store

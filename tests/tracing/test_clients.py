@@ -1,0 +1,227 @@
+import asyncio
+import gc
+import inspect
+import socket
+
+import anthropic
+import httpx2
+import openai
+import pydantic
+import pytest
+
+from tests.support.provider import FORMATS, KEY, Answer, Provider
+from tests.tracing.samples import calls, rows
+from tuppence.models import prices
+from tuppence.models.protocol import Usage
+from tuppence.store import traces
+from tuppence.tracing.tracer import Tracer
+from tuppence.workflow.definition import ModelSpec
+
+USAGE = Usage(10_000, 500, cached_tokens=8000)
+TEXT = "one two three four five six"
+ASKED = [{"role": "user", "content": "Count to six, please."}]
+APIS = {
+    "chat": ("openai:gpt-6-luna", lambda client: client.chat.completions, {"messages": ASKED}),
+    "responses": ("openai:gpt-6-luna", lambda client: client.responses, {"input": ASKED}),
+    "anthropic": ("anthropic:claude-haiku-4-5", lambda c: c.messages, {"messages": ASKED, "max_tokens": 900}),
+}
+each_api = pytest.mark.parametrize("api", APIS)
+each_mode = pytest.mark.parametrize("mode", ["sync", "async"])
+
+
+@pytest.fixture
+def tracer(db):
+    with Tracer("app", db=db, capture=True) as tracer:
+        yield tracer
+
+
+@pytest.fixture(autouse=True)
+def announced_parts(monkeypatch):
+    """The Responses stream helper needs the event that opens a part of a message."""
+    plain = FORMATS["/responses"]
+
+    def announced(said):
+        opening, *rest = plain(said)
+        part = {"part": {"type": "output_text", "text": ""}, "output_index": 0, "content_index": 0}
+        return [*opening, {"type": "response.content_part.added", **part}], *rest
+
+    monkeypatch.setitem(FORMATS, "/responses", announced)
+
+
+def connect(api, mode, url, **options):
+    sdk, name = (anthropic, "Anthropic") if api == "anthropic" else (openai, "OpenAI")
+    kind = getattr(sdk, f"Async{name}" if mode == "async" else name)
+    url = url.removesuffix("/v1") if api == "anthropic" else url
+    return kind(base_url=url, api_key=KEY, **{"max_retries": 0} | options)
+
+
+async def settled(value):
+    return await value if inspect.isawaitable(value) else value
+
+
+async def drain(stream, limit=None):
+    found = []
+    if hasattr(stream, "__aiter__"):
+        async for item in stream:
+            found.append(item)
+            if len(found) == limit:
+                break
+    else:
+        found = [item for _, item in zip(range(limit or 999), stream, strict=False)]
+    return found
+
+
+async def within(manager, limit=None, read=lambda stream: stream):
+    if hasattr(manager, "__aenter__"):
+        async with manager as stream:
+            return await drain(read(stream), limit)
+    with manager as stream:
+        return await drain(read(stream), limit)
+
+
+async def streamed(resource, ask):
+    return await drain(await settled(resource.create(**ask, stream=True)))
+
+
+WAYS = {
+    "whole": lambda resource, ask: settled(resource.create(**ask)),
+    "raw": lambda resource, ask: settled(resource.with_raw_response.create(**ask)),
+    "stream": streamed,
+    "helper": lambda resource, ask: within(resource.stream(**ask)),
+    "lines": lambda r, ask: within(r.with_streaming_response.create(**ask), read=lambda s: s.iter_lines()),
+    "left early": lambda resource, ask: within(resource.stream(**ask), 4),
+}
+
+
+def use(tracer, client, api, way):
+    model, resource, ask = APIS[api]
+
+    async def run():
+        with tracer.trace("reply"):
+            return await WAYS[way](resource(client), ask | {"model": model.partition(":")[2]})
+
+    try:
+        return asyncio.run(run())
+    finally:
+        tracer.flush()
+
+
+@each_api
+@each_mode
+@pytest.mark.parametrize("way", ["whole", "raw", "stream", "helper", "lines"])
+def test_every_way_of_calling_is_charged_as_the_provider_bills(store, tracer, api, mode, way):
+    with Provider(Answer(TEXT, usage=USAGE)) as provider:
+        client = tracer.wrap(tracer.wrap(connect(api, mode, provider.url))).with_options(timeout=20)
+        use(tracer, client, api, way)
+    (call,) = calls(store)
+    assert (call.step, call.model, call.estimated) == ("reply", APIS[api][0], 0)
+    assert Usage(*call[9:14]) == provider.billed
+    assert call.cost == prices.cost(ModelSpec(model=call.model), USAGE) > 0
+    (exchange,) = store.read_sync(lambda db: traces.exchanges(db, "app", "reply"))
+    assert (exchange.messages, exchange.answer) == (ASKED, TEXT)
+
+
+@each_api
+@each_mode
+@pytest.mark.parametrize(
+    ("way", "fault"),
+    [("stream", {"no_usage": True}), ("whole", {"no_usage": True}), ("left early", {"stall_after": 4})],
+)
+def test_usage_that_never_comes_is_estimated_and_marked(store, tracer, api, mode, way, fault):
+    with Provider(Answer(TEXT, **fault)) as provider:
+        use(tracer, tracer.wrap(connect(api, mode, provider.url)), api, way)
+    (call,) = calls(store)
+    assert call.estimated and call.cost > 0
+    assert call.input_tokens == provider.billed.input_tokens
+    assert 0 < call.output_tokens <= provider.billed.output_tokens
+
+
+@each_api
+@each_mode
+def test_a_broken_stream_fails_as_before_and_is_estimated(store, tracer, api, mode):
+    with Provider(Answer(TEXT, break_after=3)) as provider:
+        with pytest.raises(Exception, match=r"(?i)connection") as bare:
+            use(tracer, connect(api, mode, provider.url), api, "stream")
+        with pytest.raises(bare.type):
+            use(tracer, tracer.wrap(connect(api, mode, provider.url)), api, "stream")
+    assert [(call.estimated, call.output_tokens) for call in calls(store)] == [(1, 4)]
+    assert rows(store, "SELECT error FROM spans WHERE generic = 1")[0][0].endswith("Error")
+
+
+@each_mode
+def test_a_chat_stream_is_asked_for_usage_and_the_app_sees_it_only_if_it_asked(store, tracer, mode):
+    with Provider(TEXT) as provider:
+        chunks = use(tracer, tracer.wrap(connect("chat", mode, provider.url)), "chat", "stream")
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == TEXT
+        assert provider.requests[0].body["stream_options"] == {"include_usage": True}
+        ask = {"model": "m", "messages": ASKED, "stream_options": {"include_usage": True}}
+        client = tracer.wrap(connect("chat", mode, provider.url))
+        assert asyncio.run(streamed(client.chat.completions, ask))[-1].usage.completion_tokens == 7
+
+
+def test_each_retry_of_the_sdk_is_a_call_and_refusals_are_free(store, tracer):
+    script = [Answer(status=429, headers={"retry-after-ms": "1"}), Answer(TEXT, delay=5), Answer(TEXT)]
+    with Provider(script) as provider:
+        use(
+            tracer,
+            tracer.wrap(connect("chat", "sync", provider.url, max_retries=2, timeout=1)),
+            "chat",
+            "whole",
+        )
+    assert [call.estimated for call in calls(store)] == [1, 0]
+    errors = rows(store, "SELECT error FROM spans WHERE generic = 1 ORDER BY started_at")
+    assert errors == [("429",), ("ReadTimeout",), (None,)]
+
+
+def test_a_failure_to_connect_is_free(store, tracer):
+    with socket.socket() as unheard, pytest.raises(openai.APIConnectionError):
+        unheard.bind(("127.0.0.1", 0))
+        client = connect("chat", "sync", f"http://127.0.0.1:{unheard.getsockname()[1]}/v1")
+        use(tracer, tracer.wrap(client), "chat", "whole")
+    assert calls(store) == []
+
+
+def test_a_reply_that_fails_to_parse_is_still_charged(store, tracer):
+    shape = pydantic.create_model("Shape", sides=int)
+    with Provider(Answer('{"si', finish="length")) as provider, pytest.raises(openai.LengthFinishReasonError):
+        client = tracer.wrap(connect("chat", "sync", provider.url))
+        client.chat.completions.parse(model="gpt-6-luna", messages=ASKED, response_format=shape)
+    tracer.flush()
+    assert [call.estimated for call in calls(store)] == [0]
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_stream_that_is_never_read_is_estimated(store, tracer, kept):
+    with Provider(TEXT) as provider:
+        client = tracer.wrap(connect("chat", "sync", provider.url))
+        stream = client.chat.completions.create(model="gpt-6-luna", messages=ASKED, stream=True)
+        if kept:
+            tracer.shutdown()
+            assert all(chunk.choices for chunk in stream)
+        else:
+            del stream
+            gc.collect()
+            tracer.flush()
+    assert [call.estimated for call in calls(store)] == [1]
+
+
+def test_embeddings_are_charged_for_their_input(store, tracer):
+    body = {"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 1000}}
+    http = httpx2.Client(transport=httpx2.MockTransport(lambda request: httpx2.Response(200, json=body)))
+    client = tracer.wrap(connect("chat", "sync", "http://127.0.0.1/v1", http_client=http))
+    client.embeddings.create(model="text-embedding-3-small", input="hello")
+    tracer.flush()
+    assert [(call.cost, call.estimated) for call in calls(store)] == [(20_000, 0)]
+
+
+def test_a_named_provider_sets_the_price_and_no_prompt_or_key_is_kept_unasked(store, db):
+    with Provider(TEXT) as provider, Tracer("app", db=db) as tracer:
+        use(tracer, tracer.wrap(connect("chat", "sync", provider.url), provider="ollama"), "chat", "stream")
+    assert [(call.model, call.cost) for call in calls(store)] == [("ollama:gpt-6-luna", 0)]
+    stored = repr(rows(store, "SELECT * FROM spans"))
+    assert not any(secret in stored for secret in (KEY, "six"))
+
+
+def test_something_else_is_returned_untouched_with_a_warning(tracer, caplog):
+    assert tracer.wrap("client") == "client"
+    assert "OpenAI or Anthropic client" in caplog.text

@@ -1,0 +1,87 @@
+import json
+
+import pytest
+
+from tests.tracing.samples import START, costing, send, span
+from tuppence.store import ledger, traces
+
+
+def trace_id(n):
+    return f"{n:032x}"
+
+
+@pytest.fixture
+def read(store):
+    for n in (1, 2, 3):
+        day = {"trace": trace_id(n)}
+        at = n * 86_400
+        said = {
+            "gen_ai.system_instructions": json.dumps([{"type": "text", "content": "Be brief."}]),
+            "gen_ai.input.messages": json.dumps([{"role": "user", "parts": [{"content": f"question {n}"}]}]),
+            "gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": [{"content": "yes"}]}]),
+        }
+        send(store, [span(4, 3, "chat gpt-6-luna", costing(n / 100) | said, start=at + 2, end=at + 3, **day)])
+        send(
+            store,
+            [
+                span(3, 1, "reply", start=at + 2, end=at + 4, **day),
+                span(5, 1, "search", start=at, end=at + 2, status={"code": 2 * (n == 3)}, **day),
+                span(2, 1, "classify", costing(0.001), start=at, end=at + 1, **day),
+                span(1, None, "request", {"session.id": f"s{n % 2}"}, start=at, end=at + 5, **day),
+            ],
+        )
+    send(store, [span(1, trace=trace_id(9))], app="other")
+    return lambda function, *args, **options: store.read_sync(lambda db: function(db, *args, **options))
+
+
+@pytest.mark.parametrize(
+    ("options", "found"),
+    [
+        ({}, [3, 2, 1, 9]),
+        ({"app": "shop", "limit": 1, "offset": 1}, [2]),
+        ({"since": START + 86_400, "until": START + 3 * 86_400}, [2, 1]),
+        ({"session": "s1"}, [3, 1]),
+        ({"app": "\0\ud800", "offset": 10**30}, []),
+    ],
+)
+def test_traces_are_listed_newest_first(read, options, found):
+    assert [int(row.id, 16) for row in read(traces.recent, **options)] == found
+
+
+def test_a_trace_has_its_spans_as_a_tree_with_their_calls(read):
+    trace = read(traces.get, trace_id(2))
+    assert [(s.depth, s.name, s.call and s.call.cost) for s in trace.spans] == [
+        (0, "request", None),
+        (1, "search", None),
+        (1, "classify", 1_000_000),
+        (1, "reply", None),
+        (2, "chat gpt-6-luna", 20_000_000),
+    ]
+    assert (trace.summary.name, trace.summary.cost, len(trace.calls)) == ("request", 21_000_000, 2)
+    assert read(traces.get, "nothing\0") is None
+
+
+def test_apps_have_their_totals_for_a_period(read):
+    shop, other = read(traces.apps)
+    assert (shop.name, shop.traces, shop.failed, shop.duration, shop.cost) == ("shop", 3, 1, 15, 63_000_000)
+    assert (other.name, other.calls) == ("other", 0)
+    assert [(app.traces, app.cost) for app in read(traces.apps, ledger.day_of(START + 3 * 86_400))] == [
+        (1, 31_000_000)
+    ]
+
+
+def test_the_graph_shows_nesting_order_and_the_range_of_costs(read):
+    graph = read(traces.graph, "shop")
+    assert [step.name for step in graph.steps] == ["reply", "classify", "request", "search"]
+    assert graph.steps[0] == traces.Step(
+        "reply", 3, 0, 6, 3, 60_000_000, 0, 0, {"openai:gpt-6-luna": 3}, (10_000_000, 30_000_000)
+    )
+    assert graph.contains == {("request", name): 3 for name in ("classify", "search", "reply")}
+    assert graph.follows == {("classify", "reply"): 3, ("search", "reply"): 3}
+
+
+def test_a_steps_captured_prompts_come_with_their_answers(read):
+    newest, _ = read(traces.exchanges, "shop", "reply", 2)
+    assert [tuple(m.values()) for m in newest.messages] == [("system", "Be brief."), ("user", "question 3")]
+    assert newest.answer == "yes"
+    assert read(traces.exchanges, "shop", "classify") == []
