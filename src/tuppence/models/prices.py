@@ -29,14 +29,20 @@ def cost(
     reply_model: str | None = None,
     service_tier: str | None = None,
     at: datetime | None = None,
+    calls: int = 1,
 ) -> int | None:
-    """The price of a call, by the model named in its reply where that one is listed."""
+    """The price of a call, by the model named in its reply where that one is listed.
+
+    With several `calls`, the usage is their sum, and each is taken to be of the average length.
+    """
     rates = _own_rates(spec)
     if rates is None:
         listed = price_list.find(spec.provider, reply_model) if reply_model else None
         listed = listed or price_list.find(spec.provider, spec.name)
         if listed:
-            rates = price_list.rates(listed, usage.input_tokens, at or datetime.now(UTC), service_tier)
+            rates = price_list.rates(
+                listed, usage.input_tokens // calls, at or datetime.now(UTC), service_tier
+            )
     if rates is None:
         return None
     fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
@@ -48,7 +54,7 @@ def cost(
         + visible * rates.output
         + usage.reasoning_tokens * rates.reasoning
     )
-    return round(total * PER_MILLION + rates.request * NANO)
+    return round(total * PER_MILLION + calls * rates.request * NANO)
 
 
 def worst_case(spec: ModelSpec, input_tokens: int, output_tokens: int) -> int | None:
