@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tuppence import __version__
-from tuppence.cli import chat, files, history, router, running
+from tuppence.cli import chat, costs, files, history, router, running
 
 app = typer.Typer(
     help="Durable multi-agent LLM workflows that know what they cost.",
@@ -31,6 +31,8 @@ for command in (
     history.runs,
     history.show,
     history.prune,
+    costs.costs,
+    costs.reprice,
 ):
     app.command()(command)
 app.add_typer(router.app, name="router")

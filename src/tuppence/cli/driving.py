@@ -12,6 +12,7 @@ from typing import NoReturn
 from typer import Exit
 
 from tuppence.cli import report
+from tuppence.cli.costs import note_free_run
 from tuppence.cli.progress import Display, Lines
 from tuppence.cli.terminal import say, say_json, warn
 from tuppence.engine.results import Approval, RunResult
@@ -39,6 +40,8 @@ class Driver:
         elif result.status == "completed":
             say(report.pretty(result.output))
         report.advise(result, self.db, with_error=self.as_json or self.quiet or not sys.stdout.isatty())
+        if result.status == "completed" and not (self.as_json or self.quiet):
+            note_free_run(run.progress.spend)
         raise Exit(EXIT_CODES.get(result.status, 1))
 
     def execute(self, store: Store, action: Action) -> tuple[Run, RunResult]:
