@@ -1,0 +1,60 @@
+"""Finding a table's header among its first records, and with it the separator."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from tuppence.engine.batch.records import Record
+
+SAMPLE = 60  # records
+
+
+class Header(NamedTuple):
+    record: Record
+    titles: int  # the filled records above it
+    used: set[int]  # the columns with a value in the first rows
+    fit: tuple[int, bool, bool, float, int]  # of several ways to read a file, the best has the greatest
+
+
+def plain(name: Any) -> str:
+    """A column's name without the differences that carry no meaning: letter case and spacing."""
+    return " ".join(str(name).casefold().split())
+
+
+def filled(cells: Sequence[Any]) -> list[int]:
+    return [index for index, cell in enumerate(cells) if not isinstance(cell, str) or cell.strip()]
+
+
+def find_header(records: Iterable[Record], wanted: Collection[str]) -> Header | None:
+    """The first record with most of the wanted names, or else the first that is no title."""
+    sample = list(islice((record for record in records if filled(record.cells)), SAMPLE))
+    if not sample:
+        return None
+    names = set(map(plain, wanted))
+    matches = [len(names.intersection(map(plain, record.cells))) for record in sample]
+    at = _below_titles(sample)
+    if max(matches) > matches[at] or (matches[at] and max(matches) == matches[0]):
+        at = matches.index(max(matches))
+    header, rows = sample[at], sample[at + 1 :]
+    width = len(filled(header.cells))
+    regular = sum(len(row.cells) == len(header.cells) for row in rows) / (len(rows) or 1)
+    fit = matches[at], width > 1 and regular > 0.5, width > 1 and not at, regular, width
+    return Header(header, at, {index for row in rows for index in filled(row.cells)}, fit)
+
+
+def _below_titles(sample: Sequence[Record]) -> int:
+    """A title is narrower than the table. It is one cell, or has an empty line between it and the table."""
+    extents = [filled(record.cells)[-1] + 1 for record in sample]
+    usual = max(Counter(extents).items(), key=lambda counted: counted[::-1])[0]
+    table = next(index for index, extent in enumerate(extents) if extent >= usual)
+    gaps = [index for index in range(1, table + 1) if sample[index].line > sample[index - 1].line + 1]
+    at = max(gaps, default=0)
+    while at < table and _is_title(sample[at].cells):
+        at += 1
+    return at
+
+
+def _is_title(cells: Sequence[Any]) -> bool:
+    # One bare word is rather the header of a single column, whose values have commas in them.
+    return len(filled(cells)) == 1 and (len(cells) > 1 or not str(cells[0]).strip().isidentifier())

@@ -1,0 +1,160 @@
+"""The records of each kind of file, one at a time, with the line that each starts on."""
+
+import csv
+import datetime
+import json
+import math
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from tuppence.errors import UsageError
+from tuppence.workflow.values import MAX_TEXT
+
+MAX_WORKBOOK_BYTES = 1_000_000_000  # unpacked
+MAX_NESTING = 100
+
+_ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-Fa-f])_")
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[Any]
+
+
+class Moment(str):
+    """A workbook's date or time, as ISO 8601 text."""
+
+
+class Formula(str):
+    """The text of a workbook's formula that was saved with no result."""
+
+
+def lines(path: Path, encoding: str) -> Iterator[str]:
+    try:
+        with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_TEXT + 1), ""), 1):
+                if len(line) > MAX_TEXT:
+                    raise UsageError(f"{path}:{number}: the line has more than {MAX_TEXT:,} characters")
+                if re.search("[\udc80-\udcff]", line) or (number == 1 and "\0" in line):
+                    _not_text(f"{path}:{number}", encoding)
+                yield line.removeprefix("\ufeff")
+    except UnicodeError:
+        _not_text(str(path), encoding)
+    except LookupError:
+        raise UsageError(f"there is no encoding {encoding}. Try utf-8, cp1252 or utf-16") from None
+
+
+def _not_text(place: str, encoding: str) -> NoReturn:
+    raise UsageError(
+        f"{place}: this is not {encoding.upper()} text. Save the file as UTF-8, or name its encoding, "
+        "such as --encoding cp1252 (Excel's CSV) or --encoding utf-16 (its Unicode text)"
+    ) from None
+
+
+def delimited(path: Path, encoding: str, **dialect: Any) -> Iterator[Record]:
+    csv.field_size_limit(max(MAX_TEXT, csv.field_size_limit()))
+    reader, line = csv.reader(lines(path, encoding), **dialect), 1
+    try:
+        for cells in reader:
+            yield Record(line, cells)
+            line = reader.line_num + 1
+    except csv.Error:
+        raise UsageError(
+            f"{path}:{line}: a quoted value that starts here does not end where its cell does. "
+            'Put quotes around the whole value, and write a quote inside it as ""'
+        ) from None
+
+
+def objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(lines(path, encoding), 1):
+        if not line.strip():
+            continue
+        try:
+            value = json.loads(line.strip(), parse_constant=lambda _: None, parse_float=_finite)
+        except (ValueError, RecursionError) as error:
+            cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+            raise UsageError(f"{path}:{number}: not JSON ({cause}). Write one JSON object a line") from None
+        if not isinstance(value, dict):
+            raise UsageError(f"{path}:{number}: not a JSON object. Write one JSON object a line")
+        if _too_deep(value):
+            raise UsageError(f"{path}:{number}: the JSON is nested more than {MAX_NESTING} deep")
+        yield number, value
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is too large a number")
+    return number
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        inner = (member for of in level for member in (of.values() if isinstance(of, dict) else of))
+        if not (level := [member for member in inner if isinstance(member, dict | list)]):
+            return False
+    return True
+
+
+def sheet_names(path: Path) -> list[str]:
+    book = _workbook(path, results=False)
+    book.close()
+    return [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+
+
+def sheet(path: Path, name: str) -> Iterator[Record]:
+    # A formula and its result cannot be had in one reading, so a second one follows once there is need.
+    results = enumerate(_cells(path, name, results=True), 1)
+    for line, cells in enumerate(_cells(path, name, results=False), 1):
+        shown = cells
+        if any(cell.data_type == "f" for cell in cells):
+            shown = next(row for number, row in results if number == line)
+        yield Record(line, [_value(cell, result) for cell, result in zip(cells, shown, strict=True)])
+
+
+def _value(cell: Any, result: Any) -> Any:
+    value = result.value
+    if value is None:
+        never_calculated = cell.data_type == "f" and result.data_type == "n"
+        return Formula(getattr(cell.value, "text", cell.value) or "") if never_calculated else ""
+    if isinstance(value, str):
+        return _ESCAPED_CONTROL.sub(lambda found: chr(int(found[1], 16)), value)
+    if isinstance(value, datetime.date | datetime.time):
+        return Moment(value.isoformat().removesuffix("T00:00:00"))
+    if type(value) is int and re.fullmatch("00+", result.number_format):  # a postcode, or the like
+        return str(value).zfill(len(result.number_format))
+    return value if isinstance(value, int | float) and math.isfinite(value) else str(value)
+
+
+def _cells(path: Path, name: str, results: bool) -> Iterator[tuple[Any, ...]]:
+    book = _workbook(path, results)
+    try:
+        book[name].reset_dimensions()  # some programs state too small a size, which would hide rows
+        yield from book[name].iter_rows()
+    except Exception as error:
+        raise _damaged(path) from error
+    finally:
+        book.close()
+
+
+def _workbook(path: Path, results: bool) -> Any:
+    from openpyxl import load_workbook
+
+    warnings.filterwarnings("ignore", module="openpyxl")  # of styles and charts that it leaves out
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) <= MAX_WORKBOOK_BYTES:
+                return load_workbook(path, read_only=True, data_only=results, keep_links=False)
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:  # openpyxl lets through whatever its parsers raise
+        raise _damaged(path) from error
+    raise UsageError(f"{path}: it unpacks to more than {MAX_WORKBOOK_BYTES:,} bytes. Save it as CSV")
+
+
+def _damaged(path: Path) -> UsageError:
+    return UsageError(f"{path}: not an xlsx workbook, or one that is damaged or has a password. Save it anew")
