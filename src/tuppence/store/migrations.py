@@ -92,7 +92,19 @@ CREATE TABLE span_days (
 )
 """
 
-MIGRATIONS = [_RUNS, _TRACES]
+_BATCHES = """
+CREATE TABLE batches (id TEXT PRIMARY KEY, owner TEXT, version TEXT, content TEXT);
+CREATE TABLE batch_files (
+    workflow TEXT NOT NULL, path TEXT NOT NULL, content TEXT NOT NULL, batch TEXT NOT NULL,
+    at {float} NOT NULL, PRIMARY KEY (workflow, path)
+);
+CREATE TABLE batch_rows (
+    batch TEXT NOT NULL, number BIGINT NOT NULL, fingerprint TEXT NOT NULL, run_id TEXT,
+    PRIMARY KEY (batch, number)
+)
+"""
+
+MIGRATIONS = [_RUNS, _TRACES, _BATCHES]
 
 
 def version_of(db: Connection, name: str, tables: set[str]) -> int:
