@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tuppence import __version__
-from tuppence.cli import chat, costs, files, history, router, running
+from tuppence.cli import batch, chat, costs, files, history, router, running
 
 app = typer.Typer(
     help="Durable multi-agent LLM workflows that know what they cost.",
@@ -28,6 +28,7 @@ for command in (
     running.reject,
     running.cancel,
     chat.chat,
+    batch.batch,
     history.runs,
     history.show,
     history.prune,

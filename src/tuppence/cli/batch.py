@@ -1,0 +1,48 @@
+"""The `batch` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from tuppence.cli import options as o
+
+
+def batch(
+    workflow: o.WorkflowFile,
+    rows: Annotated[Path, Argument(metavar="ROWS", help="A CSV, TSV, JSON Lines or xlsx file.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The results: a .csv, .tsv, .jsonl or .xlsx file.")],
+    budget: Annotated[
+        float | None, Option(metavar="USD", help="The most that all rows may spend, over all restarts.")
+    ] = None,
+    concurrency: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Rows at a time.")] = 8,
+    limit: Annotated[int | None, Option(metavar="N", min=1, help="Do only the first N rows.")] = None,
+    fresh: Annotated[
+        bool, Option("--fresh", help="Start a new batch: run and pay for every row, on a new budget.")
+    ] = False,
+    encoding: Annotated[str, Option(metavar="NAME", help="The encoding of ROWS.")] = "utf-8",
+    config: o.Configs = None,
+    model: o.Models = None,
+    assign: o.Assign = None,
+    var: o.Vars = None,
+    attribute: o.Attributes = None,
+    env_file: o.EnvFile = None,
+    db: o.Db = None,
+    as_json: o.AsJson = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
+) -> None:
+    """Run a workflow on each row of a file. The same command again goes on where it stopped."""
+    import asyncio
+    import contextlib
+
+    from tuppence.cli.batch_report import report
+    from tuppence.cli.batch_watch import watch
+    from tuppence.engine.batch.batch import Batch, Settings
+    from tuppence.store.store import open_store
+
+    o.load_env(env_file)
+    definition = o.load(workflow, o.overrides(config, model, assign, var))
+    settings = Settings(concurrency, budget, limit, fresh, encoding, o.pairs("--attribute", attribute))
+    with contextlib.closing(Batch(definition, rows, out, settings)) as job, open_store(db) as store:
+        interrupted = asyncio.run(watch(job, store, quiet))
+        raise Exit(report(job, out, db, as_json, interrupted))

@@ -1,0 +1,86 @@
+"""What `batch` says when it has stopped: how the rows stand, and what to do next."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from tuppence.cli import options as o
+from tuppence.cli.driving import EXIT_CODES
+from tuppence.cli.terminal import cost, counted, one_line, say, say_json, warn
+from tuppence.engine.batch.batch import Batch
+from tuppence.engine.batch.dispatch import stops_all_rows
+from tuppence.money import dollars, to_usd
+
+_SHOWN = 5  # rows of each status
+
+
+def report(batch: Batch, out: Path, db: str | None, as_json: bool, interrupted: bool) -> int:
+    """Returns the exit code."""
+    tally = batch.tally
+    counts = dict((+tally.statuses).most_common())
+    worst = next((s for s in ("over_budget", "failed", "cancelled", "waiting") if s in counts), "completed")
+    status = "cancelled" if interrupted else tally.stopped_by.status if tally.stopped_by else worst
+    if as_json:
+        say_json(
+            {
+                "batch_id": batch.id,
+                "status": status,
+                "out": str(out) if batch.written else None,
+                "rows": tally.rows,
+                "statuses": counts,
+                "already_done": tally.reused,
+                "cost_usd": to_usd(tally.spent),
+                "new_cost_usd": to_usd(tally.spent - tally.spent_before),
+                "cost_basis": tally.basis,
+                "budget_usd": None if tally.budget is None else to_usd(tally.budget),
+            }
+        )
+    elif batch.written:
+        listed = ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in counts.items())
+        spent = cost(tally.spent, tally.basis)
+        spent += "" if tally.budget is None else f" of {dollars(tally.budget)}"
+        spent += f" ({dollars(tally.spent - tally.spent_before)} this time)" if tally.spent_before else ""
+        say(f"Wrote {counted(tally.rows, 'row')} to {out}: {listed}. Spent: {spent}")
+    if interrupted:
+        warn("Stopped. Run the same command again to go on.")
+    else:
+        for line in _advice(batch, db):
+            warn(line)
+    return EXIT_CODES.get(status, 1)
+
+
+def _advice(batch: Batch, db: str | None) -> Iterator[str]:
+    tally, cause = batch.tally, batch.tally.stopped_by
+    if cause and stops_all_rows(cause):
+        yield f"Stopped: {cause.error}."
+        if "shared budget" in (cause.error or ""):
+            yield "Run the command again with a larger --budget, which is the total for the whole batch."
+        if completed := tally.statuses["completed"]:
+            spent = sum(result.cost for _, result in batch.results() if result.status == "completed")
+            rest = spent * (tally.rows - completed) // completed
+            yield f"At the cost so far, the other rows need about {dollars(rest)} more."
+    elif cause:
+        yield f"Stopped early, because no row from anywhere in the file gets through: {cause.error}"
+        yield "Put that right, and run the same command again."
+    else:
+        for status, next_step in (
+            ("over_budget", "Raise the workflow's `budget`, which is for each row, and run this again."),
+            ("failed", "Run the same command again to retry only the rows that failed."),
+            ("cancelled", "Run the same command again to go on with them."),
+            ("waiting", "Approve or reject them, then run the same command again to update the results."),
+        ):
+            if number := tally.statuses[status]:
+                yield f"{counted(number, 'row')} {status.replace('_', ' ')}:"
+                yield from _examples(batch, status, db)
+                yield from [f"  and {number - _SHOWN:,} more; see the results"] if number > _SHOWN else []
+                yield next_step
+
+
+def _examples(batch: Batch, status: str, db: str | None) -> Iterator[str]:
+    for line, result in islice((row for row in batch.results() if row[1].status == status), _SHOWN):
+        text = result.error or status
+        if status == "waiting":
+            said, _, words = text.rpartition("tuppence ")
+            yield f"  line {line}: {said}{o.command(words, db)}"
+        else:
+            yield f"  line {line}: {one_line(text, 300)}" + (f" (run {result.run_id})" * bool(result.run_id))

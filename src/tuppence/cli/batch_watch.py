@@ -1,0 +1,74 @@
+"""Running a batch for the command: its progress on stderr, and stopping on a signal."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from tuppence.cli.progress import Lines
+from tuppence.cli.terminal import cost, seconds, warn
+from tuppence.engine.batch.batch import Batch, Tally, in_process
+from tuppence.money import dollars
+from tuppence.store.store import Store
+
+BAR_EVERY_S, LINE_EVERY_S = 0.2, 5.0
+
+
+async def watch(batch: Batch, store: Store, quiet: bool) -> bool:
+    """Returns whether a signal stopped it. A second signal ends the process, which is safe too."""
+    loop = asyncio.get_running_loop()
+    execute = in_process(store, Lines(quiet=True).on_event)  # which shows only a model's download
+    work = asyncio.create_task(batch.run(store, execute, lambda text: warn(f"note: {text}")))
+    numbers = (signal.SIGINT, signal.SIGTERM)
+
+    def stop(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+        loop.call_soon_threadsafe(work.cancel)
+
+    before = {number: signal.signal(number, stop) for number in numbers}
+    live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not quiet
+    try:
+        # What a Python step prints must not mix with the result.
+        with _bar() if live else contextlib.nullcontext() as draw, contextlib.redirect_stdout(sys.stderr):
+            began, said = time.monotonic(), ""
+            while not (await asyncio.wait([work], timeout=BAR_EVERY_S if draw else LINE_EVERY_S))[0]:
+                line = standing(batch.tally, time.monotonic() - began)
+                if draw:
+                    draw(batch.tally, line)
+                elif not quiet and line != said:
+                    warn(said := line)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if not work.cancelled():
+        work.result()
+    return work.cancelled()
+
+
+def standing(tally: Tally, elapsed: float) -> str:
+    done = tally.reused + tally.executed
+    parts = [f"{done:,}/{tally.rows:,} rows"]
+    if failed := tally.statuses["failed"]:
+        parts.append(f"{failed:,} failed")
+    budget = "" if tally.budget is None else f" of {dollars(tally.budget)}"
+    parts.append(f"{cost(tally.spent, tally.basis)}{budget} spent")
+    if tally.executed:
+        parts.append(f"{seconds(elapsed * (tally.rows - done) / tally.executed)} left")
+    return ", ".join(parts)
+
+
+@contextlib.contextmanager
+def _bar() -> Iterator[Callable[[Tally, str], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("")
+        yield lambda tally, line: bar.update(
+            task, total=tally.rows, completed=tally.reused + tally.executed, description=line
+        )

@@ -1,0 +1,58 @@
+"""A hash of whatever in a workflow can change a row's result."""
+
+import ast
+import inspect
+import os
+from pathlib import Path
+from typing import Any
+
+from tuppence.store.texts import digest, dumps
+from tuppence.workflow.code import Code
+from tuppence.workflow.definition import Definition, LearnedRouter, ModelSpec, Shape, Step, Tool
+from tuppence.workflow.frozen import Frozen
+
+# These say what a run may spend, how fast it goes, where its files lie, or what it is called.
+_IGNORED: dict[type, set[str]] = {
+    Definition: {"name", "description", "metadata", "budget", "daily_budget", "concurrency"}
+    | {"file", "folder", "overrides", "display", "notices"},
+    Step: {"name", "metadata", "concurrency", "timeout", "retry_policy", "reuse", "safe"},
+    ModelSpec: {"price", "concurrency", "requests_per_minute", "tokens_per_minute"}
+    | {"api_key_env", "key_file"},
+    Tool: {"env", "api_key_env", "timeout", "reuse", "safe"},
+}
+
+
+def version_of(definition: Definition) -> str:
+    return digest(dumps(_essence(definition)))
+
+
+def _essence(value: Any, key: str = "") -> Any:
+    match value:
+        case LearnedRouter():
+            return digest(Path(value.learned).read_bytes().hex())
+        case Shape():
+            return value.json
+        case Code():
+            return [os.path.basename(value.ref), _source(value)]
+        case Frozen():
+            fields, ignored = type(value).model_fields, _IGNORED.get(type(value), ())
+            given = ((name, getattr(value, name)) for name in fields if name not in ignored)
+            return {name: _essence(part, name) for name, part in given if part != fields[name].default}
+        case dict():
+            return {name: _essence(member) for name, member in value.items()}
+        case list() | tuple():
+            return [_essence(member, key) for member in value]
+        case str() if key == "mcp" and os.path.isabs(value):
+            return os.path.basename(value)
+        case str() if value.startswith("local:") and os.path.isabs(value.removeprefix("local:")):
+            return os.path.basename(value)
+    return value
+
+
+def _source(code: Code) -> str | None:
+    """The module of a function of the user's own, without its comments and layout."""
+    try:
+        file = Path(inspect.getfile(inspect.unwrap(code.target)))
+        return None if "site-packages" in file.parts else digest(ast.unparse(ast.parse(file.read_bytes())))
+    except (TypeError, OSError, SyntaxError, ValueError):  # it has no source file
+        return None
