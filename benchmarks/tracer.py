@@ -37,6 +37,13 @@ class Discard(SpanExporter):
         pass
 
 
+class Encode(SpanExporter):
+    """The work of the SDK's OTLP exporter, short of the network."""
+
+    def export(self, spans):
+        encode_spans(spans).SerializeToString()
+
+
 def clocks():
     return time.thread_time(), time.perf_counter(), time.process_time()
 
@@ -52,9 +59,9 @@ def measure(count, one_span, finish):
     return [(end - start) / count * 1e6 for start, end in zip(before, after, strict=True)]
 
 
-def bare(count):
+def bare(count, exporter):
     provider = TracerProvider()
-    provider.add_span_processor(BatchSpanProcessor(Discard(), max_queue_size=count))
+    provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=count))
     tracer = provider.get_tracer("bench")
 
     def one_span():
@@ -128,10 +135,15 @@ def main():
     parser.add_argument("--stored", type=int, default=100_000, help="calls to take in before reading")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        rounds = [(bare(options.spans), ours(options.spans, Path(folder, f"{n}.db"))) for n in range(ROUNDS)]
+        count = options.spans
+        rounds = [
+            (ours(count, Path(folder, f"{n}.db")), bare(count, Encode()), bare(count, Discard()))
+            for n in range(ROUNDS)
+        ]
         for index, what in enumerate(("CPU of the app's thread", "time in the app", "CPU of all threads")):
-            sdk, tracer = (statistics.median(pair[side][index] for pair in rounds) for side in (0, 1))
-            print(f"{what}: Tracer {tracer:.1f} us a span, bare SDK {sdk:.1f} us: {tracer / sdk:.2f}x")
+            tracer, *sdk = (statistics.median(row[side][index] for row in rounds) for side in range(3))
+            ratios = [f"{figure:.0f} us ({tracer / figure:.2f}x)" for figure in sdk]
+            print(f"{what}: Tracer {tracer:.0f} us a span; SDK encoding {ratios[0]}, discarding {ratios[1]}")
         with open_store(Path(folder, "ingest.db")) as store:
             take_in(store, options.stored * 3 // 2)
             read(store)

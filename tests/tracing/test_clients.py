@@ -132,6 +132,7 @@ def test_usage_that_never_comes_is_estimated_and_marked(store, tracer, api, mode
         use(tracer, tracer.wrap(connect(api, mode, provider.url)), api, way)
     (call,) = calls(store)
     assert call.estimated and call.cost > 0
+    assert store.read_sync(lambda db: traces.exchanges(db, "app", "reply")) == []
     assert call.input_tokens == provider.billed.input_tokens
     assert 0 < call.output_tokens <= provider.billed.output_tokens
 

@@ -109,6 +109,21 @@ def test_decorators_and_explicit_parents_nest(store, db):
     assert rows(store, "SELECT sum(errors) FROM traces") == [(0,)]
 
 
+def test_a_span_left_open_by_a_generator_does_not_adopt_the_next_request(store, db):
+    def paused():
+        with tracer.trace("left open"):
+            yield
+
+    with Tracer("app", db=db) as tracer:
+        with tracer.trace("first"):
+            next(generator := paused())
+        with tracer.trace("second"):
+            generator.close()
+            with tracer.trace("inner"):
+                pass
+    assert family(store) == {"first": None, "left open": "first", "second": None, "inner": "second"}
+
+
 def test_concurrent_sessions_stay_apart(store, db):
     async def request(tracer, n):
         with tracer.session(f"user-{n}"):

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from typing import Any, NamedTuple
 
+from pydantic_core import to_json
+
 from tuppence.store import ledger, texts
 from tuppence.store.backend import Connection
 from tuppence.store.bulk import Bulk, select_in
 from tuppence.store.ledger import Call
 from tuppence.store.span_tree import MAX_LABELS, NOTHING, SELECT, Node, Report, Tree
-from tuppence.store.texts import dumps
 
 
 class Span(NamedTuple):
@@ -166,6 +167,11 @@ def delete_old(db: Connection, before: float, app: str | None, limit: int) -> in
     return len(old)
 
 
+def _json(value: Any) -> str:
+    """A span's values are plain already, so they can take an encoder that is faster than `texts.dumps`."""
+    return to_json(value, ensure_ascii=True).decode()
+
+
 def _text_user(trace_id: str) -> str:
     return f"trace {trace_id}"
 
@@ -197,17 +203,17 @@ def _grow(tree: Tree, arrived: list[Span]) -> list[Span]:
 
 def _row(db: Connection, span: Span, node: Node) -> tuple[Any, ...]:
     user = _text_user(span.trace_id)
-    given = (*span[:7], span.error, int(span.generic), span.response, span.report and dumps(span.report))
-    found = (node.above, dumps(node.labels), node.below, node.step, node.doubt)
-    content = texts.pack(db, user, dumps(span.content)) if span.content else None
-    return (*given, *found, texts.pack(db, user, dumps(span.attributes)), content)
+    given = (*span[:7], span.error, int(span.generic), span.response, span.report and _json(span.report))
+    found = (node.above, _json(node.labels), node.below, node.step, node.doubt)
+    content = texts.pack(db, user, _json(span.content)) if span.content else None
+    return (*given, *found, texts.pack(db, user, _json(span.attributes)), content)
 
 
 def _update(db: Connection, tree: Tree, days: _Days) -> None:
     for node in tree.new.values():
         days.span(1, node, node.above)
     for node, above in tree.changed.items():
-        db.execute(_UPDATE, (node.above, dumps(node.labels), node.below, node.step, tree.number, node.id))
+        db.execute(_UPDATE, (node.above, _json(node.labels), node.below, node.step, tree.number, node.id))
         if above != node.above:
             days.span(-1, node, above)
             days.span(1, node, node.above)
@@ -230,7 +236,7 @@ def _call(id: str, trace_id: str, node: Node) -> Call:
         step=node.step,
         path=node.id,
         started_at=node.started_at,
-        attributes=dumps(node.labels),
+        attributes=_json(node.labels),
         duration=node.ended_at - node.started_at,
         **node.report._asdict(),
     )
@@ -243,7 +249,7 @@ def _summary(before: TraceRow | None, number: int, new: list[Span]) -> TraceRow:
     head = min(new, key=rank)
     row = before or TraceRow(head.trace_id, "", "", None, head.started_at, head.ended_at, number=number)
     if not before or rank(head) < json.loads(before.head):
-        row = row._replace(app=head.app, name=head.name, head=dumps(rank(head)))
+        row = row._replace(app=head.app, name=head.name, head=_json(rank(head)))
     return row._replace(
         session=min(filter(None, (row.session, *(span.session for span in new))), default=None),
         started_at=min(row.started_at, *(span.started_at for span in new)),

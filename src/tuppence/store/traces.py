@@ -172,10 +172,10 @@ def graph(db: Connection, app: str, first_day: str = _FIRST_DAY, last_day: str =
 
 
 def exchanges(db: Connection, app: str, step: str, limit: int = 200) -> list[Exchange]:
-    """A step's captured prompts and answers, the newest first. Failed and repeated reports are left out."""
+    """A step's captured prompts and answers, the newest first. None is failed, cut off or repeated."""
     rows = db.execute(
         "SELECT trace_id, id, response, content FROM spans WHERE app = ? AND step = ? "
-        "AND content IS NOT NULL AND error IS NULL ORDER BY started_at DESC LIMIT ?",
+        "AND content IS NOT NULL AND error IS NULL AND doubt < 2 ORDER BY started_at DESC LIMIT ?",
         (storable(app, 1000), storable(step, 1000), limit),
     ).fetchall()
     found: dict[tuple[str, str], Exchange] = {}

@@ -143,7 +143,12 @@ class Span:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._scope.current.get() is self:  # a generator may be closed from another task
+        # A paused generator may have left a span open inside this one, or be closed from another task.
+        inner, passed = self._scope.current.get(), set()
+        while inner and inner is not self and inner not in passed:
+            passed.add(inner)
+            inner = inner._outer
+        if inner is self:
             self._scope.current.set(self._outer)
         self.end(error)
 
