@@ -47,8 +47,8 @@ agents:
 
   editor:
     instructions: >-
-      Turn the notes into a report. The summary weighs the benefits against the risks. The key findings are
-      three benefits and two risks. The priorities are the first steps. Use only what the notes say.
+      Turn the notes into a report. The key findings are three benefits and two risks. The priorities are the
+      first steps. The summary weighs the benefits against the risks. Use only what the notes say.
     temperature: 0
     max_tokens: 1000
     examples:
@@ -58,9 +58,6 @@ agents:
           Risks: Installation is expensive, because radiators often need replacing. They work poorly in draughty homes. Fitters are scarce.
           First steps: Insulate the home, so that a smaller pump will do. Compare quotes, since prices vary. Apply for a grant to cut the cost.
         output:
-          summary: >-
-            Heat pumps offer lower bills, lower emissions and summer cooling. However, they are expensive to
-            install and work poorly in draughty homes. The best way to start is to insulate the home.
           key_findings:
             - "Benefit: Bills fall, because they move heat instead of making it."
             - "Benefit: Emissions drop, as no fuel is burnt."
@@ -71,13 +68,17 @@ agents:
             - Insulate the home, so that a smaller pump will do.
             - Compare quotes, since prices vary.
             - Apply for a grant to cut the cost.
+          summary: >-
+            Heat pumps offer lower bills, lower emissions and summer cooling. However, they are expensive to
+            install and work poorly in draughty homes. The best way to start is to insulate the home.
+    # A model writes the fields in this order, so the summary can draw on the lists.
     output_schema:
       type: object
       properties:
-        summary: {type: string, maxLength: 700}
         key_findings: {type: array, minItems: 5, maxItems: 5, items: {type: string, maxLength: 270}}
         priorities: *three
-      required: [summary, key_findings, priorities]
+        summary: {type: string, maxLength: 700}
+      required: [key_findings, priorities, summary]
 
 steps:
   - id: analyse
@@ -105,3 +106,9 @@ steps:
       Benefits: {{ benefits.points | join(" ") }}
       Risks: {{ risks.points | join(" ") }}
       First steps: {{ first-steps.points | join(" ") }}
+
+# A template that is one expression keeps its type, so the lists stay lists.
+output:
+  summary: "{{.report.summary}}"
+  key_findings: "{{ report.key_findings | unique | list }}"
+  priorities: "{{ report.priorities | unique | list }}"
