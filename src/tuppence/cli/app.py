@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tuppence import __version__
-from tuppence.cli import batch, chat, costs, files, history, router, running
+from tuppence.cli import batch, chat, costs, estimate, files, history, router, running
 
 app = typer.Typer(
     help="Durable multi-agent LLM workflows that know what they cost.",
@@ -32,6 +32,7 @@ for command in (
     history.runs,
     history.show,
     history.prune,
+    estimate.estimate,
     costs.costs,
     costs.reprice,
 ):
