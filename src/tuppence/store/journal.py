@@ -146,7 +146,7 @@ class Journal:
 
     def _written(self, objections: list[Any] | None, failure: Exception | None) -> None:
         waiting, self._in_flight = self._in_flight or [], None
-        self.failure = failure
+        self.failure = self.failure or failure
         for future, index in waiting:
             if future.done():
                 continue

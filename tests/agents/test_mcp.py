@@ -1,0 +1,80 @@
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.commands import until
+from tests.support.flows import flow
+from tuppence.testing import Replies, ScriptedModel, tool_call
+
+SERVER = str(Path(__file__).parents[1] / "support" / "mcp_server.py")
+STDIO = {"mcp": ["python", SERVER]}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(params=["stdio", "http"])
+def server(request):
+    if request.param == "stdio":
+        yield STDIO
+        assert not [child for child in psutil.Process().children() if SERVER in child.cmdline()]
+        return
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    port = free_port()
+    with subprocess.Popen([sys.executable, SERVER, str(port)], stderr=subprocess.DEVNULL) as process:
+        until(listening)
+        yield {"mcp": f"http://127.0.0.1:{port}/mcp"}
+        process.kill()
+
+
+def test_steps_and_agents_call_a_real_server(server):
+    direct = {"id": "direct", "tool": "calc.add", "args": {"a": 1, "b": 2}}
+    calls = [tool_call("add", a=20, b=22), tool_call("add", a="x", b=1), tool_call("fail")]
+    with ScriptedModel(Replies(calls, "done")) as model:
+        result = flow(direct, {"id": "agent", "tools": ["calc"]}, tools={"calc": server}).run_sync("x")
+    good, invalid, failed = (message.content for message in model.requests[1].messages[-3:])
+    assert (result.output, good) == ({"direct": 3, "agent": "done"}, "42")
+    assert invalid.startswith("Error: the arguments are wrong")
+    assert failed.startswith("Error: ")
+
+
+def test_a_server_gets_only_the_variables_named_and_a_tool_of_it_can_need_approval(monkeypatch):
+    monkeypatch.setenv("PASSED", "yes")
+    monkeypatch.setenv("KEPT_BACK", "secret")
+    read = {
+        "id": "read",
+        "tool": "s.variable",
+        "for_each": ["PASSED", "KEPT_BACK"],
+        "args": {"name": "{{item}}"},
+    }
+    guarded = {"id": "add", "tool": "s.add", "args": {"a": 1, "b": 1}}
+    result = flow(read, guarded, tools={"s": {**STDIO, "env": ["PASSED"], "approval": ["add"]}}).run_sync()
+    assert (result.steps["read"].output, result.steps["add"].status) == (["yes", "unset"], "waiting")
+
+
+@pytest.mark.parametrize(
+    ("server", "tool", "error"),
+    [
+        ({"mcp": ["no-such-program"]}, "add", "the MCP server s cannot be used: .*no-such-program"),
+        ({"mcp": ["python", "-c", "raise SystemExit('needs a licence')"]}, "add", "needs a licence"),
+        ({"mcp": "closed"}, "add", "the MCP server s cannot be used"),
+        ({**STDIO, "env": ["NOT_SET_ANYWHERE"]}, "add", "set NOT_SET_ANYWHERE in the environment"),
+        ({**STDIO, "approval": ["ad"]}, "add", "has no tool ad; it has: add"),
+        (STDIO, "die", "the MCP server s stopped answering"),
+    ],
+)
+def test_trouble_with_a_server_fails_the_step_and_names_the_cause(server, tool, error):
+    server = {"mcp": f"http://127.0.0.1:{free_port()}/mcp"} if server["mcp"] == "closed" else server
+    step = {"id": "a", "tool": f"s.{tool}", "retry_policy": {"max_attempts": 1}}
+    assert re.search(error, flow(step, tools={"s": server}).run_sync().error)

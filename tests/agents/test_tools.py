@@ -1,0 +1,134 @@
+import asyncio
+import threading
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import Field
+
+from tests.support.flows import events, flow
+from tuppence import Agent, Context, Tool
+from tuppence.models.protocol import ToolCall
+from tuppence.testing import Replies, ScriptedModel, tool_call
+
+
+def add(a: int, b: Annotated[int, Field(description="The other")] = 1, json: Literal["x"] = "x") -> int:
+    """Add two numbers."""
+    return a + b
+
+
+def divide(a: int, ctx: Context) -> float:
+    return 1 / a
+
+
+def tool_results(request):
+    return " | ".join(message.content for message in request.messages if message.role == "tool")
+
+
+def using(*calls, tools=(add, divide), **step):
+    with ScriptedModel(Replies(list(calls), tool_results)) as model:
+        return flow({"id": "a", "tools": list(tools), **step}).run_sync("x"), model
+
+
+def test_a_functions_signature_is_offered_and_its_result_returned():
+    result, model = using(tool_call("add", a="2", b=3))
+    offered, other = model.requests[0].tools
+    assert (result.output, offered.name, offered.description) == ("5", "add", "Add two numbers.")
+    assert offered.parameters["required"] == ["a"]
+    assert offered.parameters["properties"]["b"] == {
+        "type": "integer",
+        "default": 1,
+        "description": "The other",
+    }
+    assert list(other.parameters["properties"]) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (tool_call("add", a="two"), "the arguments are wrong: a: Input should be a valid integer"),
+        (tool_call("add", a=1, c=2), "c: Extra inputs"),
+        (tool_call("divide", a=1, ctx="mine"), "ctx: Extra inputs"),
+        (tool_call("divide", a=0), "ZeroDivisionError: division by zero"),
+        (tool_call("subtract"), "there is no tool subtract; the tools are: add, divide"),
+        (ToolCall("", "add", '{"a": '), "Expecting value"),
+        (ToolCall("", "add", "[1]"), "must be a JSON object"),
+    ],
+)
+def test_a_tools_error_goes_back_to_the_model(call, error):
+    result, _ = using(call)
+    assert result.output.startswith("Error: ")
+    assert error in result.output
+
+
+def test_parallel_calls_run_in_parallel_and_answer_in_order():
+    both = threading.Barrier(2, timeout=60)
+
+    def meet(name: str):
+        both.wait()
+        return name
+
+    assert using(tool_call("meet", name="a"), tool_call("meet", name="b"), tools=[meet])[0].output == "a | b"
+
+
+def test_a_slow_tool_times_out():
+    async def slow():
+        await asyncio.sleep(60)
+
+    assert (
+        "timed out after 0.05s" in using(tool_call("slow"), tools=[Tool(call=slow, timeout=0.05)])[0].output
+    )
+
+
+def test_a_model_that_wants_a_tool_for_ever_is_stopped_at_max_turns():
+    with ScriptedModel(tool_call("add", a=1)) as model:
+        result = flow({"id": "a", "tools": [add], "max_turns": 4}).run_sync("x")
+    assert (len(model.requests), len(events(result.run_id, "tool_finished"))) == (4, 3)
+    assert "max_turns: 4" in result.error
+
+
+def test_a_tool_step_keeps_types_and_fails_on_an_error():
+    workflow = flow({"id": "a", "tool": "divide", "args": {"a": "{{input}}"}}, tools={"divide": divide})
+    assert workflow.run_sync(4).output == 0.25
+    assert "ZeroDivisionError" in workflow.run_sync(0).error
+
+
+def test_a_leader_delegates_and_the_cost_rolls_up():
+    def model(request):
+        if request.messages[0].content == "Research.":
+            return f"facts on {request.prompt}"
+        return tool_results(request) or [tool_call("researcher", input=topic) for topic in "ab"]
+
+    agents = {
+        "researcher": {"instructions": "Research.", "model": "openai:gpt-6.2-sol"},
+        "leader": Agent(tools=["researcher"]),
+    }
+    with ScriptedModel(model):
+        result = flow({"id": "lead", "agent": "leader"}, agents=agents).run_sync("x")
+    assert (result.output, result.steps["lead"].model) == ("facts on a | facts on b", "local:small")
+    assert result.steps["lead"].cost_usd == result.cost_usd > 0
+
+
+def test_each_call_of_a_guarded_tool_waits_for_its_own_approval():
+    paid = []
+
+    def pay(amount: int):
+        paid.append(amount)
+        return "paid"
+
+    workflow = flow({"id": "a", "tools": [Tool(call=pay, approval=True), add]})
+    calls = [
+        tool_call("pay", amount=5),
+        tool_call("pay", amount=5),
+        tool_call("add", a=1),
+        tool_call("pay", amount="x"),
+    ]
+    with ScriptedModel(Replies(calls, tool_results)) as model:
+        waiting = workflow.run_sync("x")
+        first, second = waiting.approvals
+        assert (first.text, paid) == ('Call pay with {"amount": 5}?', [])
+        assert asyncio.run(workflow.approve(waiting.run_id, first.id)).approvals == [second]
+        result = asyncio.run(workflow.reject(waiting.run_id, second.id, comment="once is enough"))
+    assert result.output.startswith(
+        "paid | Error: a person rejected this call of pay: once is enough | 2 | Error"
+    )
+    assert (paid, len(model.requests)) == ([5], 2)

@@ -1,0 +1,215 @@
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import COMMAND, tuppence, tuppence_json
+from tests.support.flows import query, write
+from tests.support.provider import KEY, Answer, Provider
+
+PRICE = {"input": 1, "output": 2}
+
+
+@pytest.fixture
+def provider():
+    with Provider(lambda asked: f"<{asked.prompt}>") as provider:
+        yield provider
+
+
+@pytest.fixture
+def path(tmp_path, provider):
+    steps = [
+        {"id": "draft", "agent": "writer", "input": "{{.tone}} {{.input}}", "metadata": {"team": "blue"}},
+        {"id": "polish", "depends_on": "draft", "name": "Polish"},
+    ]
+    models = {"default": provider.model("ollama:m", price=PRICE), "other": provider.model("ollama:other")}
+    return write(tmp_path, *steps, models=models, agents={"writer": {}}, variables={"tone": "warm"})
+
+
+def test_piped_output_is_plain_and_ends_with_the_whole_run(path):
+    done = tuppence("run", path, "hi", "--run-id", "r")
+    assert re.sub(r"\d+\.\d+s", "Ts", done.stdout) == (
+        "Agents: writer (ollama:m), default (ollama:m)\n"
+        "Run r of test: completed in Ts, $0.000017\n\n"
+        "draft: completed, Ts, $0.000008, ollama:m, 2/3 tokens in/out\n  <warm hi>\n\n"
+        "polish (Polish): completed, Ts, $0.000009, ollama:m, 3/3 tokens in/out\n  <<warm hi>>\n\n"
+        "Output\n<<warm hi>>\n"
+    )
+    assert done.stderr.startswith("Run r of test\n")
+
+
+def test_json_history_and_metadata(path):
+    result = tuppence_json(
+        "run", path, "hi", "--var", "tone=dry", "--assign", "polish=other", "--attribute", "who=a=b"
+    )
+    assert {
+        "run_id",
+        "workflow_id",
+        "status",
+        "output",
+        "error",
+        "duration_s",
+        "cost_usd",
+        "cost_basis",
+    } < set(result)
+    assert {"id", "name", "status", "output", "error", "attempts", "duration_s", "model", "cost_usd"} < set(
+        result["steps"][0]
+    )
+    assert (result["output"], result["steps"][1]["model"]) == ("<<dry hi>>", "ollama:other")
+    shown = tuppence_json("show", result["run_id"])
+    assert (shown["cost_usd"], shown["attributes"], shown["steps"][0]["metadata"]) == (
+        result["cost_usd"],
+        {"who": "a=b"},
+        {"team": "blue"},
+    )
+    assert "metadata: team=blue" in tuppence("show", result["run_id"]).stdout
+    assert result["run_id"] in tuppence("runs", "--status", "completed").stdout
+    assert tuppence_json("runs", "--workflow", "another") == []
+    assert [tuppence_json("prune", *flags)["runs"] for flags in ([], ["--older-than", "0s"])] == [0, 1]
+
+
+def test_rerun_reads_the_file_again_with_the_same_overrides(path, provider):
+    tuppence("run", path, "hi", "--var", "tone=dry", "--run-id", "r")
+    path.write_text(path.read_text().replace('"name": "Polish"', '"input": "Polish {{draft}}"'))
+    assert "1 call reused" in tuppence("rerun", "r").stdout
+    assert [asked.prompt for asked in provider.requests[2:]] == ["Polish <dry hi>"]
+
+
+def test_a_budget_stop_exits_4_and_prints_the_command_that_goes_on(path):
+    stopped = tuppence("run", path, "hi", "--budget", "0.001", code=4)
+    command = re.search(r"Go on with: tuppence (.*)", stopped.stderr)[1].split()
+    assert "draft: completed" in subprocess.run([*COMMAND, *command], capture_output=True, text=True).stdout
+
+
+def test_a_run_waits_across_processes_and_a_cancelled_one_is_not_approved(tmp_path):
+    path = write(
+        tmp_path,
+        {"id": "ok", "approval": "Send?"},
+        {"id": "send", "depends_on": "ok", "value": "{{ok.comment}}"},
+    )
+    for id in "abc":
+        assert f"tuppence approve {id} " in tuppence("run", path, "--run-id", id, code=3).stderr
+    assert tuppence("approve", "a", "ok", "--comment", "fine", "-q").stdout == "fine\n"
+    assert "resume" not in tuppence("reject", "b", "ok", code=1).stderr
+    tuppence("cancel", "c")
+    assert "the run is cancelled" in tuppence("approve", "c", "ok", code=2).stderr
+    assert "p1->>p2: Send?\n    p2-->>p1: approved fine" in tuppence("show", "a", "--sequence").stdout
+
+
+def test_chat_remembers_its_conversation_across_processes(tmp_path, provider):
+    path = write(tmp_path, {"id": "reply", "memory": True}, models={"default": provider.model("ollama:m")})
+    assert tuppence("chat", path, "--conversation", "c", stdin="one\n\ntwo\n").stdout == "<one>\n<two>\n"
+    tuppence("run", path, "three", "--conversation", "c")
+    assert [message["content"] for message in provider.requests[-1].messages] == [
+        "one",
+        "<one>",
+        "two",
+        "<two>",
+        "three",
+    ]
+
+
+def test_text_is_unchanged_through_prompt_store_and_output_whatever_the_locale(tmp_path, provider):
+    model = json.dumps(provider.model("ollama:m"))
+    text = f'id: 测试\r\nmodels: {{default: {model}}}\r\nsteps:\r\n  - {{id: 步骤, input: "你好 🙂 {{{{.input}}}}"}}\r\n'
+    (path := tmp_path / "w.yaml").write_bytes(text.encode("utf-8-sig"))
+    (tmp_path / "in.txt").write_bytes("文件 🎉".encode("utf-8-sig"))
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert tuppence("run", path, "世界", "-q", "--run-id", "r", env=env).stdout == "<你好 🙂 世界>\n"
+    assert tuppence_json("show", "r", env=env)["output"] == "<你好 🙂 世界>"
+    assert (
+        tuppence("run", path, "--input-file", tmp_path / "in.txt", "-q", env=env).stdout
+        == "<你好 🙂 文件 🎉>\n"
+    )
+    assert tuppence("run", path, "--input-file", "-", "-q", env=env, stdin="é").stdout == "<你好 🙂 é>\n"
+
+
+def test_a_models_text_is_never_a_terminals_command_or_a_diagrams(path):
+    hostile = "\x1b]0;title\x07\x9b2J [bold]x[/oops]\nNote over p0: <script>;%%"
+    tuppence("run", path, hostile, "--run-id", "r")
+    for command in (["show", "r"], ["show", "r", "--json"], ["runs"], ["show", "r", "--sequence"]):
+        assert not re.search("[\x1b\x07\x9b]", printed := tuppence(*command).stdout)
+    assert not re.search(r"<|%%|\n\s*Note", printed)
+    assert tuppence_json("show", "r")["input"] == hostile
+
+
+def test_what_a_function_prints_does_not_spoil_the_json(tmp_path):
+    (tmp_path / "noisy.py").write_text(
+        "print('imported')\ndef step(ctx):\n    print('called')\n    return ctx.input"
+    )
+    assert tuppence_json("run", write(tmp_path, {"id": "a", "call": "noisy:step"}), "--input-json", "[1]")[
+        "output"
+    ] == [1]
+
+
+def test_a_key_comes_from_an_env_file_only_when_asked_and_is_never_stored(tmp_path, db):
+    with Provider([Answer(status=401, body={"error": {"message": f"Bad key {KEY}"}}), "ok"]) as provider:
+        model = provider.model("compatible:m") | {"api_key_env": "HOUSE_KEY"}
+        path = write(tmp_path, {"id": "a"}, models={"default": model})
+        (tmp_path / ".env").write_bytes(f"HOUSE_KEY={KEY}\r\n".encode("utf-8-sig"))
+        assert "HOUSE_KEY" in tuppence("run", path, "x", "--run-id", "r", code=1, cwd=tmp_path).stderr
+        refused = tuppence("resume", "r", "--env-file", ".env", code=1, cwd=tmp_path)
+        tuppence("resume", "r", "--env-file", ".env", cwd=tmp_path)
+    assert provider.requests[1].headers["authorization"] == f"Bearer {KEY}"
+    assert KEY not in refused.stdout + refused.stderr + Path(db).read_text("latin-1")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["run", "missing.yaml"], "missing.yaml"),
+        (["run", "workflow.yaml", "a", "--input-json", "1"], "in one way"),
+        (["run", "workflow.yaml", "--input-json", "{"], "not valid JSON"),
+        (["run", "workflow.yaml", "--input-file", "nowhere.txt"], "nowhere.txt: No such file"),
+        (["run", "workflow.yaml", "--var", "tone"], "NAME=VALUE"),
+        (["run", "workflow.yaml", "--budget", "inf"], "a budget is a number"),
+        (["show", "r", "--db", "typo.db"], "no database at typo.db"),
+        (["prune", "--older-than", "30"], "such as 90m"),
+        (["init", "nothing"], "The examples are"),
+        (["graph", "workflow.yaml", "--out", "workflow.yaml"], "the workflow itself"),
+    ],
+)
+def test_bad_usage_exits_2_with_the_cause(path, provider, args, message):
+    assert message in tuppence(*args, code=2, cwd=path.parent).stderr
+    assert provider.requests == query("SELECT * FROM runs") == []
+
+
+def test_check_graph_and_schema(path, tmp_path):
+    assert tuppence("check", path).stdout == "test is valid: 2 steps\n"
+    assert tuppence("graph", path).stdout.startswith("flowchart")
+    tuppence("graph", path, "--out", tmp_path / "g.svg")
+    assert "<svg" in (tmp_path / "g.svg").read_text()
+    assert "steps" in json.loads(tuppence("schema").stdout)["properties"]
+    path.write_text("steps:\n  - id: a\n    depend_on: b\n  - id: b\n    agent: nobody\n")
+    assert [fault["line"] for fault in tuppence_json("check", path, code=2)["faults"]] == [3, 5]
+
+
+def test_init_copies_an_example_and_overwrites_nothing(tmp_path):
+    tuppence("init", "research", cwd=tmp_path)
+    (copy := tmp_path / "research" / "workflow.yaml").write_text("mine")
+    assert "nothing was copied" in tuppence("init", "research", cwd=tmp_path, code=2).stderr
+    assert copy.read_text() == "mine"
+
+
+def test_on_a_terminal_the_steps_are_live_and_approval_is_asked_at_once(tmp_path):
+    pty = pytest.importorskip("pty")
+    with Provider([Answer("streamed words arrive one by one", chunk_delay=0.3)]) as provider:
+        steps = {"id": "write"}, {"id": "ok", "depends_on": "write", "approval": "Publish?"}
+        path = write(tmp_path, *steps, models={"default": provider.model("ollama:m")})
+        ours, theirs = pty.openpty()
+        env = os.environ | {"TERM": "xterm", "COLUMNS": "100", "LINES": "40"}
+        with subprocess.Popen(
+            [*COMMAND, "run", path, "x"], stdin=theirs, stdout=theirs, stderr=theirs, env=env
+        ) as process:
+            screen = b""
+            while b"Approve?" not in screen:
+                screen += os.read(ours, 65536)
+            os.write(ours, b"y\nlooks good\n")
+            while b'"comment": "looks good"' not in screen:
+                screen += os.read(ours, 65536)
+    live = screen.partition(b"Approve?")[0]
+    assert (process.returncode, b"running" in live, b"tokens in/out" in live) == (0, True, True)
+    assert re.search(rb"streamed words(?! arrive one by one)", live)

@@ -1,0 +1,69 @@
+import asyncio
+
+from tests.support.flows import flow
+from tuppence import ModelError
+from tuppence.testing import ScriptedModel
+
+
+def said(request):
+    return [message.content for message in request.messages]
+
+
+def shout(request):
+    return ModelError("no") if request.prompt == "fail" else request.prompt.upper()
+
+
+def test_a_conversation_remembers_a_bounded_window_of_its_own_turns():
+    workflow = flow({"id": "reply", "memory": 2}, output={"response": "{{reply}}", "extra": 1})
+    with ScriptedModel(shout) as model:
+        for message in ("a", "b", "fail", "c"):
+            workflow.run_sync(message, conversation="one")
+        workflow.run_sync("other", conversation="two")
+        workflow.run_sync("alone")
+        flow({"id": "reply", "memory": True}, id="another").run_sync("elsewhere", conversation="one")
+        workflow.run_sync("d", conversation="one")
+    assert [said(request) for request in model.requests[-4:]] == [
+        ["other"],
+        ["alone"],
+        ["elsewhere"],
+        ["b", "B", "c", "C", "d"],
+    ]
+
+
+def test_turns_at_once_are_taken_in_order():
+    async def slow(request):
+        await asyncio.sleep(0.1 if request.prompt == "a" else 0)
+        return request.prompt.upper()
+
+    async def main():
+        workflow = flow({"id": "reply", "memory": True})
+        await asyncio.gather(*(workflow.run(message, conversation="c") for message in "abc"))
+
+    with ScriptedModel(slow) as model:
+        asyncio.run(main())
+    assert [said(request) for request in model.requests] == [
+        ["a"],
+        ["a", "A", "b"],
+        ["a", "A", "b", "B", "c"],
+    ]
+
+
+def test_a_first_turn_step_runs_once_and_keeps_its_output():
+    workflow = flow(
+        {"id": "topic", "once": True}, {"id": "reply", "depends_on": "topic", "value": "{{topic}} {{input}}"}
+    )
+    with ScriptedModel(shout) as model:
+        outputs = [
+            workflow.run_sync(message, conversation=id).output for id, message in ("1a", "1b", "2c", "1d")
+        ]
+    assert (outputs, len(model.requests)) == (["A a", "A b", "C c", "A d"], 2)
+
+
+def test_a_rerun_remembers_what_its_turn_did_and_adds_no_turn():
+    workflow = flow({"id": "reply", "memory": True})
+    with ScriptedModel(shout) as model:
+        second = [workflow.run_sync(message, conversation="c") for message in "abc"][1]
+        assert asyncio.run(workflow.rerun(second.run_id)).output == "B"
+        workflow.run_sync("d", conversation="c")
+    assert len(model.requests) == 4
+    assert said(model.requests[-1]) == ["a", "A", "b", "B", "c", "C", "d"]

@@ -1,0 +1,95 @@
+import asyncio
+import random
+import time
+
+import pytest
+
+from tests.support.flows import flow, query, stored
+from tuppence import StoreError
+from tuppence.engine.run import Run
+from tuppence.store import owners, pruning
+from tuppence.store.store import open_store
+from tuppence.testing import ScriptedModel
+
+
+def prune_all():
+    with open_store() as store:
+        rows = store.read_sync(lambda db: pruning.prunable(db, time.time(), None, False))
+        return pruning.prune(store, rows, time.time(), None)
+
+
+@pytest.mark.parametrize(
+    "text", ["a\0b", "\ud800 alone", "中文 🙂\r\n", "@packed?", "'); DROP TABLE runs; --", "%s ? %"]
+)
+@pytest.mark.parametrize("times", [1, 3000])
+def test_any_text_comes_back_unchanged(text, times):
+    text *= times
+    with ScriptedModel(lambda request: request.prompt, steps={"b": ValueError(text)}):
+        result = flow({"id": "a"}, {"id": "b"}).run_sync(
+            text, attributes={"label": text[:20]}, conversation="c"
+        )
+    again = stored(result.run_id)
+    assert again.progress.created["input"] == again.result().steps["a"].output == text
+    assert again.result() == result
+
+
+def test_a_job_that_fails_is_undone_and_its_group_is_not():
+    def insert(name, fail=False):
+        def job(db):
+            db.execute("INSERT INTO owners VALUES (?, 0)", (name,))
+            if fail:
+                raise LookupError(name)
+
+        return job
+
+    with open_store() as store:
+        store.writer.write(lambda db: time.sleep(0.2))  # so that the next three share a commit
+        time.sleep(0.05)
+        jobs = [store.writer.write(job) for job in (insert("a"), insert("b", fail=True), insert("c"))]
+        assert [type(job.exception()) for job in jobs] == [type(None), LookupError, type(None)]
+    assert query("SELECT id FROM owners ORDER BY id") == [("a",), ("c",)]
+
+
+def test_an_owner_that_was_replaced_can_write_nothing_and_call_nothing():
+    workflow = flow({"id": "a"}, {"id": "b", "depends_on": "a"})
+
+    async def main():
+        async def frozen(request):
+            if len(model.requests) > 1:
+                return "new"
+            with open_store() as store:
+                await Run(store).resume("r", force=True)
+            return "old"
+
+        with ScriptedModel(frozen) as model, pytest.raises(StoreError, match="taken over"):
+            await workflow.run("x", run_id="r")
+        assert [request.step for request in model.requests] == ["a", "a", "b"]
+
+    asyncio.run(main())
+    assert (stored("r").result().steps["a"].output, stored("r").events[-1].type) == ("new", "run_stopped")
+    assert query("SELECT step, estimated FROM calls ORDER BY started_at") == [("a", 1), ("a", 0), ("b", 0)]
+
+
+def test_an_owner_on_another_machine_lives_as_long_as_its_lease():
+    with open_store() as store:
+        for name, left in (("fresh", 30), ("stale", -1)):
+            lease = (f"elsewhere/ 1 1.0 {name}", time.time() + left)
+            store.write_sync(lambda db, lease=lease: db.execute("INSERT INTO owners VALUES (?, ?)", lease))
+            assert store.read_sync(lambda db, id=lease[0]: owners.is_alive(db, id, "r")) == (left > 0)
+
+
+def test_pruning_keeps_the_ledger_waiting_runs_and_the_texts_that_they_share():
+    text = random.Random(0).randbytes(20_000).hex()
+    with ScriptedModel("ok"):
+        flow({"id": "a"}, models={"default": "openai:gpt-6-luna"}).run_sync(
+            text, run_id="old", conversation="c"
+        )
+        waiting = flow({"id": "a", "approval": "?"}).run_sync(text)
+        spent = query("SELECT cost FROM spend")
+        assert prune_all() == 1
+        assert (query("SELECT id FROM runs"), query("SELECT cost FROM spend")) == ([(waiting.run_id,)], spent)
+        assert stored(waiting.run_id).progress.created["input"] == text
+        assert (
+            query("SELECT * FROM turns") == query("SELECT * FROM accounts WHERE name LIKE ?", "run %") == []
+        )
+        assert flow({"id": "a"}).run_sync("x", run_id="old").status == "completed"
