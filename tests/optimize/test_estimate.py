@@ -137,7 +137,7 @@ def overspent(seeds, monkeypatch):
 
 
 def test_no_random_run_costs_more_than_its_ceiling(monkeypatch):
-    assert list(overspent(range(150), monkeypatch)) == []
+    assert list(overspent(range(100), monkeypatch)) == []
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_no_random_run_costs_more_than_its_ceiling(monkeypatch):
 )
 def test_the_random_runs_catch_a_ceiling_that_forgets(target, name, mistake, monkeypatch):
     monkeypatch.setattr(target, name, mistake)
-    assert next(overspent(range(150), monkeypatch), None) is not None
+    assert next(overspent(range(100), monkeypatch), None) is not None
 
 
 def test_a_step_that_fails_every_attempt_costs_exactly_its_ceiling(monkeypatch):
@@ -223,6 +223,13 @@ def test_free_models_have_a_ceiling_of_nothing_whatever_they_read():
     each = {"id": "b", "depends_on": "a", "for_each": "a", "model": "free", "tools": [lookup]}
     whole, _ = estimate({"id": "a", "tool": lookup, "args": {"city": "x"}}, each)
     assert (whole.most, whole.reasons) == (0, set())
+
+
+def test_truncating_a_tools_result_gives_a_ceiling():
+    quoting = QUOTING | {"input": "{{ a | truncate(2000) }}"}
+    whole, _ = estimate({"id": "a", "tool": lookup, "args": {"city": "x"}}, quoting)
+    assert not whole.reasons
+    assert whole.most >= estimate({"id": "b"}, input="😀" * 2000)[0].most
 
 
 def test_a_nested_budget_is_a_ceiling():

@@ -15,7 +15,7 @@ from tuppence.workflow.definition import Definition, RetryPolicy, Step, Tool
 from tuppence.workflow.graph import Graph
 
 ITEMS_APART = 200  # of a longer list, every item counts as the largest
-MAX_VISITS = 50_000  # to instances of steps; after that, loops are not followed one by one
+MAX_VISITS = 10_000  # to further instances of steps; after that, loops are not followed one by one
 
 _META = s.structure(1000)  # one step's status, model and cost
 
@@ -78,7 +78,7 @@ class _Walk:
         self.steps = {place: Ceiling() for place, _, _ in definition.walk()}
         self.approvals = Ceiling()  # counts requests
         self._history, self._kept = history, kept
-        self._visits = 0
+        self._visits_left = len(self.steps) + MAX_VISITS
         self._meta = s.structure(len(self.steps) * (_META.json + 1000), each=_META)
 
     def workflow(self, definition: Definition, at: _Scope) -> tuple[Ceiling, Size]:
@@ -120,7 +120,7 @@ class _Walk:
         if found.length is None:
             doubts = frozenset([f"the length of the list `{str(step.for_each)[:60]}` is not known"])
             doubts |= {doubt for doubt in found.doubts if doubt.startswith("with this input")}
-        if found.known and not doubts and count <= ITEMS_APART and self._visits < MAX_VISITS:
+        if found.known and not doubts and count <= ITEMS_APART and self._visits_left > 0:
             items, count = [s.exact(item) for item in found.value or ()], 1
         else:
             items = [found.member(None)] if count else []
@@ -143,7 +143,7 @@ class _Walk:
         whole, outputs, steady = Ceiling(), [s.NULL], False
         for left in range(step.repeat.max, 0, -1):
             before, round = dict(at.state), at.plus(previous=outputs[-1])
-            if ending := (steady or self._visits > MAX_VISITS) and left > 1:
+            if ending := (steady or self._visits_left <= 0) and left > 1:
                 doubts = set() if steady else {f"{step.id} has too many rounds to work through"}
                 round = replace(round, times=at.times * left, doubts=at.doubts | doubts)
             cost, output = self._once(step, round)
@@ -155,7 +155,7 @@ class _Walk:
         return whole, s.either(outputs[1:])
 
     def _once(self, step: Step, at: _Scope) -> tuple[Ceiling, Size]:
-        self._visits += 1
+        self._visits_left -= 1
         if step.kind in ("steps", "workflow"):
             cost, output = self._nested(step, at)
         else:
