@@ -1,0 +1,84 @@
+"""What a client may ask of a run, checked in the transaction that stores the request."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tuppence.engine import stored
+from tuppence.engine.start import Start, nano_budget, refuse_unpriced
+from tuppence.errors import UsageError
+from tuppence.money import dollars
+from tuppence.store import inbox, runs
+from tuppence.store.backend import Connection
+from tuppence.store.runs import RunRow
+from tuppence.store.texts import digest
+from tuppence.workflow.definition import Definition
+
+PLACEMENT = "server"
+
+
+class Refused(UsageError):
+    """A request that is turned down with this HTTP status."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def allowed_budget(definition: Definition, usd: float | None) -> int | None:
+    """A client's budget in nano-dollars. It may be lower than the workflow's, and never higher."""
+    asked, ceiling = nano_budget(usd), nano_budget(definition.budget)
+    if asked is not None and ceiling is not None and asked > ceiling:
+        raise Refused(
+            403, f"the budget of {definition.id} is {dollars(ceiling)}, and a client can only lower it"
+        )
+    return asked
+
+
+def keyed(definition: Definition, start: Start, key: str) -> Start:
+    """Name the run after its Idempotency-Key and its request, so that the key lasts as long as the run."""
+    request = [definition.id, start.input, start.budget, start.attributes, start.conversation, start.history]
+    return replace(start, run_id=digest(key)[:20] + digest(json.dumps(request, sort_keys=True))[:8])
+
+
+def earlier_run(db: Connection, run_id: str) -> RunRow | None:
+    """The run that an earlier request with the same key made."""
+    key = run_id[:-8]
+    found = runs.select(db, "WHERE id BETWEEN ? AND ?", (key + "0" * 8, key + "f" * 8))
+    if found and found[0].id != run_id:
+        raise Refused(422, f"this Idempotency-Key was used for another request, which made run {found[0].id}")
+    return found[0] if found else None
+
+
+def served_run(db: Connection, run_id: str, workflows: Mapping[str, Definition]) -> RunRow:
+    """A run that clients may act on. Another file that has a served workflow's id is not that workflow."""
+    row = runs.get(db, run_id)
+    served = workflows.get(row.workflow)
+    if served and (
+        row.placement == PLACEMENT or stored.Stored.load(db, run_id).definition.file == served.file
+    ):
+        return row
+    raise Refused(403, f"run {run_id} is of a workflow that is not served here. Use the command line for it")
+
+
+def set_budget(db: Connection, row: RunRow, served: Definition, usd: float) -> None:
+    """Unlike `tuppence resume --budget`, this leaves nested workflows their own budgets."""
+    budget = allowed_budget(served, usd)
+    refuse_unpriced(stored.Stored.load(db, row.id).definition)
+    db.execute("UPDATE runs SET budget = ? WHERE id = ?", (budget, row.id))
+
+
+def requeue(db: Connection, run_id: str) -> None:
+    """Make a stopped run pending again, so that a restarted server goes on with it."""
+    inbox.remove(db, run_id, inbox.CANCEL)
+    db.execute(
+        "UPDATE runs SET status = 'pending', error = NULL, placement = coalesce(placement, ?) WHERE id = ?",
+        (PLACEMENT, run_id),
+    )
+
+
+def unattended(db: Connection) -> list[RunRow]:
+    """The runs that a server accepted and that nobody is executing, oldest first."""
+    unfinished = "status IN ('pending', 'running', 'interrupted')"  # as the index has it
+    rows = runs.select(db, f"WHERE {unfinished} AND placement = ? ORDER BY created_at", (PLACEMENT,))
+    return [row for row in rows if row.status != "running"]

@@ -1,0 +1,62 @@
+"""The socket, and the HTTP server on it."""
+
+import ipaddress
+import os
+import socket
+
+import uvicorn
+
+from tuppence.errors import UsageError
+from tuppence.server.app import create_app
+from tuppence.server.service import Service
+
+BACKLOG = 4096
+GRACE_S = 8.0  # a container is killed ten seconds after it is asked to stop
+
+
+def bind(host: str, port: int, api_key: str | None) -> socket.socket:
+    """A listening socket. Only a key opens the server to other machines."""
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"cannot listen on {host!r}: {error}") from None
+    family, _, protocol, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    if not api_key and not ipaddress.ip_address(address[0]).is_loopback:
+        raise UsageError(
+            f"other machines can reach {host}, and could spend your money. Set TUPPENCE_API_KEY to a long "
+            "random text, or leave out --host"
+        )
+    try:
+        listening = socket.create_server(address, family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise UsageError(f"cannot listen on {host}:{port}: {cause}. Try another --port") from None
+    # asyncio sends small writes at once only on a socket that names its protocol.
+    return socket.socket(family, socket.SOCK_STREAM, protocol, listening.detach())
+
+
+def url_of(listening: socket.socket) -> str:
+    host, port = listening.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class Server(uvicorn.Server):
+    def __init__(self, service: Service, api_key: str | None, grace: float = GRACE_S) -> None:
+        self._service, self._grace = service, grace
+        config = uvicorn.Config(
+            create_app(service, api_key),
+            lifespan="on",
+            ws="none",
+            backlog=BACKLOG,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
+            timeout_graceful_shutdown=2,
+        )
+        super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """The runs stop first, since open requests wait for them."""
+        await self._service.stop(self._grace)
+        await super().shutdown(sockets)

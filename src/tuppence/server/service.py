@@ -1,0 +1,232 @@
+"""The served workflows and their runs. A request is stored before it is acknowledged, and outlives its client."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from dataclasses import replace
+
+from tuppence.engine import stored
+from tuppence.engine.resources import shared_resources
+from tuppence.engine.results import RunResult
+from tuppence.engine.run import Listener, Run
+from tuppence.engine.start import Start
+from tuppence.errors import StoreError, UsageError
+from tuppence.server import admission
+from tuppence.server.admission import PLACEMENT, Refused
+from tuppence.store import runs
+from tuppence.store.backend import Connection
+from tuppence.store.events import Event
+from tuppence.store.runs import RunRow
+from tuppence.store.store import Store
+from tuppence.store.texts import digest
+from tuppence.workflow.definition import Definition
+
+MAX_RUNS = 1000
+POLL_S = 0.25  # for runs that another process executes
+SWEEP_S = 2.0
+CANCEL_WAIT_S = 5.0
+
+log = logging.getLogger("tuppence.server")
+
+
+class Service:
+    def __init__(self, store: Store, workflows: Iterable[Definition] = (), max_runs: int = MAX_RUNS) -> None:
+        self.store = store
+        self.workflows: dict[str, Definition] = {}
+        for definition in workflows:
+            if (first := self.workflows.setdefault(definition.id, definition)).frozen != definition.frozen:
+                raise UsageError(f"{first.file} and {definition.file} both have the id {first.id}")
+        self.max_runs = max_runs
+        self.stopped = False
+        self._stopping = False
+        self._admitting = 0
+        self._tasks: dict[str, asyncio.Task[RunResult | None]] = {}
+        self._executing: set[Run] = set()
+        self._broken: set[str] = set()  # executing these raised, so they wait for a resume or a restart
+        self._listeners: dict[str, list[Listener]] = {}
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self.store.write(lambda db: None)  # a database that cannot be used stops the start
+        async with shared_resources():
+            sweeper = asyncio.create_task(self._sweep())
+            try:
+                yield
+            finally:
+                sweeper.cancel()
+                await self.stop()
+
+    async def stop(self, grace: float = 0) -> None:
+        """Take no more runs, give those here `grace` seconds to finish, and leave the rest for the next start."""
+        self._stopping = True
+        if self._tasks and grace:
+            await asyncio.wait(self._tasks.values(), timeout=grace)
+        self.stopped = True
+        for run in self._executing:
+            run.stop("interrupted")
+        if self._tasks:
+            await asyncio.wait(self._tasks.values())
+
+    def workflow(self, name: str | None) -> Definition:
+        """A served workflow. Where there is only one, it need not be named."""
+        if name is None and len(self.workflows) == 1:
+            return next(iter(self.workflows.values()))
+        if name in self.workflows:
+            return self.workflows[name]
+        served = f"Served here: {', '.join(self.workflows) or 'none'}"
+        if name is None:
+            raise Refused(400, f"name a workflow. {served}")
+        raise Refused(404, f"there is no workflow {name[:80]!r}. {served}")
+
+    async def submit(self, workflow: str | None, start: Start, key: str | None = None) -> str:
+        """Store a run and set it going. A request that repeats an earlier one's `key` gets that run's id."""
+        definition = self.workflow(workflow)
+        admission.allowed_budget(definition, start.budget)
+        start = replace(admission.keyed(definition, start, key) if key else start, placement=PLACEMENT)
+
+        def create(db: Connection) -> RunRow:
+            return runs.get(db, stored.submit(db, definition, start))
+
+        if not key:
+            return await self._admit(create)
+
+        def earlier(db: Connection) -> RunRow | None:
+            return admission.earlier_run(db, start.run_id or "")
+
+        if row := await self.store.read(earlier):  # it is answered even when there is no room
+            return row.id
+        return await self._admit(lambda db: earlier(db) or create(db))
+
+    async def resume(self, run_id: str, budget: float | None = None) -> None:
+        """Go on with a stopped run. `budget` is its new total, up to the workflow's."""
+
+        def reopen(db: Connection) -> RunRow:
+            row = admission.served_run(db, run_id, self.workflows)
+            if row.status == "running":
+                raise Refused(409, f"run {run_id} is running")
+            if row.status != "completed":
+                if budget is not None:
+                    admission.set_budget(db, row, self.workflows[row.workflow], budget)
+                admission.requeue(db, run_id)
+            return runs.get(db, run_id)
+
+        await self._admit(reopen)
+
+    async def decide(self, run_id: str, step: str, approved: bool, comment: str = "") -> None:
+        """Approve or reject a request, and carry the run on."""
+
+        def post(db: Connection) -> RunRow:
+            admission.served_run(db, run_id, self.workflows)
+            try:
+                parked = stored.decide(db, run_id, step, approved, comment)
+            except UsageError as error:
+                raise Refused(409, str(error)) from None
+            if parked:
+                admission.requeue(db, run_id)
+            return runs.get(db, run_id)
+
+        await self._admit(post)
+
+    async def cancel(self, run_id: str) -> None:
+        """Stop any run in the store, and give its process a moment to do so."""
+        if await self.store.write(lambda db: stored.cancel(db, run_id)) == "running":
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.wait(run_id), CANCEL_WAIT_S)
+
+    async def result(self, run_id: str) -> RunResult:
+        return await self.store.read(lambda db: stored.Stored.load(db, run_id).result())
+
+    async def wait(self, run_id: str) -> RunResult:
+        """A run's result once it stops, in whichever process. It is unfinished if the server stops first."""
+        while True:
+            if (task := self._tasks.get(run_id)) and (result := await asyncio.shield(task)):
+                return result
+            if not self.goes_on(await self.store.read(lambda db: runs.get(db, run_id))):
+                return await self.result(run_id)
+            await asyncio.sleep(POLL_S)
+
+    def goes_on(self, row: RunRow) -> bool:
+        """Whether more of a run can be expected here without anyone asking for it."""
+        if self.stopped or (row.id in self._broken and row.status != "running"):
+            return False
+        return row.status in ("pending", "running") or (row.status == "interrupted" and self._ours(row))
+
+    @contextlib.contextmanager
+    def listening(self, run_id: str, listener: Listener) -> Iterator[None]:
+        """Hear a run's events while this process executes it, each before it is on disk."""
+        (listeners := self._listeners.setdefault(run_id, [])).append(listener)
+        try:
+            yield
+        finally:
+            listeners.remove(listener)
+            if not listeners:
+                del self._listeners[run_id]
+
+    async def _execute(self, row: RunRow) -> RunResult | None:
+        """Have a stored run executed. None if that is left to another process."""
+        served, run = self.workflows[row.workflow], Run(self.store, self._tell)
+        # A run that began before its file was edited goes on as it began.
+        definition = served if digest(served.frozen) == row.definition else None
+        self._executing.add(run)
+        try:
+            return await run.resume(row.id, definition=definition, recovering=True)
+        except runs.RunBusy:
+            return None
+        finally:
+            self._executing.remove(run)
+
+    async def _admit(self, work: Callable[[Connection], RunRow]) -> str:
+        if self._stopping:
+            raise Refused(503, "the server is stopping. Try again")
+        if self._room() <= 0:
+            raise Refused(429, f"the server has {self.max_runs:,} unfinished runs. Try again shortly")
+        self._admitting += 1
+        try:
+            row = await self.store.write(work)
+        finally:
+            self._admitting -= 1
+        if row.status == "pending":
+            self._launch(row)
+        return row.id
+
+    def _room(self) -> int:
+        return self.max_runs - len(self._tasks) - self._admitting
+
+    def _ours(self, row: RunRow) -> bool:
+        return row.placement == PLACEMENT and row.workflow in self.workflows
+
+    def _launch(self, row: RunRow) -> None:
+        self._broken.discard(row.id)
+        self._tasks[row.id] = asyncio.create_task(self._attend(row, self._tasks.get(row.id)))
+
+    async def _attend(self, row: RunRow, before: asyncio.Task[RunResult | None] | None) -> RunResult | None:
+        try:
+            if before:  # the run has stopped and been resumed, and its last task has yet to end
+                await before
+            return None if self.stopped else await self._execute(row)
+        except StoreError as error:
+            log.error("run %s will be tried again: %s", row.id, error)
+        except Exception:
+            self._broken.add(row.id)
+            log.exception("run %s could not be executed", row.id)
+        finally:
+            if self._tasks.get(row.id) is asyncio.current_task():
+                del self._tasks[row.id]
+        return None
+
+    async def _sweep(self) -> None:
+        """Take up the runs that an earlier start, or another server on this database, has left."""
+        while not self._stopping:
+            try:
+                for row in await self.store.read(admission.unattended):
+                    known = row.id in self._tasks or row.id in self._broken
+                    if self._ours(row) and not known and self._room() > 0 and not self._stopping:
+                        self._launch(row)
+            except StoreError as error:
+                log.error("%s", error)
+            await asyncio.sleep(SWEEP_S)
+
+    def _tell(self, event: Event) -> None:
+        for listener in self._listeners.get(event.run_id, ()):
+            listener(event)
