@@ -104,7 +104,15 @@ CREATE TABLE batch_rows (
 )
 """
 
-MIGRATIONS = [_RUNS, _TRACES, _BATCHES]
+# Each holds only the few rows that the dashboard looks for, so the usual write does not pay for it.
+_DASHBOARD = """
+CREATE INDEX runs_not_completed ON runs (status, created_at) WHERE status <> 'completed';
+CREATE INDEX traces_failed ON traces (started_at, id) WHERE errors > 0;
+CREATE INDEX events_of_approval ON events (run_id, type) WHERE type IN ('approval_requested', 'approval_decided');
+CREATE INDEX calls_unusual ON calls (started_at) WHERE (input_tokens > 30000 OR input_tokens + output_tokens = 0)
+"""
+
+MIGRATIONS = [_RUNS, _TRACES, _BATCHES, _DASHBOARD]
 
 
 def version_of(db: Connection, name: str, tables: set[str]) -> int:

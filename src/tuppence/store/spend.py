@@ -24,7 +24,7 @@ _FIGURES = {
     "calls": f"count(*), coalesce(sum(cost), 0), sum(estimated), count(*) - count(cost), {_SUMMED}",
 }
 # Calls that their step's average would misprice: long enough for a dearer tier, or with no token counts.
-_UNUSUAL = "(input_tokens > 30000 OR input_tokens + output_tokens = 0)"
+UNUSUAL = "(input_tokens > 30000 OR input_tokens + output_tokens = 0)"
 _BAND = "(input_tokens + 999) / 1000"
 
 
@@ -92,7 +92,7 @@ def lines(db: Connection, selection: Selection, by: str = "step") -> list[Line]:
 def lines_by_length(db: Connection, selection: Selection) -> list[Line]:
     """`lines`, split so that the calls in each are priced alike. It reads every selected call."""
     tests, values = _period(selection.since, selection.until)
-    unusual = list(_query(db, "calls", [*tests, _UNUSUAL], values, selection, _BAND))
+    unusual = list(_query(db, "calls", [*tests, UNUSUAL], values, selection, _BAND))
     taken_out = (Line._make((None, *line[1:5], *(-figure for figure in line[5:]))) for line in unusual)
     usual = _merged((*lines(db, selection), *taken_out))
     return [*(line for line in usual if line.calls), *(line._replace(key=None) for line in unusual)]

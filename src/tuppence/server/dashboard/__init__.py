@@ -1,0 +1,19 @@
+"""The dashboard: pages drawn on the server, from the store. Its actions go through the JSON API."""
+
+from pathlib import Path
+
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from tuppence.server.dashboard import reference
+from tuppence.server.dashboard.pages import View, endpoint
+
+PAGES: dict[str, View] = {
+    "/docs": reference.page,
+}
+
+
+def mount(app: FastAPI) -> None:
+    for path, view in PAGES.items():
+        app.add_route(path, endpoint(view), include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

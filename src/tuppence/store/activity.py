@@ -1,0 +1,228 @@
+"""Runs and traces side by side. Each query reads daily totals, an index or a bounded number of rows."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from tuppence.store import runs, spend
+from tuppence.store.backend import Connection
+from tuppence.store.ledger import basis_of, day_of
+from tuppence.store.runs import RunRow
+from tuppence.store.spans import TraceRow
+
+SEARCHED = 20_000  # runs, and as many traces, for one page of a search
+SAMPLE = 1000  # the newest runs and traces, from which error rates and latencies are taken
+_RANGE_RUNS, _RANGE_CALLS = 200, 20_000
+_MAX_NAMES, _MAX_UNUSUAL = 500, 10_000
+# These repeat the conditions of partial indexes, which a query must state to use them.
+_NOT_COMPLETED = "status <> 'completed'"
+_APPROVALS = "type IN ('approval_requested', 'approval_decided')"
+_UNDECIDED = (
+    "(SELECT sum(CASE WHEN type = 'approval_requested' THEN 1 ELSE -1 END) FROM events "
+    f"WHERE run_id = runs.id AND {_APPROVALS})"
+)
+_UNENDED = f"{_NOT_COMPLETED} AND status IN ('waiting', 'running', 'over_budget', 'interrupted')"
+
+Cursor = tuple[float, str]  # a time, and an id among those that share it
+
+
+class Entry(NamedTuple):
+    """A run or a trace."""
+
+    at: float
+    id: str
+    kind: str
+    workflow: str
+    status: str
+    about: str
+    duration: float
+    cost: int
+    basis: str
+    error: str | None
+
+
+class Health(NamedTuple):
+    """`ended` counts the completed and the failed among the newest, and the rest describe those."""
+
+    ended: int
+    error_rate: float | None
+    median: float | None
+    p95: float | None
+
+
+class _Table(NamedTuple):
+    name: str
+    time: str
+    workflow: str
+    searched: str
+
+
+_RUNS = _Table(
+    "runs",
+    "created_at",
+    "workflow",
+    "id || ' ' || workflow || ' ' || input_preview || ' ' || attributes || ' ' || coalesce(error, '') "
+    "|| ' ' || coalesce(conversation, '')",
+)
+_TRACES = _Table(
+    "traces", "started_at", "app", "id || ' ' || app || ' ' || name || ' ' || coalesce(session, '')"
+)
+
+
+def page(
+    db: Connection,
+    limit: int,
+    *,
+    kind: str = "",
+    workflow: str = "",
+    status: str = "",
+    search: str = "",
+    before: Cursor | None = None,
+) -> tuple[list[Entry], Cursor | None]:
+    """The newest first, and where the next page starts. A search may stop short and still have a next."""
+    found: list[Entry] = []
+    stops: list[Cursor] = []
+    for table, (tests, values) in _by_status(kind, status).items():
+        if workflow:
+            tests, values = [*tests, f"{table.workflow} = ?"], [*values, workflow]
+        if before:
+            tests, values = [*tests, f"({table.time}, id) < (?, ?)"], [*values, *before]
+        if search:
+            edge = db.execute(
+                f"SELECT {table.time} FROM {table.name} WHERE {' AND '.join(tests)} "
+                f"ORDER BY {table.time} DESC LIMIT 1 OFFSET ?",
+                (*values, SEARCHED),
+            ).fetchone()
+            if edge:
+                stops.append((edge[0], ""))
+                tests, values = [*tests, f"{table.time} >= ?"], [*values, edge[0]]
+            tests = [*tests, f"lower({table.searched}) LIKE lower(?) ESCAPE '!'"]
+            values = [*values, f"%{search.replace('!', '!!').replace('%', '!%').replace('_', '!_')}%"]
+        tail = f"WHERE {' AND '.join(tests)} ORDER BY {table.time} DESC, id DESC LIMIT {limit + 1}"
+        if table is _RUNS:
+            found += map(_run_entry, runs.select(db, tail, values))
+        else:
+            found += [_trace_entry(TraceRow(*r)) for r in db.execute(f"SELECT * FROM traces {tail}", values)]
+    found.sort(key=lambda entry: entry[:2], reverse=True)
+    if len(found) > limit:
+        stops.append(found[limit - 1][:2])
+    stop = max(stops, default=None)
+    # Only a look at its owner tells a running run from an interrupted one.
+    return [e for e in found if (not stop or e[:2] >= stop) and status in ("", e.status)], stop
+
+
+def names(db: Connection) -> dict[str, str]:
+    """Workflows and traced apps, each with its kind. Hopping along the index is quicker than DISTINCT."""
+    found = {
+        name: "run" for (name,) in db.execute("SELECT DISTINCT workflow FROM spend LIMIT ?", (_MAX_NAMES,))
+    }
+    found |= {
+        name: "trace" for (name,) in db.execute("SELECT DISTINCT app FROM span_days LIMIT ?", (_MAX_NAMES,))
+    }
+    name = ""
+    for _ in range(_MAX_NAMES):
+        if not (
+            name := db.execute("SELECT min(workflow) FROM runs WHERE workflow > ?", (name,)).fetchone()[0]
+        ):
+            break
+        found[name] = "run"
+    return dict(sorted(found.items()))
+
+
+def count(db: Connection, workflow: str, since: float) -> int:
+    """Runs and traces, from the start of a day."""
+    (found,) = db.execute(
+        "SELECT (SELECT count(*) FROM runs WHERE workflow = ? AND created_at >= ?) "
+        "+ (SELECT coalesce(sum(traces), 0) FROM trace_days WHERE app = ? AND day >= ?)",
+        (workflow, since, workflow, day_of(since)),
+    ).fetchone()
+    return int(found)
+
+
+def health(db: Connection, since: float, workflow: str | None = None) -> Health:
+    sample: list[tuple[float, str, float]] = []
+    traced = "CASE WHEN errors > 0 THEN 'failed' ELSE 'completed' END, ended_at - started_at"
+    for table, columns in ((_RUNS, "status, duration"), (_TRACES, traced)):
+        only = f"AND {table.workflow} = ?" if workflow else ""
+        sample += db.execute(
+            f"SELECT {table.time}, {columns} FROM {table.name} WHERE {table.time} >= ? {only} "
+            f"ORDER BY {table.time} DESC LIMIT {SAMPLE}",
+            (since, workflow) if workflow else (since,),
+        ).fetchall()
+    ended = [row for row in sorted(sample, reverse=True)[:SAMPLE] if row[1] in ("completed", "failed")]
+    if not (times := sorted(row[2] for row in ended)):
+        return Health(0, None, None, None)
+    failed = sum(row[1] == "failed" for row in ended)
+    return Health(len(ended), failed / len(ended), *(times[-(-len(times) * n // 100) - 1] for n in (50, 95)))
+
+
+def newest_runs(db: Connection, workflow: str, since: float, limit: int) -> list[RunRow]:
+    tail = "WHERE workflow = ? AND created_at >= ? ORDER BY created_at DESC LIMIT ?"
+    return runs.select(db, tail, (workflow, since, limit))
+
+
+def cost_ranges(db: Connection, workflow: str, since: float) -> dict[str, tuple[int, int]]:
+    """The least and the most that each step cost in one of the newest completed runs."""
+    costs, room = defaultdict(list), _RANGE_CALLS
+    for row in newest_runs(db, workflow, since, _RANGE_RUNS):
+        if row.status == "completed" and room > 0:
+            query = "SELECT step, sum(cost), count(*) FROM calls WHERE run_id = ? GROUP BY step"
+            for step, cost, calls in db.execute(query, (row.id,)).fetchall():
+                room -= calls
+                if cost is not None:
+                    costs[step].append(int(cost))
+    return {step: (min(found), max(found)) for step, found in costs.items()}
+
+
+def daily(db: Connection, since: float, by: str) -> dict[tuple[str, str], int]:
+    """Spend by day and by `model` or `workflow`."""
+    column = {"model": "model", "workflow": "workflow"}[by]
+    query = f"SELECT day, {column}, sum(cost) FROM spend WHERE day >= ? GROUP BY day, {column}"
+    return {(day, name): int(cost) for day, name, cost in db.execute(query, (day_of(since),))}
+
+
+def lines_to_reprice(db: Connection, selection: spend.Selection) -> tuple[list[spend.Line], list[str]]:
+    """Lines, and what they assume. Long calls are priced one by one, unless there are too many to read."""
+    beyond = f"SELECT 1 FROM calls WHERE started_at >= ? AND {spend.UNUSUAL} LIMIT 1 OFFSET {_MAX_UNUSUAL}"
+    if db.execute(beyond, (selection.since or 0,)).fetchall():
+        note = "Each call is taken at its step's average length; `tuppence reprice` reads them one by one."
+        return spend.lines(db, selection), [note]
+    return spend.lines_by_length(db, selection), []
+
+
+def asking(db: Connection, limit: int, offset: int) -> list[RunRow]:
+    """Runs that have not ended and have a request with no decision, the oldest first."""
+    tail = f"WHERE {_UNENDED} AND {_UNDECIDED} > 0 ORDER BY created_at, id LIMIT ? OFFSET ?"
+    return runs.select(db, tail, (limit, offset))
+
+
+def open_requests(db: Connection) -> int:
+    """How many requests for approval have no decision. Past a hundred it is only a lower bound."""
+    query = f"SELECT {_UNDECIDED} FROM runs WHERE {_UNENDED} AND {_UNDECIDED} > 0 LIMIT 100"
+    return sum(int(number) for (number,) in db.execute(query))
+
+
+def _by_status(kind: str, status: str) -> dict[_Table, tuple[list[str], list[Any]]]:
+    tables: dict[_Table, tuple[list[str], list[Any]]] = {}
+    if kind != "trace":
+        if status in ("", "completed"):
+            tables[_RUNS] = (["status = 'completed'" if status else "1 = 1"], [])
+        elif status == "interrupted":
+            tables[_RUNS] = ([_NOT_COMPLETED, "status IN ('interrupted', 'running')"], [])
+        else:
+            tables[_RUNS] = ([_NOT_COMPLETED, "status = ?"], [status])
+    if kind != "run" and (
+        test := {"": "1 = 1", "completed": "errors = 0", "failed": "errors > 0"}.get(status)
+    ):
+        tables[_TRACES] = ([test], [])
+    return tables
+
+
+def _run_entry(row: RunRow) -> Entry:
+    about = (row.workflow, row.status, row.input_preview)
+    return Entry(row.created_at, row.id, "run", *about, row.duration, row.cost, row.basis, row.error)
+
+
+def _trace_entry(row: TraceRow) -> Entry:
+    about = (row.app, "failed" if row.errors else "completed", row.name)
+    cost = (row.cost, basis_of(row.estimated, row.unpriced))
+    return Entry(row.started_at, row.id, "trace", *about, row.ended_at - row.started_at, *cost, None)
