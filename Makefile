@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+REQUEST ?= How can a small bakery cut its food waste?
+
+.PHONY: demo test lint bench pins
+
+demo: $(VENV)/.local
+	$(BIN)/tuppence run examples/research "$(REQUEST)"
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev .peers/.installed
+	$(BIN)/python -m benchmarks.engines --peers .peers/bin/python $(ARGS)
+
+pins: $(VENV)/.dev
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		pyproject.toml --output-file constraints.txt $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tuppence needs Python 3.11 or newer. Name one with: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+# The stamps .local and .dev are named after the extra that they install.
+$(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Tuppence into $(VENV) ..."
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[$*]"
+	@touch $@
+
+.peers/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
