@@ -9,7 +9,7 @@ PROVIDERS = ["openai", "anthropic", "google", "openrouter", "compatible"]
 
 def run(answer, name="compatible", step=(), **price):
     with Provider([answer]) as provider:
-        model = provider.model(f"{name}:m", price=price or {"input": 1, "output": 10})
+        model = provider.model(f"{name}:maker/m" if name == "openrouter" else f"{name}:m", price=price or {"input": 1, "output": 10})
         return flow({"id": "a", **dict(step)}, models={"default": model}).run_sync("x")
 
 
@@ -48,6 +48,7 @@ def test_a_change_of_price_leaves_old_totals_alone():
             "before its JSON was done",
         ),
         ({"text": "I cannot help", "finish": "refusal"}, {}, "refused: I cannot help"),
+        ({"tool_calls": [("search", {})]}, {}, "it was offered none"),
         ({"text": " "}, {}, "gave an empty reply"),
     ],
 )

@@ -127,7 +127,7 @@ def test_check_warns_of_a_lower_tier_that_is_priced_above_a_higher(router):
 
 
 def test_check_warns_of_deprecated_and_unpriced_models():
-    assert "deprecated" in warnings("openai:gpt-3.5-turbo")[0]
+    assert "deprecated" in warnings("google:gemini-3-pro-preview")[0]
     assert "no known price" in warnings("openai:no-such-model")[0]
     with pytest.raises(WorkflowError, match="a budget cannot cover it"):
         warnings("openai:no-such-model", budget=1)

@@ -110,7 +110,7 @@ class _Question:
             answer = await step.run.gate.call(self._agents.attempt, spec, request, asker)
             calls.append(answer.call)
             reply = answer.reply
-            if defect := _defect(answer, structured=shape is not None):
+            if defect := _defect(answer, shape is not None, bool(offers)):
                 raise Unusable(defect, calls)
             messages.append(Message("assistant", reply.text, reply.tool_calls, carried=reply.carried))
             if reply.tool_calls:
@@ -158,7 +158,7 @@ def reask(fault: str, shape: Shape) -> str:
     return f"That answer is not valid: {fault[:2000]}\nReply with only JSON that fits this schema:\n{schema}"
 
 
-def _defect(answer: Answer, structured: bool) -> str | None:
+def _defect(answer: Answer, structured: bool, has_tools: bool) -> str | None:
     """Why a reply is of no use, whatever its text says."""
     reply, model = answer.reply, answer.model
     if reply.finish == "refusal":
@@ -168,6 +168,8 @@ def _defect(answer: Answer, structured: bool) -> str | None:
         return (
             f"{model} reached the output limit (max_tokens: {answer.limit}) before {lost} was done. Raise it"
         )
+    if reply.tool_calls and not has_tools:
+        return f"{model} asked for the tool {reply.tool_calls[0].name}, though it was offered none"
     if len(reply.tool_calls) > MAX_PARALLEL_TOOLS:
         return (
             f"{model} asked for {len(reply.tool_calls)} tool calls at once; the limit is {MAX_PARALLEL_TOOLS}"

@@ -6,6 +6,7 @@ prompts falls into the same chunks each time.
 
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -15,9 +16,10 @@ from tuppence.store.backend import Connection
 
 INLINE_BYTES = 4096
 _SMALLEST, _LARGEST = 1024, 65536
-# Each byte counts as one bit, and a cut falls where twelve of them spell the mark: every 4 KB or so.
-_BITS = bytes(byte.bit_count() & 1 for byte in range(256))
-_MARK = bytes([0, 0, 1, 0, 1, 1, 0, 0, 1, 1, 1, 1])
+# Multiplying the text, as one number, by this makes each byte a hash of the 16 before it: a rolling hash at
+# the speed of C. A cut falls where twelve of its bits are zero, which is every 4 KB or so.
+_MIXER = 0x9E3779B97F4A7C15F39CC0605CEDC835
+_MARK = re.compile(rb"\x00[\x00-\x0f]")
 _PACKED = "@"
 
 # ASCII only, so that NUL and lone surrogates survive any database.
@@ -68,10 +70,10 @@ def _hash(data: bytes) -> str:
 
 
 def _cut(data: bytes) -> Iterator[bytes]:
-    bits = data.translate(_BITS)
+    hashes = (int.from_bytes(data, "little") * _MIXER).to_bytes(len(data) + 16, "little")
     start = 0
     while start < len(data):
-        mark = bits.find(_MARK, start + _SMALLEST, start + _LARGEST)
-        end = mark if mark > 0 else start + _LARGEST
+        mark = _MARK.search(hashes, start + _SMALLEST, start + _LARGEST)
+        end = mark.start() if mark else start + _LARGEST
         yield data[start:end]
         start = end
