@@ -13,6 +13,7 @@ from tuppence.engine.batch.header import Header, filled, find_header, plain
 from tuppence.engine.batch.records import Formula, Record
 from tuppence.errors import Fault, UsageError
 from tuppence.workflow.findings import suggest
+from tuppence.workflow.values import listed
 
 MAX_COLUMNS = 10_000
 
@@ -49,15 +50,24 @@ class Rows:
 
     def __iter__(self) -> Iterator[Row]:
         self.columns, self.notes, row = {}, [], None
+        blanks = first_blank = 0
         for row in self._objects() if self.format == "jsonl" else self._table():
             self.columns.update(dict.fromkeys(row.values))
             if len(self.columns) > MAX_COLUMNS:
                 raise UsageError(f"{self.path}:{row.line}: there are more than {MAX_COLUMNS:,} columns")
+            given = self.input_of(row.values)
+            if self._wanted and not filled([given[n] for n in self._wanted if given.get(n) is not None]):
+                blanks, first_blank = blanks + 1, first_blank or row.line
             yield row
         if row is None:
             below = " below its header" if self.columns else ""
             raise UsageError(f"{self.path}: the file has no rows{below}")
         self._require(list(self.columns), None)
+        if blanks:  # a row of totals or of units, perhaps
+            self.notes.append(
+                f"rows of {self.path} with nothing in {listed(self._wanted)}: {blanks:,}, the first on line "
+                f"{first_blank}. They count as rows all the same"
+            )
 
     def input_of(self, values: dict[str, Any]) -> dict[str, Any]:
         """A row as its run's input, in which the wanted columns are spelt as the workflow spells them."""
@@ -99,7 +109,7 @@ class Rows:
         uncalculated = 0
         for line, cells in read():
             present = filled(cells)
-            if line <= top or not present or (len(names) > 1 and cells == header.record.cells):
+            if line <= top or not present or (len(names) > 1 and cells in (header.record.cells, ["```"])):
                 continue
             if present[-1] >= len(heads) and self.format != "xlsx":
                 raise UsageError(
