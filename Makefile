@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-REQUEST ?= How can a small bakery cut its food waste?
+REQUEST ?= Should a small software company move to remote work?
 
 .PHONY: demo test lint bench pins
 

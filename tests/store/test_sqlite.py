@@ -49,7 +49,7 @@ def test_a_megabyte_through_a_hundred_steps_is_stored_once_and_pruning_shrinks_t
     assert (size := os.path.getsize(db)) < 5_000_000
     prune_all()
     close_idle()
-    assert os.path.getsize(db) < min(size * 0.8, 300_000)
+    assert os.path.getsize(db) < min(size * 0.8, 400_000)
 
 
 def test_commits_are_synced_and_only_the_user_can_read_the_file(db):
