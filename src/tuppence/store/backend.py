@@ -1,13 +1,17 @@
 """What the store needs from a database. Statements are written once, with `?` for each value."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-from tuppence.errors import StoreError
+from tuppence.errors import StoreError, UsageError
+
+T = TypeVar("T")
 
 MEMORY = ":memory:"
+OUTAGE_S = 60.0  # how long reads and writes wait for a server that has gone away
 
 
 class Cursor(Protocol):
@@ -20,16 +24,22 @@ class Cursor(Protocol):
 
 class Connection(Protocol):
     def execute(self, sql: str, values: Sequence[Any] = ..., /) -> Cursor: ...
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Cursor: ...
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> object: ...
     def close(self) -> None: ...
 
 
 class Backend(Protocol):
     name: str  # safe to show: it holds no password
     errors: tuple[type[Exception], ...]
+    shared: bool  # it is a server, which a cluster's workers can all reach
 
     def connect(self) -> Connection:
         """A connection in autocommit mode, to a database whose schema is current."""
+
+    def tables(self, db: Connection) -> set[str]: ...
+
+    def scan(self, db: Connection, table: str) -> Iterator[Any]:
+        """Every row of a table, few of which are in memory at a time."""
 
     def begin_write(self, db: Connection) -> None:
         """Start a transaction that no other writer, in any process, overlaps."""
@@ -43,7 +53,24 @@ class Backend(Protocol):
     def replaced(self) -> bool:
         """Whether open connections now lead to a database that is gone."""
 
+    def lost(self, error: Exception) -> bool:
+        """Whether a new connection may succeed where this one failed."""
+
     def explain(self, error: Exception) -> StoreError: ...
+
+
+def patiently(backend: Backend, attempt: Callable[[], T]) -> T:
+    """Outlast a restart of the server. `attempt` must drop a connection that has failed."""
+    deadline, pause = None, 0.0
+    while True:
+        try:
+            return attempt()
+        except backend.errors as error:
+            deadline = deadline or time.monotonic() + OUTAGE_S
+            if not backend.lost(error) or time.monotonic() > deadline:
+                raise backend.explain(error) from error
+        time.sleep(pause)
+        pause = min(2 * pause + 0.01, 1.0)
 
 
 def locate(db: str | os.PathLike[str] | None) -> str:
@@ -61,6 +88,15 @@ def locate(db: str | os.PathLike[str] | None) -> str:
 def backend_for(location: str) -> Backend:
     from tuppence.store.sqlite import SQLite
 
-    if "://" in location:
-        raise StoreError(f"{location.partition('://')[0]}:// databases are not supported; give a file's path")
-    return SQLite(None if location == MEMORY else Path(location))
+    scheme, is_url, _ = location.partition("://")
+    if not is_url:
+        return SQLite(None if location == MEMORY else Path(location))
+    if scheme not in ("postgresql", "postgres"):
+        raise UsageError(
+            f"{scheme}:// databases are not supported; give a file's path or a postgresql:// URL"
+        )
+    try:
+        from tuppence.store.postgres import Postgres
+    except ImportError:
+        raise UsageError("PostgreSQL needs the cluster extra: pip install 'tuppence[cluster]'") from None
+    return Postgres(location)

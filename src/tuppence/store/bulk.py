@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from tuppence.store.backend import Connection, Cursor
+from tuppence.store.backend import Connection
 
 _INSERT = re.compile(r"(INSERT INTO \w+ VALUES )(\([?, ]+\))(.*)")
 
@@ -20,14 +20,14 @@ class Bulk:
         self._db = db
         self.execute, self.close = db.execute, db.close
 
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Cursor:
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
         rows = list(rows)
         if not (rows and (insert := _INSERT.fullmatch(sql))):
-            return self._db.executemany(sql, rows)
+            self._db.executemany(sql, rows)
+            return
         head, row, tail = insert.groups()
         for some in _portions(rows):
-            cursor = self._db.execute(head + ", ".join([row] * len(some)) + tail, list(chain(*some)))
-        return cursor
+            self._db.execute(head + ", ".join([row] * len(some)) + tail, list(chain(*some)))
 
 
 def select_in(db: Connection, query: str, values: Sequence[Any]) -> Iterator[Any]:

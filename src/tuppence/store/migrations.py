@@ -1,6 +1,7 @@
 """The schema. A released migration never changes: add the next one to the end of the list."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Mapping
 
 from tuppence.errors import StoreError
 from tuppence.store.backend import Backend, Connection
@@ -112,7 +113,20 @@ CREATE INDEX events_of_approval ON events (run_id, type) WHERE type IN ('approva
 CREATE INDEX calls_unusual ON calls (started_at) WHERE (input_tokens > 30000 OR input_tokens + output_tokens = 0)
 """
 
-MIGRATIONS = [_RUNS, _TRACES, _BATCHES, _DASHBOARD]
+_CLUSTER = """
+CREATE INDEX runs_placed ON runs (created_at)
+    WHERE placement IS NOT NULL AND status IN ('pending', 'running', 'interrupted');
+CREATE TABLE permits (id TEXT PRIMARY KEY, model TEXT NOT NULL);
+CREATE TABLE rates (
+    model TEXT NOT NULL, second BIGINT NOT NULL, requests BIGINT NOT NULL, tokens BIGINT NOT NULL,
+    PRIMARY KEY (model, second)
+);
+CREATE TABLE pauses (model TEXT PRIMARY KEY, until {float} NOT NULL);
+CREATE TABLE commits (writer TEXT PRIMARY KEY, number BIGINT NOT NULL, at {float} NOT NULL);
+CREATE TABLE copies (content TEXT NOT NULL, at {float} NOT NULL)
+"""
+
+MIGRATIONS = [_RUNS, _TRACES, _BATCHES, _DASHBOARD, _CLUSTER]
 
 
 def version_of(db: Connection, name: str, tables: set[str]) -> int:
@@ -130,15 +144,15 @@ def version_of(db: Connection, name: str, tables: set[str]) -> int:
     return version
 
 
-def migrate(
-    db: Connection, backend: Backend, tables: Callable[[Connection], set[str]], types: Mapping[str, str]
-) -> None:
-    if version_of(db, backend.name, tables(db)) == len(MIGRATIONS):
+def migrate(db: Connection, backend: Backend, types: Mapping[str, str]) -> None:
+    """`types` gives the database's own for {float} and {bytes}, and may for TEXT and INTEGER."""
+    if version_of(db, backend.name, backend.tables(db)) == len(MIGRATIONS):
         return
     backend.begin_write(db)
     # Another process may have migrated while this one waited for the lock.
-    for migration in MIGRATIONS[version_of(db, backend.name, tables(db)) :]:
-        for statement in migration.format_map(types).split(";"):
+    for migration in MIGRATIONS[version_of(db, backend.name, backend.tables(db)) :]:
+        typed = re.sub(r"\b(TEXT|INTEGER)\b", lambda name: types.get(name[0], name[0]), migration)
+        for statement in typed.format_map(types).split(";"):
             db.execute(statement)
     db.execute("UPDATE schema_version SET version = ?", (len(MIGRATIONS),))
     db.execute("COMMIT")

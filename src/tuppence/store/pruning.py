@@ -64,4 +64,5 @@ def _sweep(db: Connection, before: float, workflow: str | None) -> None:
         )
     db.execute("DELETE FROM definitions WHERE hash NOT IN (SELECT definition FROM runs)")
     db.execute("DELETE FROM owners WHERE lease_until < ?", (time.time(),))
+    db.execute("DELETE FROM commits WHERE at < ?", (time.time() - 86_400,))
     texts.drop_unused(db)

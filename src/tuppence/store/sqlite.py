@@ -2,7 +2,9 @@
 
 import sqlite3
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tuppence.errors import StoreError
 from tuppence.store.backend import MEMORY, Connection
@@ -24,6 +26,7 @@ _ADVICE = {
 
 class SQLite:
     errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
+    shared = False
 
     def __init__(self, path: Path | None) -> None:
         self.name = str(path or MEMORY)
@@ -39,18 +42,21 @@ class SQLite:
         db = sqlite3.connect(self.name, timeout=LOCK_WAIT_S, isolation_level=None, check_same_thread=False)
         try:
             db.execute("PRAGMA synchronous=FULL")
-            if not version_of(db, self.name, self._tables(db)):
+            if not version_of(db, self.name, self.tables(db)):
                 db.execute("PRAGMA auto_vacuum=INCREMENTAL")
                 self._use_wal(db)
-            migrate(db, self, self._tables, _TYPES)
+            migrate(db, self, _TYPES)
         except BaseException:
             db.close()
             raise
         return db
 
-    @staticmethod
-    def _tables(db: Connection) -> set[str]:
-        return {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    def tables(self, db: Connection) -> set[str]:
+        names = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        return {name for (name,) in names if not name.startswith("sqlite_")}
+
+    def scan(self, db: Connection, table: str) -> Iterator[Any]:
+        return iter(db.execute(f"SELECT * FROM {table}"))
 
     @staticmethod
     def _use_wal(db: sqlite3.Connection) -> None:
@@ -80,6 +86,9 @@ class SQLite:
             return bool(self._path and self._inode and self._path.stat().st_ino != self._inode)
         except OSError:
             return True
+
+    def lost(self, error: Exception) -> bool:
+        return False
 
     def explain(self, error: Exception) -> StoreError:
         code = getattr(error, "sqlite_errorname", "_").split("_")[1]

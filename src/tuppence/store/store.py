@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from tuppence.store import inbox
-from tuppence.store.backend import MEMORY, Connection, backend_for, locate
+from tuppence.store.backend import MEMORY, Connection, backend_for, locate, patiently
 from tuppence.store.owners import Owner
 from tuppence.store.writer import CHORE_INTERVAL_S, Writer
 
@@ -24,7 +24,10 @@ _lock = threading.Lock()
 
 
 class Store:
-    """`read` and `write` run a function of a connection in one transaction, off the event loop."""
+    """`read` and `write` run a function of a connection in one transaction, off the event loop.
+
+    If the connection breaks, they run it again on another.
+    """
 
     def __init__(self, location: str) -> None:
         self.location = location
@@ -47,42 +50,48 @@ class Store:
     def read_sync(self, work: Callable[[Connection], T]) -> T:
         if self.location == MEMORY:  # only the writer's connection sees it
             return self.write_sync(work)
-        with self._reader() as db:
+
+        def transaction(db: Connection) -> T:
             self.backend.begin_read(db)
             result = work(db)
             db.execute("COMMIT")
             return result
 
+        return patiently(self.backend, lambda: self._with_reader(transaction))
+
     def reclaim(self) -> None:
-        with self._reader() as db:
-            self.backend.reclaim(db)
+        patiently(self.backend, lambda: self._with_reader(self.backend.reclaim))
 
     def close(self) -> None:
-        while self._readers:
-            self._readers.pop().close()
+        self._close_readers()
         self.writer.close()
 
-    @contextlib.contextmanager
-    def _reader(self) -> Iterator[Connection]:
+    def _with_reader(self, work: Callable[[Connection], T]) -> T:
         try:
-            try:
-                db = self._readers.pop()
-            except IndexError:
-                db = self.backend.connect()
-            try:
-                yield db
-            except BaseException:
-                db.close()
-                raise
-            self._readers.append(db)
-        except self.backend.errors as error:
-            raise self.backend.explain(error) from error
+            db = self._readers.pop()
+        except IndexError:
+            db = self.backend.connect()
+        try:
+            result = work(db)
+        except BaseException as error:
+            db.close()
+            if isinstance(error, self.backend.errors):  # the others are likely to be as stale
+                self._close_readers()
+            raise
+        self._readers.append(db)
+        return result
 
-    def _chore(self, db: Connection) -> None:
+    def _close_readers(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._readers.pop().close()
+
+    def _chore(self, connection: Callable[[], Connection]) -> None:
         """Between commits: keep the lease, and tell each run here that has mail."""
         if not self.owner.runs or time.monotonic() < self._next_chore:
             return
         self._next_chore = time.monotonic() + CHORE_INTERVAL_S / 2
+        db = connection()
         if self.owner.lease_due():
             self.backend.begin_write(db)
             self.owner.renew(db)

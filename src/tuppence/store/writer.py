@@ -3,20 +3,27 @@
 import asyncio
 import contextlib
 import queue
+import secrets
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from tuppence.errors import StoreError
-from tuppence.store.backend import Backend, Connection
+from tuppence.store.backend import Backend, Connection, patiently
 
 T = TypeVar("T")
 Outcome = tuple[Any, Exception | None]
 
 CHORE_INTERVAL_S = 0.1
 MAX_GROUP = 2000
+
+_MARK = (
+    "INSERT INTO commits VALUES (?, ?, ?) "
+    "ON CONFLICT (writer) DO UPDATE SET number = excluded.number, at = excluded.at"
+)
 
 
 class _Job(NamedTuple):
@@ -28,10 +35,12 @@ class _Job(NamedTuple):
 class Writer:
     """A job that raises is undone, and the others of its group run again. So a job may run more than once."""
 
-    def __init__(self, backend: Backend, chore: Callable[[Connection], None]) -> None:
+    def __init__(self, backend: Backend, chore: Callable[[Callable[[], Connection]], None]) -> None:
         self._backend = backend
         self._chore = chore
         self._db: Connection | None = None
+        self._id, self._number = secrets.token_hex(8), 0  # of the group that is being written
+        self._in_doubt: list[Outcome] | None = None  # the group's, while its commit is unanswered
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="tuppence-writer", daemon=True)
         self._thread.start()
@@ -74,42 +83,65 @@ class Writer:
         self._disconnect()
 
     def _perform(self, group: list[_Job]) -> list[Outcome]:
+        self._number, self._in_doubt = self._number + 1, None
+        if not group:
+            with contextlib.suppress(StoreError, *self._backend.errors):  # the next write will report it
+                self._attempt(group)
+            return []
         try:
-            if group and not self._db:
-                self._db = self._backend.connect()
-            if not self._db:
-                return []
-            self._chore(self._db)
-            return self._commit(self._db, group) if group else []
-        except StoreError as error:
-            failure = error
-        except self._backend.errors as error:
-            failure = self._backend.explain(error)
-        self._disconnect()
-        return [(None, failure)] * len(group)
+            return patiently(self._backend, lambda: self._attempt(group))
+        except StoreError as failure:
+            return [(None, failure)] * len(group)
 
-    def _commit(self, db: Connection, group: list[_Job], apart: bool = False) -> list[Outcome]:
-        outcomes: list[Outcome] = []
+    def _attempt(self, group: list[_Job]) -> list[Outcome]:
+        try:
+            self._chore(self._connection)
+            return self._write(self._connection(), group) if group else []
+        except BaseException:
+            self._disconnect()
+            raise
+
+    def _write(self, db: Connection, group: list[_Job]) -> list[Outcome]:
         self._backend.begin_write(db)
-        for job in group:
-            if apart:
-                db.execute("SAVEPOINT job")
-            try:
-                outcomes.append((job.work(db), None))
-            except self._backend.errors:
-                raise
-            except Exception as error:
-                if not apart and len(group) > 1:  # savepoints cost time, so they wait for a job to fail
-                    db.execute("ROLLBACK")
-                    return self._commit(db, group, apart=True)
-                db.execute("ROLLBACK TO SAVEPOINT job" if apart else "ROLLBACK")
-                outcomes.append((None, error))
-                if not apart:
-                    return outcomes
-            if apart:
-                db.execute("RELEASE SAVEPOINT job")
+        if self._in_doubt:  # the connection broke at the commit, which may have gone through all the same
+            mark = "SELECT 1 FROM commits WHERE writer = ? AND number = ?"
+            if db.execute(mark, (self._id, self._number)).fetchone():
+                db.execute("ROLLBACK")
+                return self._in_doubt
+        try:
+            return self._commit(db, [(job.work(db), None) for job in group])
+        except self._backend.errors:
+            raise
+        except Exception as error:
+            db.execute("ROLLBACK")
+            if len(group) == 1:
+                return [(None, error)]
+        self._backend.begin_write(db)  # savepoints cost time, so they wait for a job to fail
+        return self._commit(db, [self._apart(db, job) for job in group])
+
+    def _apart(self, db: Connection, job: _Job) -> Outcome:
+        db.execute("SAVEPOINT job")
+        try:
+            result = job.work(db)
+            db.execute("RELEASE SAVEPOINT job")
+        except self._backend.errors:
+            raise
+        except Exception as error:
+            db.execute("ROLLBACK TO SAVEPOINT job")
+            db.execute("RELEASE SAVEPOINT job")
+            return None, error
+        return result, None
+
+    def _commit(self, db: Connection, outcomes: list[Outcome]) -> list[Outcome]:
+        if self._backend.shared:
+            db.execute(_MARK, (self._id, self._number, time.time()))
+            self._in_doubt = outcomes
         db.execute("COMMIT")
         return outcomes
+
+    def _connection(self) -> Connection:
+        self._db = self._db or self._backend.connect()
+        return self._db
 
     def _disconnect(self) -> None:
         db, self._db = self._db, None

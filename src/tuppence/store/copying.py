@@ -1,0 +1,71 @@
+"""Copying a whole history into another database. It finds the tables itself, so none can be left out."""
+
+import hashlib
+import time
+from itertools import islice
+
+from tuppence.errors import StoreError, UsageError
+from tuppence.store import runs
+from tuppence.store.backend import Backend, Connection
+from tuppence.store.bulk import Bulk
+from tuppence.store.store import Store
+
+_ABOUT_THE_DATABASE = {"schema_version", "commits", "copies"}
+_AT_ONCE = 512
+
+
+def copy(source: Store, target: Store) -> dict[str, int] | None:
+    """The number of rows of each table, or None if the target has been given this very history before.
+
+    Two histories are never merged: their totals, budgets and conversations would each be wrong.
+    """
+
+    def read(origin: Connection) -> dict[str, int] | None:
+        if busy := runs.recent(origin, 1, status="running"):
+            raise UsageError(f"run {busy[0].id} is being executed. Wait for it or cancel it, then copy")
+        tables = sorted(source.backend.tables(origin) - _ABOUT_THE_DATABASE)
+        content = _fingerprint(source.backend, origin, tables)
+        return target.write_sync(lambda db: write(origin, db, tables, content))
+
+    def write(origin: Connection, db: Connection, tables: list[str], content: str) -> dict[str, int] | None:
+        if foreign := set(tables) - target.backend.tables(db):
+            raise UsageError(f"{source.backend.name} has a table that is not Tuppence's: {min(foreign)}")
+        (copied,) = db.execute("SELECT content FROM copies").fetchone() or (None,)
+        if copied == content:
+            return None
+        used = any(db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone() for table in tables)
+        if used and not (copied and is_earlier_copy(origin, db, tables, copied)):
+            raise UsageError(
+                f"{target.backend.name} has a history of its own, and two are never merged. "
+                "Copy into an empty database"
+            )
+        counts = dict.fromkeys(tables, 0)
+        for table in tables:
+            db.execute(f"DELETE FROM {table}")
+            rows = source.backend.scan(origin, table)
+            while some := list(islice(rows, _AT_ONCE)):
+                Bulk(db).executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(some[0]))})", some)
+                counts[table] += len(some)
+        if _fingerprint(target.backend, db, tables) != content:
+            raise StoreError("the copy did not read back as it was written, so it was undone")
+        db.execute("DELETE FROM copies")
+        db.execute("INSERT INTO copies VALUES (?, ?)", (content, time.time()))
+        return counts
+
+    def is_earlier_copy(origin: Connection, db: Connection, tables: list[str], copied: str) -> bool:
+        """Whether replacing the target loses nothing: it is as it was copied, and the source has it all."""
+        return _fingerprint(target.backend, db, tables) == copied and all(
+            origin.execute(f"SELECT 1 FROM {table} WHERE id = ?", row[:1]).fetchone()
+            for table in ("runs", "traces", "calls")
+            for row in target.backend.scan(db, table)
+        )
+
+    if source.location == target.location:
+        raise UsageError("the source and the target are the same database")
+    return source.read_sync(read)
+
+
+def _fingerprint(backend: Backend, db: Connection, tables: list[str]) -> str:
+    """The same for the same rows in any order."""
+    rows = (ascii((table, *row)).encode() for table in tables for row in backend.scan(db, table))
+    return f"{sum(int.from_bytes(hashlib.sha256(row).digest()) for row in rows):x}"
