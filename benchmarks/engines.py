@@ -1,0 +1,164 @@
+"""Tuppence beside other engines, in one run: `make bench`. Prints a table with each target met or missed."""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+
+from benchmarks.measures import REPLY
+
+QUIET = {"LANGSMITH_TRACING": "false", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
+ENV = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | QUIET
+OURS, FLOOR = "ours.tuppence", "floor.floor"
+LANGGRAPH = ["peers.langgraph", "peers.langgraph_functional", "peers.langgraph_sync"]
+OTHERS = {"DBOS": "peers.dbos", "pydantic-graph (not durable)": "peers.pydantic_graph", "floor": FLOOR}
+
+
+def measure(name, engine, *more):
+    python = PEERS if engine.startswith("peers.") else sys.executable
+    figure = float(
+        subprocess.check_output([python, "-m", "benchmarks.measures", name, engine, *more], env=ENV).split()[
+            -1
+        ]
+    )
+    print(f"{name} {engine}: {figure:.3f}", file=sys.stderr)
+    return figure
+
+
+def best_langgraph(name, variants=LANGGRAPH):
+    return min(measure(name, engine) for engine in variants)
+
+
+def row(what, form, ours, rival, others, target, met):
+    beside = ", ".join(f"{name} {form.format(figure)}" for name, figure in others.items())
+    rival = form.format(rival) if rival else ""
+    print(
+        f"| {what} | {form.format(ours)} | {rival} | {beside} | {target}: {'met' if met else 'MISSED'} |",
+        flush=True,
+    )
+
+
+def chain():
+    ours, theirs = measure("chain", OURS), best_langgraph("chain")
+    others = {name: measure("chain", engine) for name, engine in OTHERS.items()}
+    row(
+        "A step of a durable chain of 100",
+        "{:,.0f} µs",
+        ours,
+        theirs,
+        others,
+        f"half; is {ours / theirs:.2f}",
+        ours <= theirs / 2,
+    )
+    ours, theirs = ours - others["floor"], theirs - others["floor"]
+    row(
+        "The same, above one synced commit",
+        "{:,.0f} µs",
+        ours,
+        theirs,
+        {},
+        f"a fifth; is {ours / theirs:.2f}",
+        ours <= theirs / 5,
+    )
+
+
+def many_runs():
+    ours, theirs = measure("many_runs", OURS), best_langgraph("many_runs")
+    others = {name: measure("many_runs", engine) for name, engine in OTHERS.items()}
+    row(
+        "1,000 durable five-step runs at once",
+        "{:.2f} s",
+        ours,
+        theirs,
+        others,
+        f"10x faster; is {theirs / ours:.1f}x",
+        ours * 10 <= theirs,
+    )
+
+
+def critical_path():
+    ours, theirs = measure("critical_path", OURS), best_langgraph("critical_path", LANGGRAPH[:2])
+    others = {"floor": measure("critical_path", FLOOR)}
+    row("Run time over the critical path", "{:.3f}", ours, theirs, others, "at most 1.03", ours <= 1.03)
+
+
+def stored():
+    ours, theirs = measure("stored", OURS), best_langgraph("stored", LANGGRAPH[:2])
+    others = {name: measure("stored", OTHERS[name]) for name in ("DBOS", "floor")}
+    row("Stored after 200 steps of 2 KB", "{:.2f} MB", ours, theirs, others, "at most 1.5 MB", ours <= 1.5)
+    growth = measure("stored_tenfold", OURS) / ours
+    row("Stored for ten times the steps", "{:.1f}x", growth, None, {}, "at most 10x", growth <= 10)
+
+
+def start_up():
+    def milliseconds(*command):
+        times = []
+        for _ in range(7):
+            started = time.perf_counter()
+            subprocess.run(command, env=ENV, check=True, stdout=subprocess.DEVNULL)
+            times.append(time.perf_counter() - started)
+        return min(times) * 1000
+
+    theirs = milliseconds(PEERS, "-c", "from langgraph.graph import StateGraph")
+    for what, command, share in (
+        ("`import tuppence`", ["-c", "import tuppence"], 3),
+        ("`from tuppence import Workflow`", ["-c", "from tuppence import Workflow"], 3),
+        ("`tuppence --help`", ["-m", "tuppence", "--help"], 2),
+    ):
+        ours = milliseconds(sys.executable, *command)
+        row(
+            what,
+            "{:.0f} ms",
+            ours,
+            theirs,
+            {},
+            f"1/{share} of importing `StateGraph`; is {ours / theirs:.2f}",
+            ours <= theirs / share,
+        )
+
+
+def model_call():
+    command = [sys.executable, "-m", "tests.support.provider", "--delay", "0.2", "--text", REPLY]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as provider:
+        try:
+            url = provider.stdout.readline().split()[-1]
+            ours, theirs = (
+                measure("model_call", e, url) for e in ("ours.tuppence_calls", "peers.litellm_calls")
+            )
+        finally:
+            provider.kill()
+    what = "CPU a model call, with its run, journal and budget"
+    row(what, "{:.1f} ms", ours, None, {"LiteLLM's bare call": theirs}, "under LiteLLM", ours < theirs)
+
+
+def scaling():
+    for what, name in (("chain", "longer_chain"), ("fan-out", "wider_fan")):
+        growth = measure(name, OURS)
+        row(
+            f"Time for ten times the {what} (1,000 to 10,000)",
+            "{:.1f}x",
+            growth,
+            None,
+            {},
+            "at most 12x",
+            growth <= 12,
+        )
+    subprocess.run([sys.executable, "-m", "benchmarks.scaling"], check=True)
+
+
+if __name__ == "__main__":
+    parts = {
+        part.__name__: part
+        for part in (chain, many_runs, critical_path, stored, start_up, model_call, scaling)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--peers", required=True, help="a Python that has the packages of benchmarks/peers.txt"
+    )
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    PEERS = arguments.peers
+    print("| Measure | Tuppence | LangGraph's best | Others | Target |\n|---|---|---|---|---|", flush=True)
+    for name in arguments.only:
+        parts[name]()
