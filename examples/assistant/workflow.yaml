@@ -45,6 +45,8 @@ agents:
       - input: Which theory of consciousness is strongest, and what would it mean for medicine?
         output: {intent: question, complexity: complex}
       - {input: Give me ideas for a birthday party, output: {intent: request, complexity: moderate}}
+      - input: Discuss the mathematics behind modern encryption, with its limits
+        output: {intent: request, complexity: complex}
       - {input: "How do banks make money?", output: {intent: question, complexity: moderate}}
     output_schema:
       type: object

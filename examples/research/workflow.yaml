@@ -48,15 +48,21 @@ agents:
   editor:
     instructions: >-
       Turn the notes into a report. The key findings are three benefits and two risks. The priorities are the
-      first steps. The summary weighs the benefits against the risks. Use only what the notes say.
+      steps. The summary weighs the benefits against the risks. Use only what the notes say.
     temperature: 0
     max_tokens: 1000
     examples:
       - input: |-
           Subject: heat pumps
-          Benefits: Bills fall, because they move heat instead of making it. Emissions drop, as no fuel is burnt. They also cool in summer.
-          Risks: Installation is expensive, because radiators often need replacing. They work poorly in draughty homes. Fitters are scarce.
-          First steps: Insulate the home, so that a smaller pump will do. Compare quotes, since prices vary. Apply for a grant to cut the cost.
+          Benefit: Bills fall, because they move heat instead of making it.
+          Benefit: Emissions drop, as no fuel is burnt.
+          Benefit: They also cool in summer.
+          Risk: Installation is expensive, because radiators often need replacing.
+          Risk: They work poorly in draughty homes.
+          Risk: Fitters are scarce.
+          Step: Insulate the home, so that a smaller pump will do.
+          Step: Compare quotes, since prices vary.
+          Step: Apply for a grant to cut the cost.
         output:
           key_findings:
             - "Benefit: Bills fall, because they move heat instead of making it."
@@ -103,9 +109,9 @@ steps:
     depends_on: [benefits, risks, first-steps]
     input: |-
       Subject: {{.analyse.subject}}
-      Benefits: {{ benefits.points | join(" ") }}
-      Risks: {{ risks.points | join(" ") }}
-      First steps: {{ first-steps.points | join(" ") }}
+      Benefit: {{ benefits.points | join("\nBenefit: ") }}
+      Risk: {{ risks.points | join("\nRisk: ") }}
+      Step: {{ first-steps.points | join("\nStep: ") }}
 
 # A template that is one expression keeps its type, so the lists stay lists.
 output:

@@ -50,8 +50,9 @@ def validate(ctx: Context) -> str:
 
 def look_up(ctx: Context) -> Weather:
     plan, source = Plan.model_validate(ctx.state.plan), ctx.variables["source"]
-    if not plan.place.strip():
-        raise StepError('the question names no place. Ask again with one, such as "Is it raining in Oslo?"')
+    city = plan.place.partition(",")[0].strip()
+    if not city or city.casefold() not in ctx.run_input.casefold():  # a model may make one up
+        raise StepError('found no place in the question. Name one, as in "Is it raining in Oslo?"')
     if source == "simulated":
         report = f"{plan.place}, {plan.period}: partly cloudy, 21 °C\nThis is simulated, not real weather."
         return Weather(place=plan.place, source=source, report=report)

@@ -24,12 +24,9 @@ def test_three_researchers_work_at_once_and_the_editor_reads_them_all(example):
     with ScriptedModel(researcher, steps=SCRIPT) as model:
         result = Workflow.load(example("research")).run_sync("Should I keep bees?")
     assert result.output == REPORT
-    assert model.requests[-1].messages[-1].content.splitlines() == [
-        "Subject: beekeeping",
-        "Benefits: benefits 1. benefits 2. benefits 3.",
-        "Risks: risks 1. risks 2. risks 3.",
-        "First steps: first-steps 1. first-steps 2. first-steps 3.",
-    ]
+    labels = {"Benefit": "benefits", "Risk": "risks", "Step": "first-steps"}
+    notes = [f"{label}: {step} {n}." for label, step in labels.items() for n in (1, 2, 3)]
+    assert model.requests[-1].messages[-1].content.splitlines() == ["Subject: beekeeping", *notes]
 
 
 def test_a_failed_researcher_holds_the_report_back_until_a_resume(example):

@@ -111,7 +111,7 @@ def test_bangalore_is_the_city_in_india_and_the_state_keeps_plan_and_result(ask,
     ],
 )
 def test_a_forecast_covers_the_planned_days(ask, period, days, last):
-    place, *lines, _ = ask(place="Singapore", period=period).output.splitlines()
+    place, *lines, _ = ask("Rain in Singapore?", place="Singapore", period=period).output.splitlines()
     assert (place, len(lines), lines[-1]) == ("Singapore", days, last)
 
 
@@ -129,8 +129,9 @@ def test_a_bad_question_is_refused_before_any_call(ask, question):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"place": "Xyzzy"}, "Open-Meteo knows no place called 'Xyzzy'"),
-        ({"place": ""}, "the question names no place"),
+        ({"question": "Rain in Xyzzy?", "place": "Xyzzy"}, "Open-Meteo knows no place called 'Xyzzy'"),
+        ({"place": ""}, "found no place in the question"),
+        ({"question": "Is it raining?", "place": "Singapore"}, "found no place in the question"),
         ({"source": "simulate"}, "it must be open-meteo or simulated"),
     ],
 )
