@@ -68,6 +68,14 @@ def test_a_single_column_keeps_its_commas(tmp_path, wanted):
     assert [row["text"] for row in found] == ["Well, no", "Yes, please", "One; two"]
 
 
+def test_a_title_of_one_word_is_left_out_of_a_sheet_and_asked_about_in_text(tmp_path):
+    table = [["Tickets"], ["id", "text"], ["1", "Hello, world"], ["2", "Grüße"]]
+    assert read(workbook(tmp_path / "rows.xlsx", Data=table)) == CLEAN
+    (path := tmp_path / "rows.csv").write_text("Tickets\nid,text\n1,a\n")
+    list(rows := Rows(path))
+    assert "read as one column, 'Tickets'" in rows.notes[0]
+
+
 def test_tabs_are_read_with_quoting_or_without(tmp_path):
     assert read(tmp_path / "a.tsv", 'id\ttext\n1\t"two\nlines"\n')[0]["text"] == "two\nlines"
     assert read(tmp_path / "b.tsv", 'id\ttext\n1\t"Hi" she said\n')[0]["text"] == '"Hi" she said'

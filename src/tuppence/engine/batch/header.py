@@ -26,14 +26,17 @@ def filled(cells: Sequence[Any]) -> list[int]:
     return [index for index, cell in enumerate(cells) if not isinstance(cell, str) or cell.strip()]
 
 
-def find_header(records: Iterable[Record], wanted: Collection[str]) -> Header | None:
-    """The first record with most of the wanted names, or else the first that is no title."""
+def find_header(records: Iterable[Record], wanted: Collection[str], in_cells: bool = False) -> Header | None:
+    """The first record with most of the wanted names, or else the first that is no title.
+
+    `in_cells` says that the records come from a sheet, so no separator can have split them wrongly.
+    """
     sample = list(islice((record for record in records if filled(record.cells)), SAMPLE))
     if not sample:
         return None
     names = set(map(plain, wanted))
     matches = [len(names.intersection(map(plain, record.cells))) for record in sample]
-    at = _below_titles(sample)
+    at = _below_titles(sample, in_cells)
     if max(matches) > matches[at] or (matches[at] and max(matches) == matches[0]):
         at = matches.index(max(matches))
     header, rows = sample[at], sample[at + 1 :]
@@ -43,18 +46,20 @@ def find_header(records: Iterable[Record], wanted: Collection[str]) -> Header | 
     return Header(header, at, {index for row in rows for index in filled(row.cells)}, fit)
 
 
-def _below_titles(sample: Sequence[Record]) -> int:
+def _below_titles(sample: Sequence[Record], in_cells: bool) -> int:
     """A title is narrower than the table. It is one cell, or has an empty line between it and the table."""
     extents = [filled(record.cells)[-1] + 1 for record in sample]
     usual = max(Counter(extents).items(), key=lambda counted: counted[::-1])[0]
     table = next(index for index, extent in enumerate(extents) if extent >= usual)
     gaps = [index for index in range(1, table + 1) if sample[index].line > sample[index - 1].line + 1]
     at = max(gaps, default=0)
-    while at < table and _is_title(sample[at].cells):
+    while at < table and _is_title(sample[at].cells, in_cells):
         at += 1
     return at
 
 
-def _is_title(cells: Sequence[Any]) -> bool:
+def _is_title(cells: Sequence[Any], in_cells: bool) -> bool:
     # One bare word is rather the header of a single column, whose values have commas in them.
-    return len(filled(cells)) == 1 and (len(cells) > 1 or not str(cells[0]).strip().isidentifier())
+    return len(filled(cells)) == 1 and (
+        in_cells or len(cells) > 1 or not str(cells[0]).strip().isidentifier()
+    )

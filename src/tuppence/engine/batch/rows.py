@@ -128,7 +128,11 @@ class Rows:
 
     def _best_sheet(self) -> tuple[Header, Callable[[], Iterator[Record]]] | None:
         names = records.sheet_names(self.path)
-        headers = {n: h for n in names if (h := find_header(records.sheet(self.path, n), self._wanted))}
+        headers = {
+            name: header
+            for name in names
+            if (header := find_header(records.sheet(self.path, name), self._wanted, in_cells=True))
+        }
         if not headers:
             return None
         name = max(headers, key=lambda name: (headers[name].fit[0], bool(headers[name].used)))
@@ -146,7 +150,11 @@ class Rows:
         if not headers:
             return None
         separator = max(headers, key=lambda separator: headers[separator].fit)
-        heads = headers[separator].record.cells[1:]
+        first, *heads = headers[separator].record.cells
+        if not heads and not self._wanted and any(header.used - {0} for header in headers.values()):
+            self.notes.append(
+                f"{self.path} is read as one column, '{first[:60]}'. If that is a title, delete it"
+            )
         spaced = bool(heads) and all(head.startswith(" ") for head in heads)
         read = partial(read, delimiter=separator, skipinitialspace=spaced, strict=True)
         if separator == "\t":
