@@ -19,20 +19,20 @@ from tuppence.engine.progress import Progress
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.results import RunResult, result_of
 from tuppence.engine.scope import Scope
-from tuppence.engine.start import Start, nano_budget, refuse_unpriced
+from tuppence.engine.start import Start, nano_budget
 from tuppence.engine.steps import run_scope
-from tuppence.engine.stored import Stored, decide
+from tuppence.engine.stored import Stored, decide, revise
 from tuppence.engine.typed_state import StateType
-from tuppence.errors import StepError, TuppenceError, UsageError
+from tuppence.errors import StepError, TuppenceError
+from tuppence.gate.drain import Drain
 from tuppence.gate.gate import Gate
 from tuppence.gate.recordings import Recordings
-from tuppence.store import budgets, inbox, runs, turns
+from tuppence.store import budgets, events, inbox, runs, turns
 from tuppence.store.backend import Connection
 from tuppence.store.events import Event
 from tuppence.store.journal import Journal
 from tuppence.store.runs import RunRow
 from tuppence.store.store import Store
-from tuppence.store.texts import digest
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.templates import to_text
 
@@ -59,6 +59,7 @@ class Run:
         self.progress = Progress()
         self.recorded = Recordings()
         self.earlier: Progress | None = None  # the run that this one reruns
+        self.worker: str | None = None  # on a cluster, a failure says whose keys and code were used
         self.replay = False
         self.unreplayable: str | None = None  # what a replay could not do
         self.budget_given = False  # by `resume`, which then stands for nested workflows' budgets too
@@ -67,6 +68,7 @@ class Run:
         self.crews: set[Crew] = set()
         self._listeners = [listener for listener in (listener, _exporter()) if listener]
         self._stop_as: str | None = None
+        self._drain = Drain()
         self._working: asyncio.Task[Outcome] | None = None
         self._reading: asyncio.Task[None] | None = None
         self._leaving: asyncio.Future[dict[str, Any] | None] | None = None
@@ -89,7 +91,7 @@ class Run:
         budget: float | None = None,
         definition: Definition | None = None,
         recovering: bool = False,
-        force: bool = False,
+        force: runs.Force = False,
     ) -> RunResult:
         """Go on with a stored run. A `definition` with the same steps replaces the stored one.
 
@@ -102,15 +104,7 @@ class Run:
             stored = Stored.load(db, run_id)
             if not recovering:
                 inbox.remove(db, run_id, inbox.CANCEL)
-            if definition and definition.frozen != stored.frozen:
-                _require_same_steps(definition, stored)
-                runs.keep_definition(db, hash := digest(definition.frozen), definition.frozen)
-                db.execute("UPDATE runs SET definition = ? WHERE id = ?", (hash, run_id))
-            if new_budget is not None:
-                refuse_unpriced(definition or stored.definition)
-                db.execute("UPDATE runs SET budget = ? WHERE id = ?", (new_budget, run_id))
-                row = row._replace(budget=new_budget)
-            return dataclasses.replace(stored, row=row), inbox.read(db, run_id)
+            return revise(db, stored, definition, new_budget), inbox.read(db, run_id)
 
         self._take(run_id)
         try:
@@ -124,7 +118,7 @@ class Run:
             raise
         for event in stored.events:
             self._fold(event)
-            self.budget_given |= event.type == "run_started" and event.data.get("budget_given", False)
+            self.budget_given |= event.data.get("budget_given", False)
         self.budget_given |= new_budget is not None
         return await self._execute(stored.row, mail)
 
@@ -143,6 +137,10 @@ class Run:
             self._stop_as = status
             if self._working:
                 self._working.cancel()
+
+    def drain(self) -> None:
+        """Stop as `interrupted` once the calls and functions in flight have finished, and start no others."""
+        self._drain.begin(partial(self.stop, "interrupted"))
 
     def has_decided(self, requests: Iterable[str]) -> bool:
         return any(self.progress.requests[id].decision for id in requests)
@@ -170,6 +168,7 @@ class Run:
                     resources.connect,
                     resources.teller,
                     self._announce,
+                    self._drain,
                 )
                 while self.progress.status == "running":
                     self._open(mail or {})
@@ -235,6 +234,9 @@ class Run:
             stored = await self.store.read(lambda db: Stored.load(db, run_id))
             self.earlier = stored.progress
             self.gate.earlier = Recordings(keep_finished=True)
+            for other in self.progress.created.get("replies_of", ()):
+                for event in await self.store.read(partial(events.read_replies, run_id=other)):
+                    self.gate.earlier.apply(event)
             for event in stored.events:
                 self.gate.earlier.apply(event)
 
@@ -265,6 +267,8 @@ class Run:
             outcome.status,
             {"status": outcome.status, "output": outcome.output, "error": outcome.error},
         )
+        if status == "failed" and self.worker:
+            stopped["error"] += f" (on the worker that is {self.worker})"
         if self._scope and self._scope.writes:
             stopped["state"] = self._scope.writes.seen_by(None)
         if shortfall := outcome.shortfall:
@@ -341,14 +345,6 @@ class Run:
 def reply_of(output: Any) -> Any:
     """What a run says in a conversation: its output's `response` if it has one, else all of it."""
     return output["response"] if isinstance(output, dict) and "response" in output else output
-
-
-def _require_same_steps(definition: Definition, stored: Stored) -> None:
-    def outline(of: Definition) -> Any:
-        return of.id, {place: (step.kind, set(step.depends_on)) for place, step, _ in of.walk()}
-
-    if outline(definition) != outline(stored.definition):
-        raise UsageError(f"run {stored.row.id} was made by a workflow with other steps. Rerun it instead")
 
 
 def _exporter() -> Listener | None:

@@ -38,6 +38,7 @@ class Start:
     placement: str | None = None
     rerun_of: str | None = None
     replay: bool = False  # a rerun that may have no side effect
+    replies_of: tuple[str, ...] = ()  # more runs whose model replies a rerun may reuse
 
     def rows(self, definition: Definition, status: str) -> tuple[RunRow, dict[str, Any]]:
         """The run's row, and the data of its `run_created` event."""
@@ -66,7 +67,8 @@ class Start:
             self.run_id or new_run_id(), definition.id, digest(definition.frozen), status, time.time(),
             storable(text, 200), attributes, budget, self.pool, self.conversation, self.placement,
         )  # fmt: skip
-        extra = {"history": self.history, "rerun_of": self.rerun_of, "replay": self.replay}
+        extra: dict[str, Any] = {"history": self.history, "rerun_of": self.rerun_of, "replay": self.replay}
+        extra["replies_of"] = list(self.replies_of)
         return row, {**given, **{name: value for name, value in extra.items() if value}}
 
 

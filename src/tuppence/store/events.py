@@ -32,9 +32,15 @@ def last_seq(db: Connection, run_id: str) -> int:
     return db.execute("SELECT max(seq) FROM events WHERE run_id = ?", (run_id,)).fetchone()[0] or 0
 
 
-def read(db: Connection, run_id: str, after: int = 0) -> Iterator[Event]:
+def read(db: Connection, run_id: str, after: int = 0, limit: int = 2**62) -> Iterator[Event]:
     """A run's events in order. They are numbered from 1 with no gaps, so `after` is a count."""
     rows = db.execute(
-        "SELECT type, path, data, at FROM events WHERE run_id = ? AND seq > ? ORDER BY seq", (run_id, after)
+        "SELECT type, path, data, at FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?",
+        (run_id, after, limit),
     ).fetchall()
     return (Event(run_id, type, path, unpack(db, data), at) for type, path, data, at in rows)
+
+
+def read_replies(db: Connection, run_id: str) -> list[Event]:
+    """The events that hold a model's reply."""
+    return [event for event in read(db, run_id) if event.type == "call_finished" and "reply" in event.data]
