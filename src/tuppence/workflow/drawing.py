@@ -42,19 +42,20 @@ class Drawing:
     edges: Sequence[tuple[str, str]]  # between ids of `nodes`, with no cycle
 
 
-def to_svg(drawing: Drawing, title: str) -> str:
-    body, width, height = _draw(drawing)
+def to_svg(drawing: Drawing, title: str, *, styled: bool = True, narrowest: float = 96) -> str:
+    """Without `styled` it takes its look from the page that holds it. No box is under `narrowest` wide."""
+    body, width, height = _draw(drawing, narrowest)
     width, height = round(width + 2 * _PAD), round(height + 2 * _PAD)
+    look = f'<style>{_STYLE}</style><rect class="page" width="{width}" height="{height}"/>' if styled else ""
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" class="tuppence-graph" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}"><title>{_xml(title)}</title><style>{_STYLE}</style>'
-        f'<rect class="page" width="{width}" height="{height}"/>\n'
+        f'viewBox="0 0 {width} {height}"><title>{_xml(title)}</title>{look}\n'
         f'<g transform="translate({_PAD} {_PAD})">\n{body}</g></svg>\n'
     )
 
 
-def _draw(drawing: Drawing) -> tuple[str, float, float]:
-    boxes = {node.id: _box(node) for node in drawing.nodes}
+def _draw(drawing: Drawing, narrowest: float) -> tuple[str, float, float]:
+    boxes = {node.id: _box(node, narrowest) for node in drawing.nodes}
     layout = layered({id: (width, height) for id, (_, width, height) in boxes.items()}, drawing.edges)
     # Edges share lanes, and a stretch that is drawn twice looks darker.
     stretches = dict.fromkeys(
@@ -76,13 +77,13 @@ def _curve(start: Point, end: Point) -> str:
     return f"M{x1:.0f} {y1:.0f}C{x1:.0f} {middle:.0f} {x2:.0f} {middle - 6:.0f} {x2:.0f} {y2:.0f}"
 
 
-def _box(node: Node) -> tuple[str, float, float]:
+def _box(node: Node, narrowest: float) -> tuple[str, float, float]:
     lines = [("label", 8.4, *_fitted(node.label))]
     lines += [("detail", 6.4, *_fitted(line)) for line in node.detail.splitlines()]
-    width = max(72.0, *(columns * per_column for _, per_column, _, columns in lines)) + 2 * _PAD
+    width = max(narrowest, *(columns * per_column + 2 * _PAD for _, per_column, _, columns in lines))
     height, inner = float(len(lines) * _LINE + _PAD + 2), ""
     if node.inner:
-        body, inner_width, inner_height = _draw(node.inner)
+        body, inner_width, inner_height = _draw(node.inner, narrowest)
         width = max(width, inner_width + 2 * _PAD)
         inner = f'<g transform="translate({(width - inner_width) / 2:.0f} {height:.0f})">{body}</g>'
         height += inner_height + _PAD

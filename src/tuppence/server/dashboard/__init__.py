@@ -5,10 +5,20 @@ from pathlib import Path
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from tuppence.server.dashboard import reference
+from tuppence.server.dashboard import flows, lists, overview, reference, run, trace
 from tuppence.server.dashboard.pages import View, endpoint
 
 PAGES: dict[str, View] = {
+    "/": overview.page,
+    "/flows": flows.index,
+    "/flow": flows.page,
+    "/runs": lists.runs,
+    "/runs/{id}": run.page,
+    "/runs/{id}/event": run.download,
+    "/traces/{id}": trace.page,
+    "/traces/{id}/span": trace.download,
+    "/approvals": lists.approvals,
+    "/start": flows.start,
     "/docs": reference.page,
 }
 

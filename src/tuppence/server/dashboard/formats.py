@@ -34,6 +34,11 @@ def amount(nano: int, basis: str = "exact") -> str:
     return f"≈ {dollars(nano)}" if basis == "estimated" else dollars(nano)
 
 
+def plain(nano: int) -> str:
+    """Dollars as a field or a command takes them."""
+    return dollars(nano)[1:].replace(",", "")
+
+
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "–"
@@ -81,6 +86,6 @@ def excerpt(value: Any, limit: int = SHOWN) -> Excerpt:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{f.__name__: f for f in (ago, amount, counted, duration, excerpt, moment, percent, share)},
+    **{f.__name__: f for f in (ago, amount, counted, duration, excerpt, moment, percent, plain, share)},
     "number": "{:,}".format,
 }

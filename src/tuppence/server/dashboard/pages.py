@@ -2,16 +2,16 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tuppence.errors import TuppenceError, UsageError
-from tuppence.server.dashboard import formats
+from tuppence.server.dashboard import charts, formats
 from tuppence.store import activity
 from tuppence.store.backend import Connection
 from tuppence.store.runs import RunNotFound
@@ -30,12 +30,20 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters.update(formats.FILTERS)
+_templates.filters.update(formats.FILTERS, ticks=charts.ticks)
 _templates.globals.update(navigation=NAVIGATION, periods=PERIODS, url=formats.url, command=formats.command)
 
 
 class NotFound(UsageError):
     pass
+
+
+class Paged(NamedTuple):
+    items: Sequence[Any]
+    first: int
+    total: int
+    earlier: str | None  # links
+    later: str | None
 
 
 @dataclass
@@ -78,9 +86,16 @@ class Visit:
         days = int(self.choice("days", [str(days) for days in PERIODS], "30"))
         return days, (time.time() // DAY_S - days + 1) * DAY_S
 
-    def link(self, **changes: Any) -> str:
+    def link(self, /, **changes: Any) -> str:
         """This page with some of its query changed. None takes a value out."""
         return formats.url("", **{**self.request.query_params, **changes}) or "?"
+
+    def paged(self, name: str, items: Sequence[Any], size: int) -> Paged:
+        """The part of a list that the query's value of this name starts at."""
+        first = min(int(self.number(name) or 0), max(0, len(items) - 1) // size * size)
+        earlier = self.link(**{name: max(0, first - size)}) if first else None
+        later = self.link(**{name: first + size}) if first + size < len(items) else None
+        return Paged(items[first : first + size], first, len(items), earlier, later)
 
     def render(self, template: str, status_code: int = 200, /, **values: Any) -> Response:
         shared = {"link": self.link, "served": self.served, "asking": activity.open_requests(self.db)}
@@ -110,6 +125,13 @@ def endpoint(view: View) -> Callable[[Request], Awaitable[Response]]:
         return response
 
     return answer
+
+
+def attachment(name: str, document: str) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(
+        document.encode(errors="backslashreplace"), headers=headers, media_type="application/json"
+    )
 
 
 def _render(template: str, status_code: int, /, **values: Any) -> Response:

@@ -1,0 +1,86 @@
+"""The geometry of charts; templates/charts.html draws it.
+
+Positions are percentages, so that a chart fills any width while its text keeps its size.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+COLOURS = 6  # the classes c0 to c5; whatever comes after them is `other`
+_LABELS = 5  # along the bottom, few enough for a phone
+
+
+class Piece(NamedTuple):
+    colour: str
+    start: float
+    size: float
+    title: str
+
+
+class Column(NamedTuple):
+    left: float
+    width: float
+    label: str  # empty on most
+    pieces: list[Piece]  # `start` is from the top
+
+
+class Columns(NamedTuple):
+    columns: list[Column]
+    ticks: list[tuple[float, str]]
+    legend: dict[str, str]  # names, each with its colour
+
+
+def palette(names: Sequence[str]) -> dict[str, str]:
+    """Colours for names, the most important first."""
+    return {name: f"c{n}" if n < COLOURS else "other" for n, name in enumerate(names)}
+
+
+def ticks(top: float) -> list[float]:
+    """Round values from 0 that reach `top` in four steps at most."""
+    unit = 10 ** math.floor(math.log10(top / 4))
+    step = next(unit * n for n in (1, 2, 2.5, 5, 10) if unit * n * 4 >= top)
+    return [step * n for n in range(math.ceil(top / step) + 1)]
+
+
+def stacked(
+    keys: Mapping[str, str],
+    values: Mapping[tuple[str, str], int],
+    colours: Mapping[str, str],
+    show: Callable[[int], str],
+) -> Columns | None:
+    """A column for each of `keys`, which gives its label, from values by key and by name."""
+    stacks = {key: Counter[str]() for key in keys}
+    for (key, name), value in values.items():
+        if key in stacks and value > 0:
+            stacks[key][colours.get(name, "other")] += value
+    if not (highest := max(stack.total() for stack in stacks.values())):
+        return None
+    marks = ticks(highest)
+    named = {colour: "others" if colour == "other" else name for name, colour in colours.items()}
+    slot, every = 100 / len(keys), math.ceil(len(keys) / _LABELS)
+    columns = []
+    for n, (key, stack) in enumerate(stacks.items()):
+        top, pieces = 100.0, []
+        for colour, value in sorted(stack.items()):
+            top -= (size := 100 * value / marks[-1])
+            title = f"{keys[key]}: {show(value)} of {show(stack.total())}, {named.get(colour, 'others')}"
+            pieces.append(Piece(colour, top, size, title))
+        label = keys[key] if (len(keys) - 1 - n) % every == 0 else ""
+        columns.append(Column((n + 0.14) * slot, 0.72 * slot, label, pieces))
+    used = {colour for stack in stacks.values() for colour in stack}
+    return Columns(
+        columns,
+        [(100 - 100 * mark / marks[-1], show(round(mark))) for mark in marks],
+        {name: colour for colour, name in named.items() if colour in used},
+    )
+
+
+def split(values: Mapping[str, int], colours: Mapping[str, str]) -> list[Piece]:
+    """One bar, cut into shares. Each piece's title is its name."""
+    whole, start, pieces = sum(values.values()), 0.0, []
+    for name, value in sorted(values.items(), key=lambda item: -item[1]) if whole else ():
+        pieces.append(Piece(colours.get(name, "other"), start, size := 100 * value / whole, name))
+        start += size
+    return pieces

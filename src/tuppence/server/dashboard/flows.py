@@ -1,0 +1,164 @@
+"""Workflows and traced apps: the list of them, the page of one, and the form that starts a run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from fastapi import Response
+
+from tuppence.engine.stored import Stored
+from tuppence.errors import UsageError
+from tuppence.optimize import repricing
+from tuppence.optimize.tariffs import Tariffs
+from tuppence.server.dashboard import charts, formats, graphs
+from tuppence.server.dashboard.pages import NotFound, Visit
+from tuppence.store import activity, ledger, runs, spend, traces
+from tuppence.store.backend import Connection
+from tuppence.store.spend import Line, Total
+from tuppence.workflow import diagrams
+from tuppence.workflow.definition import Definition
+from tuppence.workflow.drawing import Drawing, Node
+from tuppence.workflow.findings import suggest
+
+MAX_FLOWS, MAX_ROWS = 200, 200
+
+
+class Summary(NamedTuple):
+    name: str
+    kind: str
+    total: Total
+    count: int
+    health: activity.Health
+
+
+class Savings(NamedTuple):
+    """Each workflow is compared with its own dearest model: another's was never a choice that it had."""
+
+    by_workflow: dict[str, repricing.Saving]
+    saved: int
+    baseline: int
+
+
+def index(visit: Visit) -> Response:
+    days, since = visit.period()
+    lines, names = spend.lines(visit.db, spend.Selection(since)), known(visit)
+    found = summaries(visit, names, lines, since, MAX_FLOWS)
+    return visit.render("flows.html", days=days, workflows=found, names=names, total=spend.total(lines))
+
+
+def page(visit: Visit) -> Response:
+    db, name, names, (days, since) = visit.db, visit.text("name"), known(visit), visit.period()
+    if name not in names:
+        raise NotFound(f"there is no workflow or app '{name[:80]}'; {suggest(name, names, 'names')}")
+    lines, notes = activity.lines_to_reprice(db, spend.Selection(since, workflow=name))
+    definition, ranges = definition_of(visit, name), activity.cost_ranges(db, name, since)
+    steps = {group.key or "": group for group in spend.grouped(lines, "step")}
+    if definition:
+        drawing = diagrams.drawing(definition)
+    else:
+        found = traces.graph(db, name, ledger.day_of(since))
+        drawing = graphs.of_app(found)
+        ranges = {step.name: step.cost_range for step in found.steps if step.cost_range}
+    models = spend.grouped(lines, "model")
+    colours = charts.palette([model.key or "" for model in models])
+    calls: dict[str, Counter[str]] = defaultdict(Counter)
+    for line in lines:
+        calls[line.step][line.model] += line.calls
+    return visit.render(
+        "flow.html",
+        days=days,
+        flow=summaries(visit, {name: names[name]}, lines, since, 1)[0],
+        definition=definition,
+        graph=_graph(visit, drawing, name, steps) if drawing.nodes else None,
+        steps=list(steps.values())[:MAX_ROWS],
+        more_steps=max(0, len(steps) - MAX_ROWS),
+        ranges=ranges,
+        models=models[:MAX_ROWS],
+        colours=colours,
+        mixes={step: charts.split(mix, colours) for step, mix in calls.items()},
+        savings=savings(db, lines),
+        notes=notes,
+        swap=_swap(visit, lines),
+        suggestions=dict.fromkeys([*(definition.models if definition else ()), *colours, *repricing.HOSTED]),
+    )
+
+
+def start(visit: Visit) -> Response:
+    return visit.render("start.html", chosen=visit.choice("workflow", visit.served) if visit.served else "")
+
+
+def known(visit: Visit) -> dict[str, str]:
+    """Every name, with whether it makes runs or traces."""
+    return activity.names(visit.db) | dict.fromkeys(visit.served, "run")
+
+
+def definition_of(visit: Visit, name: str) -> Definition | None:
+    """As it is served, or else as it last ran."""
+    if name in visit.served:
+        return visit.served[name]
+    newest = activity.newest_runs(visit.db, name, 0, 1)
+    return (
+        Stored(newest[0], runs.definition(visit.db, newest[0].definition), []).definition if newest else None
+    )
+
+
+def summaries(
+    visit: Visit, names: dict[str, str], lines: Sequence[Line], since: float, limit: int
+) -> list[Summary]:
+    """The dearest first."""
+    totals = {group.key or "": group for group in spend.grouped(lines, "workflow")}
+    return [
+        Summary(
+            name,
+            names.get(name, "run"),
+            totals.get(name) or Total(),
+            activity.count(visit.db, name, since),
+            activity.health(visit.db, since, name),
+        )
+        for name in list(dict.fromkeys([*totals, *names]))[:limit]
+    ]
+
+
+def savings(db: Connection, lines: Sequence[Line]) -> Savings:
+    own = defaultdict(list)
+    for line in lines:
+        own[line.workflow].append(line)
+    found = {
+        name: saving
+        for name, some in own.items()
+        if len({line.model for line in some}) > 1 and (saving := repricing.saving(Tariffs(db, some), some))
+    }
+    return Savings(found, sum(s.saved for s in found.values()), sum(s.baseline for s in found.values()))
+
+
+def _graph(visit: Visit, drawing: Drawing, title: str, steps: dict[str, Total]) -> Any:
+    whole, dearest = sum(s.cost for s in steps.values()), max((s.cost for s in steps.values()), default=0)
+
+    def dress(node: Node) -> Node:
+        if not (step := steps.get(node.id)):
+            return node
+        spent = (
+            f"{formats.amount(step.cost, step.basis)} · {formats.percent(formats.share(step.cost, whole))}"
+        )
+        chosen = " selected" if node.id == visit.text("step") else ""
+        return replace(
+            node,
+            detail=f"{spent}\n{node.detail}",
+            css_class=f"{node.css_class} {graphs.shade(step.cost, dearest)}{chosen}",
+            link=f"{visit.link(step=node.id)}#panel",
+        )
+
+    return graphs.svg(drawing, f"The steps of {title}, shaded by cost", dress)
+
+
+def _swap(visit: Visit, lines: Sequence[Line]) -> dict[str, Any]:
+    step, model = visit.text("step"), visit.text("model").strip()
+    swap: dict[str, Any] = {"step": step, "model": model, "comparison": None, "problem": None}
+    if model and lines:
+        to, assign = (None, {step: model}) if step else (model, None)
+        try:
+            swap["comparison"] = repricing.reprice(Tariffs(visit.db, lines), lines, to, assign)
+        except UsageError as error:
+            swap["problem"] = str(error)
+    return swap

@@ -1,0 +1,72 @@
+"""The first page: what was spent, on what, and how well it went."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fastapi import Response
+
+from tuppence.money import dollars, to_nano
+from tuppence.server.dashboard import charts, flows, formats
+from tuppence.server.dashboard.pages import DAY_S, Visit
+from tuppence.store import activity, budgets, ledger, spend
+
+ROWS = 10
+_BUDGET_RUNS = 100  # of each workflow, the newest
+
+
+class Budget(NamedTuple):
+    workflow: str
+    kind: str
+    spent: int
+    cap: int
+    link: str
+
+
+def page(visit: Visit) -> Response:
+    db, (days, since) = visit.db, visit.period()
+    by = visit.choice("by", ("model", "workflow"), "model")
+    lines, notes = activity.lines_to_reprice(db, spend.Selection(since))
+    names = flows.known(visit)
+    workflows = flows.summaries(visit, names, lines, since, ROWS)
+    models = spend.grouped(lines, "model")
+    colours = charts.palette([group.key or "" for group in spend.grouped(lines, by)])
+    daily = activity.daily(db, since, by)
+    dates = [since + n * DAY_S for n in range(days)]
+    labels = {ledger.day_of(at): time.strftime("%d %b", time.gmtime(at)).lstrip("0") for at in dates}
+    used = [budget for flow in workflows for budget in _budgets(visit, flow.name, since)]
+    return visit.render(
+        "overview.html",
+        days=days,
+        by=by,
+        names=names,
+        total=spend.total(lines),
+        today=sum(cost for (day, _), cost in daily.items() if day == ledger.day_of(dates[-1])),
+        count=sum(activity.count(db, name, since) for name in names.keys() - {f.name for f in workflows})
+        + sum(flow.count for flow in workflows),
+        health=activity.health(db, since),
+        sample=activity.SAMPLE,
+        savings=flows.savings(db, lines),
+        notes=notes,
+        chart=charts.stacked(labels, daily, colours, dollars),
+        workflows=workflows,
+        models=models[:ROWS],
+        more_models=len(models[ROWS:]),
+        budgets=sorted(used, key=lambda budget: -formats.share(budget.spent, budget.cap))[:ROWS],
+        recent=activity.page(db, 6)[0],
+    )
+
+
+def _budgets(visit: Visit, workflow: str, since: float) -> Iterator[Budget]:
+    definition, all_runs = flows.definition_of(visit, workflow), formats.url("/runs", workflow=workflow)
+    if definition and definition.daily_budget is not None:
+        today = budgets.balance(visit.db, budgets.day_account(workflow, ledger.day_of(time.time())))
+        yield Budget(workflow, "today", today.spent, to_nano(definition.daily_budget), all_runs)
+    newest = activity.newest_runs(visit.db, workflow, since, _BUDGET_RUNS)
+    if capped := [row for row in newest if row.budget]:
+        row = max(capped, key=lambda row: formats.share(row.cost, row.budget or 0))
+        yield Budget(workflow, "fullest recent run", row.cost, row.budget or 0, formats.url("/runs", row.id))
+    if pool := next((row.pool for row in newest if row.pool), None):
+        shared = budgets.balance(visit.db, budgets.pool_account(pool))
+        if shared.cap is not None:
+            yield Budget(workflow, "latest shared budget", shared.spent, shared.cap, all_runs)

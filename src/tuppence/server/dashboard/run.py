@@ -1,0 +1,150 @@
+"""The page of one run."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fastapi import Response
+
+from tuppence.engine.progress import Spend, StepProgress
+from tuppence.server.dashboard import formats, graphs, waterfall
+from tuppence.server.dashboard.pages import NotFound, Visit, attachment
+from tuppence.server.dashboard.story import Story, story_of
+from tuppence.store import activity, runs
+from tuppence.workflow import diagrams
+from tuppence.workflow.drawing import Node
+from tuppence.workflow.findings import suggest
+from tuppence.workflow.paths import place_of
+
+EVENTS, PARTS, REQUESTS = 60, 50, 10  # on one page
+# What a box shows when its instances differ, the most pressing first.
+_PRESSING = ("running", "waiting", "over_budget", "failed", "interrupted", "cancelled", "blocked", "pending")
+
+
+@dataclass
+class Place:
+    """A step of the definition, over all its instances."""
+
+    instances: list[StepProgress] = field(default_factory=list)
+    spend: Spend = field(default_factory=Spend)  # of its own calls, without those of steps inside it
+    models: dict[str, None] = field(default_factory=dict)
+
+
+@dataclass
+class Entry:
+    """Something that a step did: one event, or the two that start and finish a call."""
+
+    type: str
+    number: int
+    at: float
+    data: dict[str, Any]
+    end: "Entry | None" = None
+
+
+def page(visit: Visit) -> Response:
+    with story_of(visit.db, runs.get(visit.db, visit.id)) as story:
+        selected, places = visit.text("step"), _places(story)
+        if selected and selected not in places and selected not in story.progress.steps:
+            raise NotFound(f"this run has no step '{selected[:80]}'; {suggest(selected, places, 'steps')}")
+        paid = [(name, place) for name, place in places.items() if place.spend.calls]
+        return visit.render(
+            "run.html",
+            run=story.row,
+            story=story,
+            elapsed=story.elapsed,
+            selected=selected,
+            graph=_graph(visit, story, places),
+            bars=visit.paged("row", waterfall.of_run(story, selected), waterfall.ROWS),
+            costs=sorted(paid, key=lambda item: -item[1].spend.cost)[: waterfall.ROWS],
+            requests=visit.paged("request", story.waiting(visit.db), REQUESTS),
+            panel=_step(visit, story, selected, places) if selected else _ends(visit, story),
+        )
+
+
+def download(visit: Visit) -> Response:
+    """One event in full, for a text that is too long for the page."""
+    number = int(visit.number("number") or 0)
+    if not (event := activity.event(visit.db, runs.get(visit.db, visit.id).id, number)):
+        raise NotFound(f"this run has no event {number}")
+    return attachment(f"{event.type}-{number}.json", json.dumps(event.data, ensure_ascii=False, indent=2))
+
+
+def _places(story: Story) -> dict[str, Place]:
+    places = defaultdict(Place, {name: Place() for name, _, _ in story.definition.walk()})
+    for path, step in story.progress.steps.items():
+        place = places[place_of(path)]
+        if not path.endswith("]") and "#" not in path.rpartition("/")[2]:
+            place.instances.append(step)
+        if step.calls:
+            total, own = place.spend, step.spend
+            total.cost += own.cost
+            total.calls += own.calls
+            total.input_tokens += own.input_tokens
+            total.output_tokens += own.output_tokens
+            total.estimated |= own.estimated
+            total.unpriced = total.unpriced or own.unpriced
+            place.models |= dict.fromkeys(story.models[path])
+    return places
+
+
+def _graph(visit: Visit, story: Story, places: dict[str, Place]) -> Any:
+    selected = place_of(visit.text("step"))
+
+    def dress(node: Node) -> Node:
+        instances = places[node.id].instances
+        found = {story.status(step) for step in instances} or {"pending"}
+        status = next((status for status in _PRESSING if status in found), min(found))
+        repeated = instances
+        if len(instances) == 1:
+            repeated = [] if waterfall.is_group(instances[0]) else instances[0].parts
+        facts = [status.replace("_", " ")]
+        if repeated:
+            facts.append(f"{sum(step.final for step in repeated):,} of {len(repeated):,}")
+        elif instances and status == "completed":
+            facts.append(formats.duration(instances[0].duration))
+        spent = [step.spend for step in instances if step.spend.calls]
+        basis = max((spend.basis for spend in spent), key=("exact", "estimated", "partial").index, default="")
+        cost = (
+            formats.amount(sum(spend.cost for spend in spent), basis) if spent else node.css_class.split()[0]
+        )
+        return replace(
+            node,
+            detail=f"{' · '.join(facts)}\n{cost}",
+            css_class=f"{node.css_class} {status}{' selected' if node.id == selected else ''}",
+            link=f"{visit.link(step=node.id, event=None, part=None)}#panel",
+        )
+
+    return graphs.svg(diagrams.drawing(story.definition), f"The steps of run {story.row.id}", dress)
+
+
+def _entry(visit: Visit, story: Story, number: int) -> Entry:
+    event = activity.event(visit.db, story.row.id, number)
+    assert event
+    return Entry(event.type, number, event.at, event.data)
+
+
+def _ends(visit: Visit, story: Story) -> dict[str, Any]:
+    first, last = (_entry(visit, story, story.numbers[""][n]) for n in (0, -1))
+    return {"created": first, "stopped": last if last.type == "run_stopped" else None}
+
+
+def _step(visit: Visit, story: Story, path: str, places: dict[str, Place]) -> dict[str, Any]:
+    step = story.progress.steps.get(path)
+    parts = step.parts if step else places[path].instances
+    numbers = story.numbers.get(path, [])
+    last = _entry(visit, story, numbers[-1]) if numbers else None
+    shown = visit.paged("event", numbers, EVENTS)
+    entries = []
+    for number in shown.items:
+        if (entry := _entry(visit, story, number)).type not in ("step_started", "step_finished"):
+            if ended := story.ends.get(number):
+                entry.end = _entry(visit, story, ended)
+            entries.append(entry)
+    return {
+        "step": step,
+        "defined": next(step for place, step, _ in story.definition.walk() if place == place_of(path)),
+        "finished": last if last and last.type == "step_finished" else None,
+        "entries": shown._replace(items=entries),
+        "parts": visit.paged("part", sorted(parts, key=lambda part: part.status == "completed"), PARTS),
+    }

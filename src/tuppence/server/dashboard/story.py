@@ -1,0 +1,111 @@
+"""A run's events, folded for its page. It holds no prompt or output, only where each is in the journal.
+
+The latest few are kept, so that a page that follows a long run reads only the events that are new.
+"""
+
+import contextlib
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tuppence.engine.progress import Progress, Request, StepProgress
+from tuppence.engine.results import is_open
+from tuppence.engine.stored import Stored
+from tuppence.store import events, inbox, runs
+from tuppence.store.backend import Connection
+from tuppence.store.events import Event
+from tuppence.store.runs import RunRow
+from tuppence.workflow.definition import Definition
+
+_KEPT = 32
+_BULKY = ("input", "variables", "history", "output", "state", "kept")
+
+
+class Story:
+    row: RunRow
+    definition: Definition
+
+    def __init__(self) -> None:
+        self.progress = Progress()
+        self.numbers: dict[str, list[int]] = defaultdict(list)  # each path's events, but for `ends`
+        self.ends: dict[int, int] = {}  # for the event that starts a call, the one that finishes it
+        self.models: dict[str, list[str]] = defaultdict(list)  # of each path's calls
+        self._open: dict[tuple[object, ...], int] = {}
+        self.times: dict[str, tuple[float, float]] = {}  # each path's first start and last end, by `clock`
+        self._read = 0
+
+    def catch_up(self, db: Connection, row: RunRow) -> None:
+        self.row = row
+        self.definition = Stored(row, runs.definition(db, row.definition), []).definition
+        for event in events.read(db, row.id, self._read):
+            self._apply(event)
+
+    def clock(self, at: float) -> float:
+        """Seconds into the run, without those for which it was parked."""
+        since = self.progress.running_since
+        return self.progress.duration + (0 if since is None else max(0, at - since))
+
+    @property
+    def elapsed(self) -> float:
+        if self.row.status == "running":
+            return self.clock(time.time())
+        return max([self.progress.duration, *(end for _, end in self.times.values())])
+
+    def status(self, step: StepProgress) -> str:
+        return "interrupted" if step.status == "running" and self.row.status == "interrupted" else step.status
+
+    def extent(self, step: StepProgress, now: float) -> tuple[float, float] | None:
+        times = self.times.get(step.path)
+        return (times[0], now) if times and self.status(step) == "running" else times
+
+    def waiting(self, db: Connection) -> list[Request]:
+        """The requests that still need a person. A decision lies in the inbox until the run reads it."""
+        if self.row.status in ("completed", "failed", "cancelled"):
+            return []
+        decided = inbox.read(db, self.row.id)
+        return [
+            r for id, r in self.progress.requests.items() if id not in decided and is_open(self.progress, id)
+        ]
+
+    def _apply(self, event: Event) -> None:
+        self._read += 1
+        data = event.data
+        call = (event.step, data["call"]) if "call" in data else (event.step, data.get("key"), data.get("n"))
+        if event.type in ("call_finished", "tool_finished") and call in self._open:
+            self.ends[self._open.pop(call)] = self._read
+        else:
+            self.numbers[event.step].append(self._read)
+        if event.type in ("call_started", "tool_started"):
+            self._open[call] = self._read
+        elif event.type == "call_finished" and not data.get("reused"):
+            self.models[event.step].append(data["model"])
+        light = {name: None if name in _BULKY else value for name, value in data.items()}
+        light.pop("writes", None)
+        self.progress.apply(replace(event, data=light))
+        now = self.clock(event.at)
+        if event.type == "step_started" or (event.step in self.times and self.progress.status == "running"):
+            self.times[event.step] = (self.times.get(event.step, (now,))[0], now)
+        if event.type == "run_stopped":  # a step that is stopped with its run has no last event of its own
+            for path, (start, _) in self.times.items():
+                if (step := self.progress.steps[path]).status in ("cancelled", "interrupted"):
+                    self.times[path] = (start, min(now, start + step.duration))
+
+
+_stories: dict[tuple[str, float], Story] = {}
+_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def story_of(db: Connection, row: RunRow) -> Iterator[Story]:
+    """It is taken off the shelf while in use, so that no two threads share one."""
+    key = (row.id, row.created_at)
+    with _lock:
+        story = _stories.pop(key, None) or Story()
+    story.catch_up(db, row)
+    yield story
+    with _lock:
+        _stories[key] = story
+        if len(_stories) > _KEPT:
+            del _stories[next(iter(_stories))]

@@ -1,0 +1,116 @@
+"""The waterfall of a run or a trace: when each step ran, and which ones its end had to wait for."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tuppence.engine.progress import StepProgress
+from tuppence.server.dashboard.story import Story
+from tuppence.store.ledger import basis_of
+from tuppence.store.traces import SpanRow
+from tuppence.workflow.paths import place_of
+
+ROWS = 250  # on one page
+_PARTS = 8  # of a step's items or rounds: the first, and as many again that need a look
+_USUAL = ("completed", "skipped", "pending")
+
+
+class Bar(NamedTuple):
+    key: str
+    label: str
+    depth: int
+    status: str  # empty on a row that stands for those left out
+    extent: tuple[float, float] | None = None  # seconds from the start
+    cost: int | None = None
+    basis: str = "exact"
+    critical: bool = False
+
+
+def of_run(story: Story, selected: str) -> list[Bar]:
+    now, steps = story.elapsed, story.progress.steps
+    extents = {path: extent for path, step in steps.items() if (extent := story.extent(step, now))}
+    critical = _critical_steps(story, extents)
+
+    def bars(step: StepProgress, depth: int) -> Iterator[Bar]:
+        spent, path = step.spend, step.path
+        label = path.rpartition("/")[2]
+        cost = spent.cost if spent.calls else None
+        yield Bar(
+            path, label, depth, story.status(step), extents.get(path), cost, spent.basis, path in critical
+        )
+        parts = step.parts
+        if len(parts) > 2 * _PARTS and not is_group(step):
+            notable = [
+                p for p in parts[_PARTS:] if p.path in critical or f"{selected}/".startswith(f"{p.path}/")
+            ]
+            unusual = [p for p in parts[_PARTS:] if p.status not in _USUAL]
+            parts = list(
+                {p.path: p for p in (*parts[:_PARTS], *notable[-_PARTS:], *unusual[:_PARTS])}.values()
+            )
+        for part in parts:
+            yield from bars(part, depth + 1)
+        if left_out := len(step.parts) - len(parts):
+            yield Bar(path, f"{left_out:,} more", depth + 1, "")
+
+    tops = [steps.get(step.id) or StepProgress(step.id, None) for step in story.definition.steps]
+    tops.sort(key=lambda step: extents.get(step.path, (now + 1,))[0])
+    return [bar for step in tops for bar in bars(step, 0)]
+
+
+def of_trace(spans: Sequence[SpanRow], start: float) -> list[Bar]:
+    extents = {span.id: (span.started_at - start, span.ended_at - start) for span in spans}
+    children = defaultdict(list)
+    for span in spans:
+        children[span.parent if span.depth else None].append(span.id)
+    critical: set[str] = set()
+    waiting = [children[None]]
+    while waiting:
+        until = float("inf")
+        for id in sorted(waiting.pop(), key=lambda id: -extents[id][1]):
+            if extents[id][1] <= until:
+                until = extents[id][0]
+                critical.add(id)
+                waiting.append(children[id])
+    calls = {span.id: [0, 0, 0, 0] for span in spans}  # with those beneath: calls, cost, estimated, unpriced
+    for span in reversed(spans):
+        if call := span.call:
+            calls[span.id] = _sum(calls[span.id], (1, call.cost or 0, call.estimated, call.cost is None))
+        if span.depth and span.parent:
+            calls[span.parent] = _sum(calls[span.parent], calls[span.id])
+
+    def bar(span: SpanRow) -> Bar:
+        count, cost, estimated, unpriced = calls[span.id]
+        status = "completed" if span.error is None else "failed"
+        spent = (cost if count else None, basis_of(estimated, unpriced))
+        return Bar(span.id, span.name, span.depth, status, extents[span.id], *spent, span.id in critical)
+
+    return [bar(span) for span in spans]
+
+
+def _critical_steps(story: Story, extents: dict[str, tuple[float, float]]) -> set[str]:
+    """From the step that ended last, back through the dependency that each was the last to get."""
+    steps = story.progress.steps
+    defined = {place: step for place, step, _ in story.definition.walk()}
+
+    def chain(paths: list[str], linked: bool) -> Iterator[str]:
+        while last := max(
+            filter(extents.__contains__, paths), key=lambda path: extents[path][1], default=None
+        ):
+            yield last
+            step = defined[place_of(last)]
+            paths = [last.removesuffix(step.id) + id for id in step.depends_on] if linked else []
+
+    found = list(chain([step.id for step in story.definition.steps], True))
+    for path in found:
+        parts = [part.path for part in steps[path].parts]
+        rounds = parts and parts[0][len(path)] == "#"
+        found += parts if rounds else chain(parts, is_group(steps[path]))
+    return set(found)
+
+
+def is_group(step: StepProgress) -> bool:
+    return bool(step.parts) and step.parts[0].path[len(step.path)] == "/"
+
+
+def _sum(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [a + b for a, b in zip(first, second, strict=True)]
