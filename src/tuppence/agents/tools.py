@@ -91,10 +91,12 @@ class Toolbox:
                     raise NotReplayable(f"the tool {tool.offer.name}")
                 if tool.approval:
                     self._require_approval(tool, arguments, mark)
-                if not record:
-                    run.gate.journal.append("tool_started", path, {**about, "arguments": arguments})
-                    await run.gate.journal.sync()
-                outcome = {"result": await self._run(tool, arguments, mark)}
+                await run.gate.drain.checkpoint(self._attempt.deadline)
+                with run.gate.drain.working():
+                    if not record:
+                        run.gate.journal.append("tool_started", path, {**about, "arguments": arguments})
+                        await run.gate.journal.sync()
+                    outcome = {"result": await self._run(tool, arguments, mark)}
             except Pause as pause:  # noted, because only one of several parallel calls' is raised further
                 self._attempt.pauses.append(pause)
                 raise

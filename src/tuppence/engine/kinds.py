@@ -33,10 +33,12 @@ async def _call(at: Position, attempt: Attempt) -> Outcome:
     function = step.call.load(at.definition.folder)
     at.draft = None
     context = Context(at, attempt, input, Agents(at, attempt, step.model).ask_from_python)
-    try:
-        output = jsonable(await invoke(function, context))
-    finally:
-        await context._close()
+    await run.gate.drain.checkpoint(attempt.deadline)
+    with run.gate.drain.working():
+        try:
+            output = jsonable(await invoke(function, context))
+        finally:
+            await context._close()
     written: dict[str, Any] = at.draft.written() if at.draft else {}
     if undeclared := [field for field in written if field not in step.writes]:
         raise StepError(f"the step set state.{undeclared[0]}, which is not in its `writes`")

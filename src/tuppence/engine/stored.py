@@ -1,20 +1,20 @@
 """A run as the store has it, and what any process can do to one that it does not own."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 from tuppence.engine.progress import Progress, Request
 from tuppence.engine.results import RunResult, is_open, result_of
-from tuppence.engine.start import Start, nano_budget
+from tuppence.engine.start import Start, nano_budget, refuse_unpriced
 from tuppence.errors import UsageError
 from tuppence.money import to_usd
 from tuppence.store import events, inbox, runs, turns
 from tuppence.store.backend import Connection
 from tuppence.store.events import Event
 from tuppence.store.runs import RunRow
-from tuppence.store.texts import dumps
+from tuppence.store.texts import digest, dumps
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.paths import place_of
 
@@ -70,6 +70,37 @@ def submit(db: Connection, definition: Definition, start: Start) -> str:
         turns.join(db, row)
     _append(db, row.id, "run_created", created)
     return row.id
+
+
+def revise(db: Connection, stored: Stored, definition: Definition | None, budget: int | None) -> Stored:
+    """Give a run that is to go on a newer definition of the same steps, or a new total budget."""
+
+    def outline(of: Definition) -> Any:
+        return of.id, {place: (step.kind, set(step.depends_on)) for place, step, _ in of.walk()}
+
+    run_id = stored.row.id
+    if definition and definition.frozen != stored.frozen:
+        if outline(definition) != outline(stored.definition):
+            raise UsageError(f"run {run_id} was made by a workflow with other steps. Rerun it instead")
+        runs.keep_definition(db, hash := digest(definition.frozen), definition.frozen)
+        db.execute("UPDATE runs SET definition = ? WHERE id = ?", (hash, run_id))
+    if budget is None:
+        return stored
+    refuse_unpriced(definition or stored.definition)
+    db.execute("UPDATE runs SET budget = ? WHERE id = ?", (budget, run_id))
+    return replace(stored, row=stored.row._replace(budget=budget))
+
+
+def requeue(db: Connection, row: RunRow, placement: str, budget_given: bool = False) -> None:
+    """Make a run that nobody is executing pending again, for whoever serves `placement`."""
+    if row.owner:
+        runs.evict(db, row.id)
+    if budget_given:
+        _append(db, row.id, "run_queued", {"budget_given": True})
+    inbox.remove(db, row.id, inbox.CANCEL)
+    db.execute(
+        "UPDATE runs SET status = 'pending', error = NULL, placement = ? WHERE id = ?", (placement, row.id)
+    )
 
 
 def cancel(db: Connection, run_id: str) -> str:

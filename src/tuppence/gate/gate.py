@@ -5,20 +5,23 @@ import secrets
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from tuppence.errors import StepError
 from tuppence.gate.attempt import Attempt
 from tuppence.gate.bounds import input_bound
+from tuppence.gate.drain import Drain
 from tuppence.gate.holds import OverBudget, Teller
-from tuppence.gate.limits import Limiter, limiter_for
+from tuppence.gate.limits import SharedPermit, limiter_for
 from tuppence.gate.recordings import Mark, Record, Recordings
 from tuppence.gate.records import reply_from, reply_record, request_record
 from tuppence.models import prices
 from tuppence.models.protocol import Model, ModelError, Reply, Request, Usage
 from tuppence.money import dollars
 from tuppence.store import budgets, ledger
-from tuppence.store.journal import Journal
+from tuppence.store.backend import Connection
+from tuppence.store.journal import Effect, Journal
 from tuppence.store.ledger import Call
 from tuppence.store.runs import charge_of
 from tuppence.store.texts import digest, dumps
@@ -52,8 +55,10 @@ class Gate:
         connect: Callable[[ModelSpec], Model],
         teller: Teller,
         announce: Callable[[str, str, dict[str, Any]], None],
+        drain: Drain,
     ) -> None:
         self.journal = journal
+        self.drain = drain
         self._workflow = workflow
         self._recorded = recorded
         self.earlier: Recordings | None = None  # the calls of the run that this one reruns
@@ -127,6 +132,10 @@ class Gate:
         def loading(what: str, done: int, total: int | None) -> None:
             self._announce("loading", step.path, {"what": what, "done": done, "total": total})
 
+        # Each process has an embedded model of its own.
+        clustered = self.journal.store.backend.shared and spec.provider != "local"
+        shared = SharedPermit(spec, sum(tokens)) if clustered else None
+        await self.drain.checkpoint(attempt.deadline)
         # The permit comes before the hold, so that a crash is not charged for calls that were still in line.
         with attempt.deadline.waiting():
             await model.prepare(loading)
@@ -135,18 +144,22 @@ class Gate:
         try:
             try:
                 with attempt.deadline.waiting():
-                    worst_case = await self._teller.hold(self.journal, worst_case, step.caps, started)
+                    worst_case = await self._teller.hold(self.journal, worst_case, step.caps, started, shared)
+                await self.drain.checkpoint(attempt.deadline)
             except asyncio.CancelledError:  # the hold may have been written all the same
                 self._settle(worst_case, None, {"error": "stopped before it was sent"})
                 raise
             limiter.send(permit)
-            with attempt.deadline.working():
-                reply = await self._send(attempt, model, spec, request, asker, worst_case, limiter)
+            with attempt.deadline.working(), self.drain.working():
+                reply = await self._send(attempt, model, spec, request, asker, worst_case, shared)
             used = reply.usage.input_tokens + reply.usage.output_tokens if reply.usage else None
         finally:
             limiter.release(permit, used)
         call = _priced(worst_case, spec, reply.usage, reply)
-        record = self._settle(worst_case, call, {"key": mark[0], "n": mark[1], "reply": reply_record(reply)})
+        outcome = {"key": mark[0], "n": mark[1], "reply": reply_record(reply)}
+        record = self._settle(
+            worst_case, call, outcome, partial(shared.used, tokens=used) if shared else None
+        )
         for warning in reply.warnings:
             self.note(attempt, "warning", {"message": warning})
         await self.journal.sync()
@@ -162,7 +175,7 @@ class Gate:
         request: Request,
         asker: Asker,
         worst_case: Call,
-        limiter: Limiter,
+        shared: SharedPermit | None,
     ) -> Reply:
         """A reply, which the caller settles. Any other end is settled here."""
 
@@ -175,13 +188,17 @@ class Gate:
             return await model.complete(request, on_text)
         except ModelError as error:
             call = _priced(worst_case, spec, error.usage) if error.billed or error.usage else None
-            self._settle(worst_case, call, {"error": str(error)})
-            if error.passing and (error.retry_after or 0) > LONGEST_WAIT_S:
+            too_long = error.passing and (error.retry_after or 0) > LONGEST_WAIT_S
+            pause_all = None
+            if error.kind == "rate_limit" and not too_long:
+                seconds = RATE_LIMIT_PAUSE_S if error.retry_after is None else error.retry_after
+                limiter_for(spec).pause(seconds)
+                pause_all = partial(shared.pause, seconds=seconds) if shared else None
+            self._settle(worst_case, call, {"error": str(error)}, pause_all)
+            if too_long:
                 raise ModelError(
                     f"{error} (it asks for a wait of {error.retry_after:.0f}s; resume after that)"
                 ) from None
-            if error.kind == "rate_limit":
-                limiter.pause(RATE_LIMIT_PAUSE_S if error.retry_after is None else error.retry_after)
             raise
         except BaseException as error:
             attempt.stalled.add(spec.model)
@@ -191,10 +208,17 @@ class Gate:
             self._settle(worst_case, _priced(worst_case, spec, None), {"error": cause})
             raise
 
-    def _settle(self, worst_case: Call, call: Call | None, outcome: Record) -> Record:
+    def _settle(
+        self, worst_case: Call, call: Call | None, outcome: Record, also: Effect | None = None
+    ) -> Record:
+        def effect(db: Connection) -> None:
+            budgets.settle(db, worst_case.id, call)
+            if also:
+                also(db)
+
         free = worst_case._replace(cost=0, estimated=0, input_tokens=0, output_tokens=0)
         record = {**charge_of(call or free), **outcome}
-        self.journal.append("call_finished", free.path, record, lambda db: budgets.settle(db, free.id, call))
+        self.journal.append("call_finished", free.path, record, effect)
         self._teller.settled()
         return record
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tuppence.errors import StepError
 from tuppence.gate.attempt import Pause
+from tuppence.gate.limits import Full, SharedPermit
 from tuppence.store import budgets, runs
 from tuppence.store.backend import Connection
 from tuppence.store.budgets import Balance
@@ -33,7 +34,7 @@ class Unpriced(StepError):
 
 
 class Teller:
-    """One for each event loop. Of the callers that wait on an account, only the first asks again."""
+    """One for each event loop. Of the callers that wait for the same thing, only the first asks again."""
 
     def __init__(self) -> None:
         self._lines: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -44,23 +45,31 @@ class Teller:
         self._settled = asyncio.Event()
 
     async def hold(
-        self, journal: Journal, worst_case: Call, caps: Mapping[str, int | None], started: dict[str, Any]
+        self,
+        journal: Journal,
+        worst_case: Call,
+        caps: Mapping[str, int | None],
+        started: dict[str, Any],
+        permit: SharedPermit | None,
     ) -> Call:
         """Journal `call_started` with the hold, and return the worst case as it was held."""
 
-        async def ask(evict: bool) -> tuple[Call, Balance | None]:
+        async def ask(evict: bool) -> tuple[Call, Balance | Full | None]:
             call = worst_case._replace(started_at=time.time())
             dated = budgets.dated(caps, call.started_at)
 
-            def objection(db: Connection) -> Balance | None:
+            def objection(db: Connection) -> Balance | Full | None:
                 if evict:
                     runs.evict_dead_holders(db)
-                return budgets.hold(db, call, dated)
+                refusal = (permit.refusal(db) if permit else None) or budgets.hold(db, call, dated)
+                if permit and not refusal:
+                    permit.take(db, call.id)
+                return refusal
 
             full = await journal.append_unless("call_started", call.path, started, objection)
-            if full and call.cost is None:
+            if isinstance(full, Balance) and call.cost is None:
                 raise Unpriced(call.model)
-            if full and full.spent + (call.cost or 0) > (full.cap or 0):
+            if isinstance(full, Balance) and full.spent + (call.cost or 0) > (full.cap or 0):
                 raise OverBudget(full, call.cost or 0)
             return call, full
 

@@ -1,4 +1,4 @@
-"""Each model's concurrency and per-minute limits, shared by every run and thread of the process."""
+"""Each model's concurrency and per-minute limits, shared by a process's runs and by a cluster's workers."""
 
 import asyncio
 import contextlib
@@ -7,8 +7,12 @@ import threading
 import time
 from collections import deque
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tuppence.models.connections import default_concurrency
+from tuppence.store import permits
+from tuppence.store.backend import Connection
+from tuppence.store.texts import digest
 from tuppence.workflow.definition import ModelSpec
 
 # A provider counts a request from its arrival, which is a little after it is sent.
@@ -88,10 +92,7 @@ class Limiter:
             return self._paused_until - now
         if self._active >= (spec.concurrency or default_concurrency(spec) or math.inf):
             return math.inf
-        too_many = self._requests >= (spec.requests_per_minute or math.inf)
-        # A request whose worst case alone is over the limit goes when the minute is empty.
-        too_large = self._tokens > 0 and self._tokens + tokens > (spec.tokens_per_minute or math.inf)
-        if too_many or too_large:
+        if _minute_is_full(spec, self._requests, self._tokens, tokens):
             return (self._sent[0].expires or 0) - now if self._sent else math.inf
         return 0
 
@@ -110,3 +111,47 @@ class Limiter:
 def limiter_for(spec: ModelSpec) -> Limiter:
     key = (spec.model, spec.base_url)
     return _limiters.get(key) or _limiters.setdefault(key, Limiter())
+
+
+class Full(NamedTuple):
+    """A model that has no room for a call just now."""
+
+    name: str
+
+
+class SharedPermit:
+    """The same limits over all processes on a shared database. Each method runs in a transaction."""
+
+    def __init__(self, spec: ModelSpec, tokens: int) -> None:
+        self._spec, self._tokens, self._taken_at = spec, tokens, 0.0
+        self._key = digest(f"{spec.model} {spec.base_url}")  # a URL may hold a password
+
+    def refusal(self, db: Connection) -> Full | None:
+        spec, now = self._spec, time.time()
+        load = permits.load(db, self._key, now - WINDOW_S)
+        full = (load.paused_until or 0) > now or load.active >= (spec.concurrency or math.inf)
+        return (
+            Full(self._key)
+            if full or _minute_is_full(spec, load.requests, load.tokens, self._tokens)
+            else None
+        )
+
+    def take(self, db: Connection, call_id: str) -> None:
+        self._taken_at = now = time.time()
+        if self._spec.concurrency:
+            permits.take(db, self._key, call_id)
+        if self._spec.requests_per_minute or self._spec.tokens_per_minute:
+            permits.count(db, self._key, now, self._tokens, now - WINDOW_S)
+
+    def used(self, db: Connection, tokens: int | None) -> None:
+        if tokens is not None and self._spec.tokens_per_minute:
+            permits.correct(db, self._key, self._taken_at, tokens - self._tokens)
+
+    def pause(self, db: Connection, seconds: float) -> None:
+        permits.pause(db, self._key, time.time() + seconds)
+
+
+def _minute_is_full(spec: ModelSpec, requests: int, tokens: int, more: int) -> bool:
+    # A request whose worst case alone is over the limit goes when the minute is empty.
+    too_large = tokens > 0 and tokens + more > (spec.tokens_per_minute or math.inf)
+    return too_large or requests >= (spec.requests_per_minute or math.inf)

@@ -54,7 +54,9 @@ def balance(db: Connection, name: str) -> Balance:
 
 def balances(db: Connection, caps: Mapping[str, int | None]) -> list[Balance]:
     """A cap of None leaves the account's stored cap, if it has one."""
-    stored = [balance(db, name) for name in caps]
+    query = f"SELECT name, cap, spent, held FROM accounts WHERE name IN ({', '.join('?' * len(caps))})"
+    found = {row[0]: row for row in db.execute(query, list(caps))} if caps else {}
+    stored = [Balance(*found.get(name, (name, None, 0, 0))) for name in caps]
     return [b if caps[b.name] is None else b._replace(cap=caps[b.name]) for b in stored]
 
 

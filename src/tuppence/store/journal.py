@@ -57,7 +57,7 @@ class Journal:
         self._creation = creation
 
     async def claim(
-        self, then: Callable[[Connection, RunRow], T], *, force: bool, unfinished_only: bool
+        self, then: Callable[[Connection, RunRow], T], *, force: runs.Force, unfinished_only: bool
     ) -> T | None:
         """Take over a stored run, and call `then` in the same transaction. None if there is nothing to do."""
 

@@ -2,7 +2,7 @@
 
 import difflib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tuppence.errors import UsageError
@@ -38,6 +38,9 @@ class RunRow(NamedTuple):
     @property
     def basis(self) -> str:
         return basis_of(self.estimated, self.unpriced)
+
+
+Force = bool | Callable[[RunRow], bool]  # whether a run may be taken from its living owner
 
 
 class RunExists(UsageError):
@@ -115,10 +118,10 @@ def recent(
     return select(db, f"{where} LIMIT ?", [*values, limit])
 
 
-def claim(db: Connection, run_id: str, owner: str, force: bool, unfinished_only: bool) -> RunRow | None:
+def claim(db: Connection, run_id: str, owner: str, force: Force, unfinished_only: bool) -> RunRow | None:
     """Take a run over. `force` is for a caller who knows that a living owner has lost it."""
     row = get(db, run_id)
-    if row.status == "running" and not force:
+    if row.status == "running" and not (force(row) if callable(force) else force):
         raise RunBusy(f"run {run_id} is being executed by {owners.describe(row.owner or '')}")
     if row.status == "completed" or (unfinished_only and row.status not in UNFINISHED):
         return None

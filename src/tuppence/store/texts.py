@@ -13,6 +13,7 @@ from typing import Any
 
 from tuppence.errors import StoreError
 from tuppence.store.backend import Connection
+from tuppence.store.bulk import Bulk, select_in
 
 INLINE_BYTES = 4096
 _SMALLEST, _LARGEST = 1024, 65536
@@ -40,12 +41,13 @@ def pack(db: Connection, run_id: str, document: str) -> str:
     if len(document) <= INLINE_BYTES:
         return document
     chunks = [(_hash(chunk), chunk) for chunk in _cut(document.encode())]
-    for hash, chunk in dict(chunks).items():
-        new_to_run = db.execute("INSERT INTO chunk_uses VALUES (?, ?) ON CONFLICT DO NOTHING", (run_id, hash))
-        if new_to_run.rowcount:
-            db.execute(
-                "INSERT INTO chunks VALUES (?, ?) ON CONFLICT DO NOTHING", (hash, zlib.compress(chunk, 1))
-            )
+    distinct, bulk = dict(chunks), Bulk(db)
+    known = {hash for (hash,) in select_in(db, "SELECT hash FROM chunks WHERE hash IN", [*distinct])}
+    new = [(hash, zlib.compress(chunk, 1)) for hash, chunk in distinct.items() if hash not in known]
+    bulk.executemany("INSERT INTO chunks VALUES (?, ?)", new)
+    bulk.executemany(
+        "INSERT INTO chunk_uses VALUES (?, ?) ON CONFLICT DO NOTHING", [(run_id, hash) for hash in distinct]
+    )
     return _PACKED + " ".join(hash for hash, _ in chunks)
 
 
@@ -53,11 +55,10 @@ def unpack(db: Connection, stored: str) -> Any:
     try:
         if not stored.startswith(_PACKED):
             return json.loads(stored)
-        rows = (
-            db.execute("SELECT data FROM chunks WHERE hash = ?", (h,)).fetchone() for h in stored[1:].split()
-        )
-        return json.loads(b"".join(zlib.decompress(row[0]) for row in rows))
-    except (ValueError, TypeError, zlib.error) as error:
+        hashes = stored[1:].split()
+        chunks = dict(select_in(db, "SELECT hash, data FROM chunks WHERE hash IN", [*set(hashes)]))
+        return json.loads(b"".join(zlib.decompress(chunks[hash]) for hash in hashes))
+    except (ValueError, TypeError, KeyError, zlib.error) as error:
         raise StoreError("the database is damaged: a stored text is missing or unreadable") from error
 
 

@@ -28,7 +28,10 @@ def recall(db: Connection, run: RunRow, window: int) -> dict[str, Any] | None:
     """The last `window` exchanges and the outputs kept from the first turn; None while an earlier turn is on."""
     key = (run.workflow, run.conversation, run.id)
     unfinished = runs.select(db, f"WHERE id IN (SELECT run_id {_EARLIER} AND exchange IS NULL)", key)
-    if any(earlier.status in ("pending", "running") for earlier in unfinished):
+    # A placed run that was interrupted is about to be taken up again.
+    if any(
+        r.status in ("pending", "running") or (r.placement and r.status == "interrupted") for r in unfinished
+    ):
         return None
     exchanges = db.execute(
         f"SELECT exchange {_EARLIER} AND exchange IS NOT NULL ORDER BY number DESC LIMIT ?", (*key, window)
