@@ -11,12 +11,38 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Give every test its store in PostgreSQL.")
+
+
+def pytest_generate_tests(metafunc):
+    """A test has a SQLite store, unless the `databases` mark lists the kinds that it runs on."""
+    if mark := metafunc.definition.get_closest_marker("databases"):
+        metafunc.parametrize("database", mark.args)
+
+
+@pytest.fixture
+def database(request):
+    return "postgres" if request.config.getoption("--postgres") else "sqlite"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.postgres import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
 @pytest.fixture(autouse=True)
-def db(tmp_path, monkeypatch):
+def db(database, request, tmp_path, monkeypatch):
     """Each test has its own default store, and none of the developer's keys or settings."""
     for name in list(os.environ):
-        if name.endswith("_API_KEY") or name.startswith(("TUPPENCE_", "LLM_", "GOAGENT_", "OTEL_")):
+        if name.endswith("_API_KEY") or name.startswith(("TUPPENCE_", "LLM_", "GOAGENT_", "OTEL_", "TEMPORAL_")):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("TUPPENCE_DB", path := str(tmp_path / "store.db"))
+    location = str(tmp_path / "store.db")
+    if database == "postgres":
+        location = request.getfixturevalue("postgres").new_store()
+    monkeypatch.setenv("TUPPENCE_DB", location)
     monkeypatch.setattr(limits, "_limiters", {})
-    return path
+    return location

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mappi
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
+from tuppence.cluster.routed import RoutedRun
 from tuppence.engine import stored
 from tuppence.engine.results import RunResult
 from tuppence.engine.run import Listener, Run
@@ -107,7 +108,7 @@ class Workflow:
     async def resume(self, run_id: str, *, budget: float | None = None, db: Location = None) -> RunResult:
         """Go on with a run, repeating no finished call. `budget` is the run's new total."""
         with open_store(db) as store:
-            return await Run(store).resume(run_id, budget=budget, definition=self._definition())
+            return await RoutedRun(store).resume(run_id, budget=budget, definition=self._definition())
 
     def resume_sync(self, run_id: str, *, budget: float | None = None, db: Location = None) -> RunResult:
         return _wait_for(self.resume(run_id, budget=budget, db=db))
@@ -129,7 +130,7 @@ class Workflow:
 
     async def _decide(self, run_id: str, step: str, approved: bool, comment: str, db: Location) -> RunResult:
         with open_store(db) as store:
-            return await Run(store).decide(run_id, step, approved, comment, self._definition())
+            return await RoutedRun(store).decide(run_id, step, approved, comment, self._definition())
 
     async def _run(
         self, listener: Listener | None, input: Any, db: Location = None, **options: Any

@@ -5,7 +5,20 @@ from typing import Annotated
 import typer
 
 from tuppence import __version__
-from tuppence.cli import batch, chat, costs, estimate, files, history, router, running
+from tuppence.cli import (
+    batch,
+    chat,
+    copy,
+    costs,
+    estimate,
+    files,
+    history,
+    optimize,
+    router,
+    running,
+    serve,
+    worker,
+)
 
 app = typer.Typer(
     help="Durable multi-agent LLM workflows that know what they cost.",
@@ -29,12 +42,16 @@ for command in (
     running.cancel,
     chat.chat,
     batch.batch,
+    worker.worker,
     history.runs,
     history.show,
     history.prune,
+    copy.copy,
     estimate.estimate,
     costs.costs,
     costs.reprice,
+    optimize.optimize,
+    serve.serve,
 ):
     app.command()(command)
 app.add_typer(router.app, name="router")

@@ -26,6 +26,9 @@ def batch(
     assign: o.Assign = None,
     var: o.Vars = None,
     attribute: o.Attributes = None,
+    temporal: o.Temporal = None,
+    namespace: o.Namespace = None,
+    task_queue: o.TaskQueue = None,
     env_file: o.EnvFile = None,
     db: o.Db = None,
     as_json: o.AsJson = False,
@@ -42,7 +45,8 @@ def batch(
 
     o.load_env(env_file)
     definition = o.load(workflow, o.overrides(config, model, assign, var))
-    settings = Settings(concurrency, budget, limit, fresh, encoding, o.pairs("--attribute", attribute))
+    to, attributes = o.placement(temporal, namespace, task_queue), o.pairs("--attribute", attribute)
+    settings = Settings(concurrency, budget, limit, fresh, encoding, attributes, to.stored if to else None)
     with contextlib.closing(Batch(definition, rows, out, settings)) as job, open_store(db) as store:
-        interrupted = asyncio.run(watch(job, store, quiet))
+        interrupted = asyncio.run(watch(job, store, quiet, to))
         raise Exit(report(job, out, db, as_json, interrupted))

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 
 from tuppence.cli.progress import Lines
 from tuppence.cli.terminal import cost, seconds, warn
+from tuppence.cluster.placement import Placement
+from tuppence.cluster.routed import on_cluster
 from tuppence.engine.batch.batch import Batch, Tally, in_process
 from tuppence.money import dollars
 from tuppence.store.store import Store
@@ -17,10 +19,11 @@ from tuppence.store.store import Store
 BAR_EVERY_S, LINE_EVERY_S = 0.2, 5.0
 
 
-async def watch(batch: Batch, store: Store, quiet: bool) -> bool:
+async def watch(batch: Batch, store: Store, quiet: bool, to: Placement | None) -> bool:
     """Returns whether a signal stopped it. A second signal ends the process, which is safe too."""
     loop = asyncio.get_running_loop()
-    execute = in_process(store, Lines(quiet=True).on_event)  # which shows only a model's download
+    downloads = Lines(quiet=True).on_event  # it shows nothing else
+    execute = await on_cluster(store, to) if to else in_process(store, downloads)
     work = asyncio.create_task(batch.run(store, execute, lambda text: warn(f"note: {text}")))
     numbers = (signal.SIGINT, signal.SIGTERM)
 

@@ -15,6 +15,8 @@ from tuppence.cli import report
 from tuppence.cli.costs import note_free_run
 from tuppence.cli.progress import Display, Lines
 from tuppence.cli.terminal import say, say_json, warn
+from tuppence.cluster.placement import Placement
+from tuppence.cluster.routed import RoutedRun
 from tuppence.engine.results import Approval, RunResult
 from tuppence.engine.run import Run
 from tuppence.store.store import Store, open_store
@@ -29,6 +31,7 @@ class Driver:
     db: str | None
     as_json: bool = False
     quiet: bool = False
+    to: Placement | None = None
 
     def report(self, action: Action) -> NoReturn:
         with open_store(self.db) as store:
@@ -65,7 +68,7 @@ class Driver:
             display = LiveSteps()
         else:
             display = Lines(self.quiet)
-        run = Run(store, display.on_event)
+        run = RoutedRun(store, display.on_event, self.to)
         # What a Python step prints must not mix with the result.
         with _stopping_on_signals(run), display.showing(run), contextlib.redirect_stdout(sys.stderr):
             return run, await action(run)

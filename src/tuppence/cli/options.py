@@ -14,6 +14,7 @@ from tuppence.cli.terminal import warn
 from tuppence.errors import UsageError
 
 if TYPE_CHECKING:
+    from tuppence.cluster.placement import Placement
     from tuppence.workflow.definition import Definition, Overrides
 
 MAX_INPUT_BYTES = 32_000_000
@@ -44,6 +45,17 @@ Conversation = Annotated[str | None, Option(metavar="ID", help="The conversation
 EnvFile = Annotated[Path | None, Option(metavar="FILE", help="Load keys from a file of NAME=VALUE lines.")]
 Db = Annotated[
     str | None, Option(metavar="PATH_OR_URL", help="The store. Default: TUPPENCE_DB, or your data folder.")
+]
+Temporal = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Execute on the workers of this Temporal server.")
+]
+Namespace = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Temporal's namespace. Default: TEMPORAL_NAMESPACE, or `default`."),
+]
+TaskQueue = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Temporal's task queue. Default: TEMPORAL_TASK_QUEUE, or `tuppence`."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only the final output.")]
@@ -124,6 +136,17 @@ def run_input(text: str | None, as_json: str | None, file: str | None) -> Any:
         text = _text(data, file)
         return _json(text, file) if file.lower().endswith(".json") else text
     return typed(text or "") if as_json is None else _json(typed(as_json), "--input-json")
+
+
+def placement(temporal: str | None, namespace: str | None, task_queue: str | None) -> "Placement | None":
+    """Only the flag sends work to a cluster: TEMPORAL_ADDRESS may be set for other programs."""
+    if temporal is None:
+        if namespace or task_queue:
+            raise UsageError("--namespace and --task-queue go with --temporal HOST:PORT")
+        return None
+    from tuppence.cluster.client import placement_for
+
+    return placement_for(temporal, namespace, task_queue)
 
 
 def existing(db: str | None) -> str | None:

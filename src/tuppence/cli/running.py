@@ -30,6 +30,9 @@ def run(
     run_id: Annotated[str | None, Option(metavar="ID", help="Name the run yourself.")] = None,
     conversation: o.Conversation = None,
     attribute: o.Attributes = None,
+    temporal: o.Temporal = None,
+    namespace: o.Namespace = None,
+    task_queue: o.TaskQueue = None,
     env_file: o.EnvFile = None,
     db: o.Db = None,
     as_json: o.AsJson = False,
@@ -43,12 +46,14 @@ def run(
     definition = o.load(workflow, o.overrides(config, model, assign, var))
     given, attributes = o.run_input(input, input_json, input_file), o.pairs("--attribute", attribute)
     start = Start(given, run_id, budget, attributes=attributes, conversation=conversation)
-    Driver(db, as_json, quiet).report(lambda run: run.start(definition, start))
+    to = o.placement(temporal, namespace, task_queue)
+    Driver(db, as_json, quiet, to).report(lambda run: run.start(definition, start))
 
 
 def resume(
     run_id: o.RunId,
     budget: o.Budget = None,
+    local: Annotated[bool, Option("--local", help="Take it off its cluster, and execute it here.")] = False,
     env_file: o.EnvFile = None,
     db: o.Db = None,
     as_json: o.AsJson = False,
@@ -56,8 +61,13 @@ def resume(
 ) -> None:
     """Go on with a run that stopped, repeating no finished call."""
     from tuppence.cli.driving import Driver
+    from tuppence.cluster.routed import withdraw
+    from tuppence.store.store import open_store
 
     o.load_env(env_file)
+    if local:
+        with open_store(o.existing(db)) as store:
+            store.write_sync(lambda tx: withdraw(tx, run_id))
     Driver(o.existing(db), as_json, quiet).report(lambda run: run.resume(run_id, budget=budget))
 
 

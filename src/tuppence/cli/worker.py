@@ -1,0 +1,65 @@
+"""`tuppence worker`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tuppence.cli import options as o
+
+
+def worker(
+    temporal: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="The Temporal server. Default: TEMPORAL_ADDRESS.")
+    ] = None,
+    namespace: o.Namespace = None,
+    task_queue: o.TaskQueue = None,
+    slots: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Runs at a time.")] = 100,
+    code: Annotated[
+        Path,
+        Option(metavar="DIR", exists=True, file_okay=False, help="A folder to import Python steps from."),
+    ] = Path(),
+    grace: Annotated[
+        int, Option(metavar="SECONDS", min=0, max=86_400, help="For calls in flight to finish after SIGTERM.")
+    ] = 120,
+    env_file: o.EnvFile = None,
+    db: o.Db = None,
+) -> None:
+    """Execute the runs that are sent to a cluster."""
+    import asyncio
+    import logging
+    import signal
+    import sys
+
+    from tuppence.cli.terminal import clean
+    from tuppence.cluster.client import cluster_at, placement_for
+    from tuppence.cluster.placement import require_shared
+    from tuppence.cluster.worker import Worker
+    from tuppence.store.store import open_store
+
+    class Plain(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return clean(super().format(record))
+
+    async def work(worker: Worker) -> None:
+        loop, numbers = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
+
+        def drain(*_: object) -> None:
+            for number in numbers:  # a second signal ends the process, which is safe too
+                signal.signal(number, signal.SIG_DFL)
+            loop.call_soon_threadsafe(worker.drain)
+
+        for number in numbers:
+            signal.signal(number, drain)
+        await worker.work()
+
+    o.load_env(env_file)
+    cluster = cluster_at(placement_for(temporal, namespace, task_queue))
+    sys.path.append(str(code.absolute()))
+    (handler := logging.StreamHandler()).setFormatter(Plain("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("tuppence.cluster").setLevel(logging.INFO)
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # it repeats ours, with a traceback
+    with open_store(db) as store:
+        require_shared(store)
+        asyncio.run(work(Worker(store, cluster, slots, grace)))

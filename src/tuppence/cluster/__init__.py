@@ -1,0 +1,1 @@
+"""Runs on many machines: Temporal places them and moves them, and PostgreSQL holds their journal."""

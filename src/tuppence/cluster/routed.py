@@ -1,0 +1,162 @@
+"""A run as a command or a program drives it, wherever it executes."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tuppence.cluster.placement import Placement, require_shared
+from tuppence.cluster.watching import wait_for_news
+from tuppence.engine import stored
+from tuppence.engine.results import RunResult
+from tuppence.engine.run import Listener, Run
+from tuppence.engine.start import Start, nano_budget
+from tuppence.engine.stored import Stored
+from tuppence.store import events, owners, runs
+from tuppence.store.backend import Connection
+from tuppence.store.events import Event
+from tuppence.store.store import Store
+from tuppence.workflow.definition import Definition
+
+if TYPE_CHECKING:
+    from tuppence.cluster.client import Cluster
+
+
+class RoutedRun(Run):
+    """A `Run` that goes to the cluster that it is given, or was on before. Any other executes here.
+
+    One on a cluster is followed through the store, so its listener gets only the events that are stored.
+    """
+
+    def __init__(self, store: Store, listener: Listener | None = None, to: Placement | None = None) -> None:
+        super().__init__(store, listener)
+        self._to, self._listener = to, listener
+        self._news = asyncio.Event()
+
+    async def start(self, definition: Definition, start: Start) -> RunResult:
+        if not self._to:
+            return await super().start(definition, start)
+        cluster = await reach(self.store, self._to)
+        placed = replace(start, placement=self._to.stored)
+        run_id = await self.store.write(lambda db: stored.submit(db, definition, placed))
+        return await self._follow(run_id, definition, [], cluster)
+
+    async def resume(
+        self,
+        run_id: str,
+        *,
+        budget: float | None = None,
+        definition: Definition | None = None,
+        recovering: bool = False,
+        force: runs.Force = False,
+    ) -> RunResult:
+        """A run that a worker is executing is only followed."""
+        if not (to := await self._destination(run_id)):
+            return await super().resume(
+                run_id, budget=budget, definition=definition, recovering=recovering, force=force
+            )
+        cluster, new_budget = _cluster(to), nano_budget(budget)
+
+        def requeue(db: Connection) -> Stored:
+            row = (found := Stored.load(db, run_id)).row
+            if row.status == "running" and new_budget is not None:
+                raise runs.RunBusy(f"run {run_id} is being executed by {owners.describe(row.owner or '')}")
+            if row.status not in ("running", "completed") and not recovering:
+                stored.revise(db, found, definition, new_budget)
+                stored.requeue(db, row, to.stored, budget_given=new_budget is not None)
+                return Stored.load(db, run_id)
+            return found
+
+        return await self._go_on(await self.store.write(requeue), definition, cluster)
+
+    async def decide(
+        self, run_id: str, which: str, approved: bool, comment: str, definition: Definition | None = None
+    ) -> RunResult:
+        if not (to := await self._destination(run_id)):
+            return await super().decide(run_id, which, approved, comment, definition)
+        cluster = _cluster(to)
+
+        def decide(db: Connection) -> Stored:
+            if stored.decide(db, run_id, which, approved, comment):
+                found = stored.revise(db, Stored.load(db, run_id), definition, None)
+                stored.requeue(db, found.row, to.stored)
+            return Stored.load(db, run_id)
+
+        return await self._go_on(await self.store.write(decide), definition, cluster)
+
+    def stop(self, status: str = "cancelled") -> None:
+        """On a cluster, `interrupted` ends only the following."""
+        super().stop(status)
+        self._news.set()
+
+    async def _destination(self, run_id: str) -> Placement | None:
+        if self._to or not self.store.backend.shared:
+            return self._to
+        return Placement.parse((await self.store.read(lambda db: runs.get(db, run_id))).placement)
+
+    async def _go_on(self, found: Stored, definition: Definition | None, cluster: "Cluster") -> RunResult:
+        past, status = found.events, found.row.status
+        if status == "running" and self._listener:  # a display begins at the start of this spell
+            past = past[: max((n for n, event in enumerate(past) if event.type == "run_started"), default=0)]
+        wanted = cluster if status in ("pending", "interrupted") else None
+        return await self._follow(found.row.id, definition or found.definition, past, wanted)
+
+    async def _follow(
+        self, run_id: str, definition: Definition, past: list[Event], send_to: "Cluster | None"
+    ) -> RunResult:
+        self.id, self.definition = run_id, definition
+        for event in past:
+            self.progress.apply(event)
+        seen, cancelled = len(past), False
+        cancel = partial(stored.cancel, run_id=run_id)
+        try:
+            if send_to:
+                await send_to.send(run_id)
+            while True:
+                await wait_for_news(self.store, run_id, seen if self._listener else math.inf, self._news)
+                if self._stop_as == "cancelled" and not cancelled:
+                    cancelled = bool(await self.store.write(cancel))
+                status, fresh = await self.store.read(partial(_since, run_id=run_id, seen=seen))
+                seen += len(fresh)
+                for event in fresh:
+                    self.progress.apply(event)
+                    if self._listener:
+                        self._listener(event)
+                if status not in runs.UNFINISHED or self._stop_as == "interrupted":
+                    self.progress.status = status
+                    return self._result()
+        except asyncio.CancelledError:
+            if self._stop_as != "interrupted":
+                await self.store.write(cancel)
+            raise
+
+
+async def reach(store: Store, placement: Placement) -> "Cluster":
+    """Check both settings, so that a mistake in one is reported before anything is stored."""
+    require_shared(store)
+    await (cluster := _cluster(placement)).connect()
+    return cluster
+
+
+async def on_cluster(store: Store, to: Placement) -> Callable[[str, Definition], Awaitable[RunResult]]:
+    """What a batch executes its rows with."""
+    await reach(store, to)
+    return lambda run_id, definition: RoutedRun(store, to=to).resume(run_id, definition=definition)
+
+
+def withdraw(db: Connection, run_id: str) -> None:
+    """Take a run off its cluster, unless a worker is executing it."""
+    if runs.get(db, run_id).status != "running":
+        db.execute("UPDATE runs SET placement = NULL WHERE id = ?", (run_id,))
+
+
+def _since(db: Connection, run_id: str, seen: int) -> tuple[str, list[Event]]:
+    return runs.get(db, run_id).status, list(events.read(db, run_id, seen))
+
+
+def _cluster(placement: Placement) -> "Cluster":
+    from tuppence.cluster.client import cluster_at
+
+    return cluster_at(placement)
