@@ -12,6 +12,7 @@ from tuppence.workflow.values import MAX_TEXT, MissingField, field_of, plain, to
 __all__ = [
     "Names",
     "evaluate",
+    "lone_name",
     "names_in",
     "names_in_expression",
     "paths_in",
@@ -65,6 +66,15 @@ def paths_in(template: Any) -> Iterator[Path]:
 
 def paths_in_expression(expression: Any) -> Iterator[Path]:
     return iter(_expression(expression).paths) if isinstance(expression, str) else paths_in(expression)
+
+
+def lone_name(template: Any) -> str | None:
+    """The name, if a template is `{{.name}}` and nothing else."""
+    if not (isinstance(template, str) and "{" in template):
+        return None
+    parsed = _template(template)
+    path = parsed.lone.path if parsed.lone and len([part for part in parsed.parts if part]) == 1 else None
+    return path[0] if path and len(path) == 1 else None
 
 
 def names_in(template: Any) -> set[str]:
