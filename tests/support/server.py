@@ -79,5 +79,5 @@ def serving_process(*args, **options):
 
 
 def _client(url, api_key):
-    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+    headers = {"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
     return httpx2.Client(base_url=url, headers=headers, timeout=120, trust_env=False)

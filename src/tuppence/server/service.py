@@ -1,4 +1,4 @@
-"""The served workflows and their runs. A request is stored before it is acknowledged, and outlives its client."""
+"""The served workflows and their runs. A request is stored before it is acknowledged."""
 
 import asyncio
 import contextlib
@@ -48,7 +48,6 @@ class Service:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self.store.write(lambda db: None)  # a database that cannot be used stops the start
         async with shared_resources():
             sweeper = asyncio.create_task(self._sweep())
             try:
@@ -58,7 +57,7 @@ class Service:
                 await self.stop()
 
     async def stop(self, grace: float = 0) -> None:
-        """Take no more runs, give those here `grace` seconds to finish, and leave the rest for the next start."""
+        """Take no more runs, and leave those that outlast `grace` seconds for the next start."""
         self._stopping = True
         if self._tasks and grace:
             await asyncio.wait(self._tasks.values(), timeout=grace)

@@ -1,0 +1,66 @@
+"""`tuppence serve`: the HTTP API and the dashboard."""
+
+import contextlib
+import gc
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tuppence.cli import options as o
+from tuppence.cli.terminal import warn
+
+OPEN_FILES = 10_240  # each run may hold its client's connection and its provider's
+
+
+def serve(
+    workflows: Annotated[
+        list[Path] | None,
+        Argument(metavar="[WORKFLOW]...", help="The workflows that clients may run: files or folders."),
+    ] = None,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Any but a loopback address needs TUPPENCE_API_KEY.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="NUMBER", min=0, max=65535, help="0 picks a free one.")] = 8080,
+    config: o.Configs = None,
+    model: o.Models = None,
+    assign: o.Assign = None,
+    var: o.Vars = None,
+    env_file: o.EnvFile = None,
+    db: o.Db = None,
+) -> None:
+    """Serve workflows over HTTP, take in traces, and show the dashboard."""
+    from tuppence.engine.start import Start
+    from tuppence.server.listener import Server, bind, url_of
+    from tuppence.server.service import Service
+    from tuppence.store.store import open_store
+
+    o.load_env(env_file)
+    api_key = os.environ.get("TUPPENCE_API_KEY", "").strip() or None
+    definitions = [o.load(file, o.overrides(config, model, assign, var)) for file in workflows or ()]
+    for definition in definitions:
+        Start().rows(definition, "pending")  # one that could never start is refused now, not at each request
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    _allow_open_files()
+    with bind(host, port, api_key) as listening, open_store(db) as store:
+        service = Service(store, definitions)
+        store.write_sync(lambda tx: None)  # so is a database that cannot be used
+        server = Server(service, api_key)
+        warn(f"Serving {', '.join(service.workflows) or 'the dashboard'} at {url_of(listening)}")
+        # A batch of spans is thousands of objects, which by default are scanned again and again.
+        gc.set_threshold(20_000)
+        with contextlib.suppress(KeyboardInterrupt):
+            server.run([listening])
+
+
+def _allow_open_files() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < OPEN_FILES:
+            wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

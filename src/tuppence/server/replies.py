@@ -1,0 +1,96 @@
+"""JSON replies, and errors in the shape that each route's clients expect."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from tuppence.engine.results import RunResult
+from tuppence.errors import StoreError, TuppenceError
+from tuppence.server.admission import Refused
+from tuppence.store.runs import RunNotFound
+from tuppence.store.texts import dumps, storable
+from tuppence.tracing.ingest import JSON, PROTOBUF, TooLarge, Unsupported
+
+RETRY_AFTER_S = 2
+
+_STATUSES: dict[type[Exception], int] = {RunNotFound: 404, TooLarge: 413, Unsupported: 415, StoreError: 503}
+
+
+def json_reply(document: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(dumps(document), status, headers, JSON)
+
+
+def is_ingest(request: Request) -> bool:
+    return request.method == "POST" and request.scope["path"] in ("/v1/traces", "/v1/ingest")
+
+
+def is_protobuf(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith(PROTOBUF)
+
+
+def error_reply(
+    request: Request, status: int, message: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    path, message, headers = request.scope["path"], storable(message, 2000), dict(headers or {})
+    if status in (429, 503):
+        headers["Retry-After"] = str(RETRY_AFTER_S)
+    if path.startswith(("/v1/chat/", "/v1/models")):
+        # Only a request that was turned away before it made a run is safe to send again.
+        headers["x-should-retry"] = "true" if status == 429 else "false"
+        return json_reply(openai_error(status, message), status, headers)
+    if path != "/v1/traces" or request.method != "POST":
+        return json_reply({"error": message}, status, headers)
+    if not is_protobuf(request):
+        return json_reply({"message": message}, status, headers)
+    from google.rpc.status_pb2 import Status
+
+    return Response(Status(message=message).SerializeToString(), status, headers, PROTOBUF)
+
+
+def openai_error(status: int, message: str, code: str | None = None) -> dict[str, Any]:
+    kinds = {401: "authentication_error", 402: "insufficient_quota", 429: "rate_limit_error"}
+    kind = kinds.get(status, "server_error" if status >= 500 else "invalid_request_error")
+    code = code or {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}.get(status)
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def no_answer(result: RunResult) -> tuple[int, str]:
+    """The status and the message for a client that waited for a run, which did not complete."""
+    match result.status:
+        case "failed":
+            return 500, result.error or "the run failed"
+        case "over_budget":
+            return 402, result.error or "the run is over its budget"
+        case "waiting":
+            return 409, f"the run waits for approval of {', '.join(a.step for a in result.approvals)}"
+        case "cancelled":
+            return 409, "the run was cancelled"
+    return 503, "the run was interrupted. It is stored, and goes on when the server starts again"
+
+
+def handle_errors(app: FastAPI) -> None:
+    @app.exception_handler(TuppenceError)
+    async def ours(request: Request, error: TuppenceError) -> Response:
+        status = error.status if isinstance(error, Refused) else 400
+        status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), status)
+        return error_reply(request, status, str(error))
+
+    @app.exception_handler(HTTPException)
+    async def http(request: Request, error: HTTPException) -> Response:
+        return error_reply(request, error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        faults = [
+            f"{'.'.join(map(str, fault['loc'][1:]))[:100] or 'the body'}: {fault['msg']}"
+            for fault in error.errors()[:3]
+        ]
+        return error_reply(request, 400, "; ".join(faults))
+
+    @app.exception_handler(ClientDisconnect)
+    async def gone(request: Request, error: ClientDisconnect) -> Response:
+        return error_reply(request, 400, "the body ended early")
