@@ -29,10 +29,16 @@ def serve(
     model: o.Models = None,
     assign: o.Assign = None,
     var: o.Vars = None,
+    temporal: o.Temporal = None,
+    namespace: o.Namespace = None,
+    task_queue: o.TaskQueue = None,
     env_file: o.EnvFile = None,
     db: o.Db = None,
 ) -> None:
     """Serve workflows over HTTP, take in traces, and show the dashboard."""
+    import asyncio
+
+    from tuppence.cluster.routed import reach
     from tuppence.engine.start import Start
     from tuppence.server.listener import Server, bind, url_of
     from tuppence.server.service import Service
@@ -46,7 +52,9 @@ def serve(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     _allow_open_files()
     with bind(host, port, api_key) as listening, open_store(db) as store:
-        service = Service(store, definitions)
+        if cluster := o.placement(temporal, namespace, task_queue):
+            asyncio.run(reach(store, cluster))
+        service = Service(store, definitions, cluster=cluster)
         store.write_sync(lambda tx: None)  # so is a database that cannot be used
         server = Server(service, api_key)
         warn(f"Serving {', '.join(service.workflows) or 'the dashboard'} at {url_of(listening)}")

@@ -6,6 +6,8 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import replace
 
+from tuppence.cluster.placement import Placement
+from tuppence.cluster.routed import RoutedRun
 from tuppence.engine import stored
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.results import RunResult
@@ -31,8 +33,15 @@ log = logging.getLogger("tuppence.server")
 
 
 class Service:
-    def __init__(self, store: Store, workflows: Iterable[Definition] = (), max_runs: int = MAX_RUNS) -> None:
+    def __init__(
+        self,
+        store: Store,
+        workflows: Iterable[Definition] = (),
+        max_runs: int = MAX_RUNS,
+        cluster: Placement | None = None,
+    ) -> None:
         self.store = store
+        self._placement = cluster.stored if cluster else PLACEMENT
         self.workflows: dict[str, Definition] = {}
         for definition in workflows:
             if (first := self.workflows.setdefault(definition.id, definition)).frozen != definition.frozen:
@@ -60,6 +69,7 @@ class Service:
         """Take no more runs, and leave those that outlast `grace` seconds for the next start."""
         self._stopping = True
         if self._tasks and grace:
+            log.warning("waiting up to %.0f s for unfinished runs (%d)", grace, len(self._tasks))
             await asyncio.wait(self._tasks.values(), timeout=grace)
         self.stopped = True
         for run in self._executing:
@@ -82,7 +92,7 @@ class Service:
         """Store a run and set it going. A request that repeats an earlier one's `key` gets that run's id."""
         definition = self.workflow(workflow)
         admission.allowed_budget(definition, start.budget)
-        start = replace(admission.keyed(definition, start, key) if key else start, placement=PLACEMENT)
+        start = replace(admission.keyed(definition, start, key) if key else start, placement=self._placement)
 
         def create(db: Connection) -> RunRow:
             return runs.get(db, stored.submit(db, definition, start))
@@ -164,7 +174,7 @@ class Service:
 
     async def _execute(self, row: RunRow) -> RunResult | None:
         """Have a stored run executed. None if that is left to another process."""
-        served, run = self.workflows[row.workflow], Run(self.store, self._tell)
+        served, run = self.workflows[row.workflow], RoutedRun(self.store, self._tell)
         # A run that began before its file was edited goes on as it began.
         definition = served if digest(served.frozen) == row.definition else None
         self._executing.add(run)
@@ -193,7 +203,9 @@ class Service:
         return self.max_runs - len(self._tasks) - self._admitting
 
     def _ours(self, row: RunRow) -> bool:
-        return row.placement == PLACEMENT and row.workflow in self.workflows
+        return (
+            row.placement == PLACEMENT or bool(Placement.parse(row.placement))
+        ) and row.workflow in self.workflows
 
     def _launch(self, row: RunRow) -> None:
         self._broken.discard(row.id)
