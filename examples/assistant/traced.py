@@ -12,7 +12,7 @@ from tuppence import Tracer
 CLASSIFIER = "gpt-6-luna"
 MODELS = {"simple": "gpt-6-luna", "moderate": "gpt-6.1-terra", "complex": "gpt-6.2-sol"}
 PROMPTS = {
-    "question": "You are a knowledgeable assistant. Answer accurately and briefly.",
+    "question": "You are a knowledgeable assistant. Reply with a short, direct answer.",
     "request": "You are a capable assistant. Do what the user asks, without preamble.",
     "greeting": "You are a friendly assistant. Greet the user in one sentence and offer to help.",
     "complaint": "You are a patient support agent. Apologise, and suggest one next step.",

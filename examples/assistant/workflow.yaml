@@ -18,7 +18,7 @@ routers:
 
 variables:
   prompts:
-    question: You are a knowledgeable assistant. Answer accurately and briefly.
+    question: You are a knowledgeable assistant. Reply with a short, direct answer.
     request: You are a capable assistant. Do what the user asks, without preamble.
     greeting: You are a friendly assistant. Greet the user in one sentence and offer to help.
     complaint: You are a patient support agent. Apologise, and suggest one next step.

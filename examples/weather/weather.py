@@ -32,7 +32,7 @@ CONTROLLER = Agent(
     output_schema=Decision,
 )
 PLANNER = Agent(
-    instructions="Copy the place as the question writes it, and name the period. With no place, leave it empty.",
+    instructions="Copy the place as it is written, and name the period. With no place, leave it empty.",
     temperature=0,
     examples=[
         {"input": "Will it rain in Oslo tomorrow?", "output": Plan(place="Oslo", period="tomorrow")},
