@@ -126,7 +126,11 @@ CREATE TABLE commits (writer TEXT PRIMARY KEY, number BIGINT NOT NULL, at {float
 CREATE TABLE copies (content TEXT NOT NULL, at {float} NOT NULL)
 """
 
-MIGRATIONS = [_RUNS, _TRACES, _BATCHES, _DASHBOARD, _CLUSTER]
+_REPORTS = """
+CREATE TABLE reports (id TEXT PRIMARY KEY, workflow TEXT NOT NULL, created_at {float} NOT NULL, body TEXT NOT NULL)
+"""
+
+MIGRATIONS = [_RUNS, _TRACES, _BATCHES, _DASHBOARD, _CLUSTER, _REPORTS]
 
 
 def version_of(db: Connection, name: str, tables: set[str]) -> int:

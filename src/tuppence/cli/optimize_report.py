@@ -1,0 +1,102 @@
+"""What `optimize` shows: its progress on stderr, and its report."""
+
+import asyncio
+import textwrap
+import time
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any
+
+from typer import Exit
+
+from tuppence.cli.terminal import counted, one_line, say, table, warn
+from tuppence.optimize.study.findings import mix_in_words, usd
+from tuppence.optimize.study.replays import BudgetSpent
+from tuppence.optimize.study.report import Figures, Report, percent, span
+
+LINE_EVERY_S = 5.0
+_WIDTH = 100
+_FIGURES = ("COST", "SAVING", "QUALITY", "INTERVAL")
+
+
+class Progress:
+    def __init__(self, quiet: bool) -> None:
+        self._quiet, self._last = quiet, time.monotonic()
+
+    def tell(self, doing: str, done: int, rows: int) -> None:
+        if not self._quiet and (done == rows or time.monotonic() - self._last > LINE_EVERY_S):
+            self._last = time.monotonic()
+            warn(f"{one_line(doing, 200)}: {done:,}/{rows:,}")
+
+
+def awaited(study: Coroutine[Any, Any, Report]) -> Report:
+    again = "the same command goes on, and pays for nothing twice"
+    try:
+        return asyncio.run(study)
+    except BudgetSpent as stop:
+        warn(f"Over budget: {stop}, and more to finish. With a higher --budget, {again}.")
+        raise Exit(4) from None
+    except KeyboardInterrupt:
+        warn(f"Stopped: {again}.")
+        raise Exit(130) from None
+
+
+def print_report(report: Report) -> None:
+    for sentence in report.summary:
+        _paragraph(sentence)
+    if report.rows_checked_on:
+        rows = f"{report.rows_chosen_on + report.rows_checked_on:,} {report.source}"
+        say()
+        _paragraph(f"Measured on {f'up to {rows} a step' if report.traced else rows}, by {report.scored_by}.")
+    if report.steps:
+        _print_steps(report)
+    if compared := report.compared():
+        say(f"\nEnd to end, on the {counted(report.rows_checked_on, 'row')} set aside:\n")
+        lines = [(part, found.name, *_cells(found)) for part, found in compared]
+        say(table(("", "MODELS", *_FIGURES), lines, right=_FIGURES[:3]))
+    if mix := mix_in_words(report):
+        say()
+        _paragraph(mix)
+    notes = [f"{counted(rows, 'row')} left out: {cause}" for cause, rows in report.left_out.items()]
+    if notes := [*notes[:10], *report.notes]:
+        say("\nNotes:")
+        for note in notes:
+            _paragraph(note, "- ")
+
+
+def advise(report: Report, out: Path | None, alone: bool) -> None:
+    if out and not report.chosen:
+        warn(f"\nWrote {out}, which moves no step.")
+    elif out:
+        after = "" if alone else ", after the --config and other options that you gave here"
+        warn(f"\nWrote {out}. Use it with --config {out}{after}.")
+    elif report.chosen:
+        warn("\nTo write the configuration, run the same command with --out FILE: it pays for nothing twice.")
+    warn(f"`tuppence serve` shows this report, with its curve, at /optimize/{report.id}")
+
+
+def _print_steps(report: Report) -> None:
+    lines = []
+    for step in report.steps:
+        lines += [(step.step, option.name, *_cells(option)) for option in step.options]
+        if check := step.check:
+            lines.append((step.step, f"{check.name}, on the prompts set aside", *_cells(check)))
+    if lines and report.traced:
+        say("\nEach step alone, on the half of its prompts used for choosing (costs are of one call):\n")
+    elif lines:
+        rows = counted(report.rows_chosen_on, "row")
+        say(f"\nOne step moved at a time, on the {rows} used for choosing (costs are of a whole run):\n")
+    if lines:
+        say(table(("STEP", "OPTION", *_FIGURES), lines, right=_FIGURES[:3]))
+    say()
+    for step in report.steps:
+        does = f"moves from {step.current} to {step.chosen}" if step.chosen else f"stays on {step.current}"
+        _paragraph(f"{step.step} {does}{f': {step.reason}' if step.reason else ''}.")
+
+
+def _cells(found: Figures) -> tuple[str, ...]:
+    return usd(found.cost_usd), percent(found.saving), percent(found.quality.value), span(found.quality)
+
+
+def _paragraph(text: str, bullet: str = "") -> None:
+    say(textwrap.TextWrapper(_WIDTH, bullet, " " * len(bullet), break_on_hyphens=False).fill(text))

@@ -1,0 +1,1 @@
+"""`optimize`: replays a workflow on other models, to find the cheapest that keep its quality."""

@@ -1,0 +1,112 @@
+"""The configuration file that a study writes."""
+
+import io
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from tuppence.engine.start import models_used
+from tuppence.errors import TuppenceError, UsageError
+from tuppence.gate.routing import options_of
+from tuppence.optimize.study.options import Plan, variant_of
+from tuppence.optimize.study.replays import Variant
+from tuppence.optimize.study.report import Report
+from tuppence.workflow import layers, loading
+from tuppence.workflow.code import Code
+from tuppence.workflow.definition import Definition, LearnedRouter, ModelRef, ModelSpec, Overrides, Shape
+from tuppence.workflow.frozen import as_data
+
+
+def refuse_bad_target(out: Path, definition: Definition, others: Iterable[str | Path | None]) -> None:
+    """Before anything is spent."""
+    folder = Path(definition.folder or "")
+    inputs = [*others, *definition.overrides.configs, folder / "tuppence.yaml", folder / "server.yaml"]
+    inputs += [owner.file for _, _, owner in definition.walk()]
+    if out.exists() and any(file and os.path.exists(file) and out.samefile(file) for file in inputs):
+        raise UsageError(f"--out {out} is one of this command's inputs. Name another file")
+    if out.suffix.lower() not in (".yaml", ".yml"):
+        raise UsageError(f"--out {out}: a configuration is written as YAML, so end its name in .yaml")
+    if out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK):
+        raise UsageError(f"--out {out} cannot be written. Name a file in a folder that exists")
+
+
+def write(out: Path, definition: Definition, plan: Plan, report: Report) -> bool:
+    """Returns whether the file alone, without the options that the study was given, is what was checked."""
+    assert definition.file
+    checked = variant_of(definition, plan)
+    data = _plain(_differences(checked.definition, plan))
+    for step, option in plan.items():
+        if isinstance(option.ref, LearnedRouter):
+            # Its name has a hash of its content, so a router that is in use is never replaced by another.
+            name = f"{out.stem}.router-{Path(option.ref.learned).name}"
+            shutil.copyfile(option.ref.learned, out.with_name(name))
+            data["assign"][step] = {"learned": name}
+    yaml, text = YAML(), io.StringIO()
+    yaml.default_flow_style, yaml.width = False, 4096
+    for line in (f"Written by `tuppence optimize` for {report.workflow}.", *report.summary):
+        text.write(f"# {' '.join(''.join(c if c.isprintable() else ' ' for c in line).split())}\n")
+    yaml.dump(data or {"assign": {}}, text)
+    draft = out.with_name(f".{out.name}.{os.getpid()}.tmp")
+    draft.write_text(text.getvalue(), encoding="utf-8")
+    draft.replace(out)
+    try:
+        loaded = Variant(loading.load(definition.file, Overrides(configs=(str(out),))))
+    except TuppenceError:
+        return False
+    models = (list(models_used(variant.definition)) for variant in (loaded, checked))
+    return loaded.version == checked.version and next(models) == next(models)
+
+
+def _differences(checked: Definition, plan: Plan) -> dict[str, Any]:
+    """All that the study's options laid over the workflow, and the models that the moves name."""
+    assert checked.file
+    try:
+        alone = loading.load(checked.file)
+    except TuppenceError:  # it names models that only its configuration defines
+        alone = Definition(id=checked.id, steps=())
+    pinned = {"default"} if os.environ.get("TUPPENCE_MODEL") else set()
+    pinned.update(name for option in plan.values() for name in _names(checked, option.ref))
+    data = {
+        key: getattr(checked, key) for key in layers.BUDGETS if getattr(checked, key) != getattr(alone, key)
+    }
+    for section in layers.SECTIONS[:-1]:
+        before = getattr(alone, section)
+        data[section] = {
+            name: entry
+            for name, entry in getattr(checked, section).items()
+            if (name not in before or before[name] != entry or (section == "models" and name in pinned))
+            and not getattr(entry, "key_file", None)  # its key is in a server.yaml, and must stay there
+        }
+    usual = {place: step.model for place, step, _ in alone.walk()}
+    data["assign"] = {
+        place: step.model
+        for place, step, _ in checked.walk()
+        if step.model and step.model != usual.get(place)
+    }
+    return {key: value for key, value in data.items() if value not in ({}, None)}
+
+
+def _names(definition: Definition, ref: ModelRef) -> Iterator[str]:
+    if isinstance(ref, str):
+        yield ref
+    if not isinstance(target := definition.resolve(ref), ModelSpec):
+        for option in options_of(target):
+            yield from _names(definition, option)
+
+
+def _plain(value: Any) -> Any:
+    match value := as_data(value):
+        case dict():
+            return {key: _plain(member) for key, member in value.items()}
+        case list():
+            return [_plain(member) for member in value]
+        case Shape():
+            return value.model.ref if value.model else value.json
+        case Code():
+            return value.ref
+    return float(value) if isinstance(value, Decimal) else value

@@ -1,0 +1,97 @@
+"""A report's verdict, and the sentences that state it."""
+
+import math
+
+from tuppence.money import dollars, to_nano, to_usd
+from tuppence.optimize.study.replays import Replays
+from tuppence.optimize.study.report import Check, Report, percent, span
+
+
+def concluded(report: Report, replays: Replays) -> Report:
+    """A report that already has a summary ended early, and keeps it."""
+    report.spent_usd = to_usd(replays.spent)
+    if report.chosen and report.current:
+        saved = report.current.cost_usd - report.chosen.cost_usd
+        report.repaid_after_runs = math.ceil(report.spent_usd / saved)
+    if not report.summary:
+        report.summary = _of_traces(report) if report.traced else _of_workflow(report)
+    repaid = report.repaid_after_runs
+    repay = "" if repaid is None else f", which {repaid:,} run{' repays' if repaid == 1 else 's repay'}"
+    report.summary.append(f"The optimisation cost {usd(report.spent_usd)}{repay}.")
+    if replays.estimated:
+        report.notes.append(
+            "Some calls reported no usage. They count at their worst case, so costs are rough."
+        )
+    return report
+
+
+def usd(amount: float) -> str:
+    return dollars(to_nano(amount))
+
+
+def mix_in_words(report: Report) -> str | None:
+    if not report.single_models:
+        return None
+    level = "the same quality" if report.chosen else "the target"
+    if not (mix := report.random_mix):
+        return f"No random mix of single models reaches {level} on these rows."
+    shares = ", ".join(f"{share:.0%} of runs on {model}" for model, share in mix.shares.items())
+    return f"A random mix ({shares}) saves {percent(mix.saving)} at {level}, with no bound on it."
+
+
+def _of_workflow(report: Report) -> list[str]:
+    if not (chosen := report.chosen):
+        return _unchanged(report, report.checks)
+    assert report.current
+    report.verdict = "cheaper"
+    moves = "; ".join(f"{step} to {name}" for step, name in chosen.moves.items())
+    said = [
+        f"Move {moves}.",
+        f"That saves {percent(chosen.saving)}, net of routing: {usd(chosen.cost_usd)} a run in place of "
+        f"{usd(report.current.cost_usd)}.",
+        f"It keeps {percent(chosen.quality.value)} of the quality ({span(chosen.quality)}) on "
+        f"{report.rows_checked_on:,} rows that played no part in choosing. "
+        f"The target is {percent(report.target)}.",
+    ]
+    if not report.checks[-1].passed:
+        said.append("A bolder choice was checked after it, in an order fixed beforehand, and failed.")
+    return said
+
+
+def _of_traces(report: Report) -> list[str]:
+    checks = {step.step: step.check for step in report.steps if step.check}
+    if not (passed := {step.step: checks[step.step] for step in report.steps if step.chosen}):
+        return _unchanged(report, list(checks.values()))
+    report.verdict = "cheaper"
+    return [
+        *(
+            f"{step} can move to {check.name}. That saves {percent(check.saving)} of its cost, and keeps "
+            f"{percent(check.quality.value)} of its quality ({span(check.quality)}) on prompts that played "
+            "no part in choosing."
+            for step, check in passed.items()
+        ),
+        "Each step was checked alone: traces cannot show how errors compound.",
+    ]
+
+
+def _unchanged(report: Report, checks: list[Check]) -> list[str]:
+    rows, target = report.rows_chosen_on + report.rows_checked_on, percent(report.target)
+    if rows < report.rows_needed:
+        report.verdict = "too_few_rows"
+        return [
+            f"Nothing was changed: the sample is too small. Showing {target} of the quality takes about "
+            f"{report.rows_needed:,} rows even if a cheaper model never loses, and there are {rows:,}.",
+            "Add rows, or lower --quality. Until then the figures are only a hint.",
+        ]
+    if not checks:
+        report.verdict = "nothing_safe"
+        return [f"Nothing is safe to change: no option is both cheaper and keeps {target} of the quality."]
+    report.verdict, check = "failed_check", checks[-1]
+    if check.passed:
+        return [f"Nothing was changed: on the rows set aside, {check.name} saved nothing."]
+    said = [
+        f"Nothing is safe to change: {check.name} looked good enough, but failed the check. On the rows set "
+        f"aside it kept {percent(check.quality.value)} of the quality ({span(check.quality)}), and the lower "
+        f"end must reach {target}."
+    ]
+    return [*said, "More rows may settle it."] if check.quality.value > report.target else said

@@ -1,0 +1,50 @@
+"""The figures of a choice of models, from its rows' scores and costs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tuppence.money import NANO
+from tuppence.optimize.evaluation import Interval, quality_kept
+from tuppence.optimize.study.replays import Replay
+from tuppence.optimize.study.report import Figures
+
+
+class Trial(NamedTuple):
+    replay: Replay
+    score: float | None  # None if it is left out
+
+
+def figures(name: str, trials: Sequence[Trial], base: Sequence[Trial]) -> Figures:
+    """Rows that are left out count as lost in the lower bound.
+
+    They are seldom a fair sample: a tool has no recorded result just when the new model asks it
+    something else. Without them the rest would flatter that model.
+    """
+    pairs = [(trial, usual) for trial, usual in zip(trials, base, strict=True) if trial.score is not None]
+    usual_cost = sum(usual.replay.cost for usual in base) / len(base) / NANO
+    if not pairs:
+        return Figures(name=name, cost_usd=usual_cost, saving=0, quality=Interval(0, 0, 1))
+    quality = quality_kept(*([trial.score or 0 for trial in side] for side in zip(*pairs, strict=True)))
+    if trials is base:
+        quality = Interval(1, 1, 1)
+    if len(pairs) < len(base):
+        worst = quality_kept(*([trial.score or 0 for trial in side] for side in (trials, base)))
+        quality = replace(quality, low=min(quality.low, worst.low))
+    cost, before = (sum(trial.replay.cost for trial in side) for side in zip(*pairs, strict=True))
+    saving = 1 - cost / before if before else 0.0
+    return Figures(name=name, cost_usd=usual_cost * (1 - saving), saving=saving, quality=quality)
+
+
+def best_bound(base: Sequence[Trial]) -> float:
+    """The lower bound that a choice would get if it matched the workflow on each of these rows."""
+    scores = [trial.score or 0 for trial in base]
+    return quality_kept(scores, scores).low
+
+
+def rows_needed(base: Sequence[Trial], target: float) -> int:
+    """To show the target on half of them, if no row loses. The margin falls in proportion to the rows."""
+    scores = [trial.score or 0 for trial in base]
+    margin = quality_kept(scores, scores).high - 1
+    return 2 * math.ceil(margin * len(base) / (1 - target))

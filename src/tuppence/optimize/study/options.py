@@ -1,0 +1,125 @@
+"""The ways in which one step could be answered more cheaply: a model, a cascade, a learned router."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from tuppence.errors import UsageError
+from tuppence.money import to_usd
+from tuppence.optimize.evaluation import Result
+from tuppence.optimize.outcomes import Outcome, Row
+from tuppence.optimize.study.measures import Trial
+from tuppence.optimize.study.replays import Variant
+from tuppence.store.texts import digest
+from tuppence.workflow import loading
+from tuppence.workflow.definition import (
+    AgreeRouter,
+    CascadeRouter,
+    Definition,
+    LearnedRouter,
+    ModelRef,
+    ModelSpec,
+    Overrides,
+)
+from tuppence.workflow.frozen import as_data
+from tuppence.workflow.paths import place_of
+
+FEWEST_ROWS = 20  # as in fitting, which is slow to import
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    ref: ModelRef
+    configs: tuple[str, ...] = ()  # files with aliases that it needs, and the workflow lacks
+
+
+Plan = Mapping[str, Option]  # by step
+
+
+class Asker(NamedTuple):
+    """A step that asks a model."""
+
+    place: str
+    owner: Definition
+    ref: ModelRef
+
+    @property
+    def current(self) -> str:
+        if isinstance(self.ref, str):
+            return self.ref
+        return self.ref.model if isinstance(self.ref, ModelSpec) else "its own router"
+
+    def has(self, model: str, definition: Definition) -> bool:
+        return self.owner.resolve(self.ref) == definition.resolve(model)
+
+
+class NoRouter(Exception):
+    """Why no router was learned."""
+
+
+def variant_of(definition: Definition, plan: Plan) -> Variant:
+    """Loaded as the written configuration will be, so that it passes the same checks."""
+    assert definition.file
+    given = definition.overrides
+    assign = {step: ref for step, ref in given.assign.items() if step not in plan}
+    overrides = Overrides(
+        configs=(*given.configs, *(file for option in plan.values() for file in option.configs)),
+        models=given.models,
+        assign=assign | {step: option.ref for step, option in plan.items()},
+        variables=given.variables,
+    )
+    return Variant(loading.load(definition.file, overrides))
+
+
+def cascades(step: Asker, models: list[str]) -> Iterator[Option]:
+    """Each ends with what the step has now. `models` come with the cheapest first."""
+    now = step.owner.resolve(step.ref)
+    accept = now.accept if isinstance(now, CascadeRouter) else None
+    tiers = [step.owner.resolve(tier) for tier in now.cascade] if isinstance(now, CascadeRouter) else []
+    for model in models:
+        if step.owner.resolve(model) not in tiers:
+            router = CascadeRouter(cascade=(model, step.ref), accept=accept)
+            yield Option(f"cascade: {model}, then {step.current}", router)
+    if len(models) > 1:
+        name = f"cascade: {models[0]} if {models[1]} agrees, else {step.current}"
+        yield Option(name, AgreeRouter(agree=(models[0], models[1]), otherwise=step.ref))
+
+
+def learned(
+    step: Asker, base: list[Trial], trials: Mapping[str, list[Trial]], quality: float, folder: Path
+) -> tuple[Option, Result]:
+    """A router fitted on whole runs' scores and costs, with what cross-validation expects of it."""
+    if not isinstance(step.ref, str | ModelSpec):
+        raise NoRouter("the step's router has no name")
+    best = step.ref if isinstance(step.ref, str) else f"current-{digest(step.place)[:6]}"
+    rows = list(_outcomes(step.place, {best: base, **trials}))
+    if len(rows) < FEWEST_ROWS:
+        raise NoRouter(f"it takes {FEWEST_ROWS} rows to choose with")
+    try:
+        from tuppence.optimize.fitting import fit
+    except UsageError:
+        raise NoRouter("it needs scikit-learn: pip install 'tuppence[optimize]'") from None
+    found = fit(rows, quality, best=best)
+    if why := found.router.only_best_because:
+        raise NoRouter(why)
+    found.router.save(file := folder / f"{digest(found.router.model_dump_json())[:8]}.json")
+    configs: tuple[str, ...] = ()
+    if not isinstance(step.ref, str):  # a router's file knows models by name only
+        configs = (str(named := folder / f"{best}.json"),)
+        named.write_text(json.dumps({"models": {best: as_data(step.ref)}}, default=float), encoding="utf-8")
+    option = Option(f"learned: {' or '.join(found.router.models)}", LearnedRouter(learned=str(file)), configs)
+    share = sum(row.outcomes[best].cost_usd for row in rows) / to_usd(sum(t.replay.cost for t in base))
+    return option, Result(found.expected.saving * share, found.expected.quality)
+
+
+def _outcomes(place: str, trials: Mapping[str, list[Trial]]) -> Iterator[Row]:
+    for row in zip(*trials.values(), strict=True):
+        if sum(place_of(path) == place for path in row[0].replay.costs) > 1:
+            raise NoRouter("the step runs several times in a run, and only whole runs have a score")
+        asked = (text for t in row for path, text in t.replay.prompts.items() if place_of(path) == place)
+        if (prompt := next(asked, None)) is not None:
+            outcomes = (Outcome(trial.score or 0, to_usd(trial.replay.cost)) for trial in row)
+            yield Row(place, prompt, dict(zip(trials, outcomes, strict=True)))

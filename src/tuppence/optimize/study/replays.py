@@ -1,0 +1,232 @@
+"""Replays. Each is an ordinary run whose id follows from what it replays, so none is paid for twice."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
+
+from tuppence.engine import stored
+from tuppence.engine.batch.version import version_of
+from tuppence.engine.run import Listener, Run
+from tuppence.engine.start import Start, models_used, nano_budget, refuse_unpriced
+from tuppence.engine.stored import Stored
+from tuppence.errors import TuppenceError, UsageError
+from tuppence.gate.routing import models_behind
+from tuppence.models import prices
+from tuppence.models.protocol import Usage
+from tuppence.store import budgets, events, runs
+from tuppence.store.backend import Connection
+from tuppence.store.events import Event
+from tuppence.store.store import Store
+from tuppence.store.texts import digest, dumps
+from tuppence.workflow.definition import Definition, ModelSpec, Step
+from tuppence.workflow.frozen import Frozen
+from tuppence.workflow.paths import place_of
+
+T = TypeVar("T")
+R = TypeVar("R")
+F = TypeVar("F", bound=Frozen)
+
+# Replays run as another workflow, which keeps them out of its history, its conversations and its daily
+# budget, and gives their spend a line of its own.
+PREFIX = "optimize:"
+_POLL_S = 0.2  # for a replay that another process has
+
+Tell = Callable[[str, int, int], None]  # what is being done, rows done, rows in all
+
+
+class BudgetSpent(TuppenceError):
+    """The study's own budget cannot pay for the next call."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`cost` is what such a run costs at today's prices, had none of its calls been reused."""
+
+    run_id: str
+    output: Any = None
+    failure: str | None = None
+    left_out: str | None = None  # why there is no telling how it would have ended
+    cost: int = 0
+    steps: dict[str, Any] = field(default_factory=dict)  # the outputs of the outermost steps
+    costs: Counter[str] = field(default_factory=Counter)  # by the path of each step that asked a model
+    prompts: dict[str, str] = field(default_factory=dict)  # by path, of the calls that were not reused
+    asked: str = ""  # a hash of its requests
+
+
+class Variant:
+    """A workflow with some choice of models, ready to be replayed."""
+
+    def __init__(self, definition: Definition) -> None:
+        refuse_unpriced(definition)
+        self.definition = definition
+        self.renamed = _changed(_without_daily_budgets(definition), id=PREFIX + definition.id)
+        self.version = version_of(self.renamed)
+        aliased = (definition.resolve(alias) for alias in definition.models)
+        anywhere = [*(spec for spec in aliased if isinstance(spec, ModelSpec)), *models_used(definition)]
+        self._specs = {("", spec.model): spec for spec in anywhere} | {
+            (place, spec.model): spec
+            for place, step, owner in definition.walk()
+            if step.kind == "agent" or step.model
+            for spec in models_behind(owner, owner.agent_of(step).model)
+        }
+
+    def price(self, call: Event) -> int:
+        name, reply = call.data["model"], call.data["reply"]
+        spec = self._specs.get((place_of(call.step), name)) or self._specs.get(("", name))
+        usage = Usage(**call.data["usage"])
+        cost = prices.cost(spec or ModelSpec(model=name), usage, reply_model=reply.get("model"))
+        return (call.data["cost"] or 0) if cost is None else cost
+
+
+class Replays:
+    """Makes a study's replays, a few at a time, on one budget."""
+
+    def __init__(self, store: Store, concurrency: int, tell: Tell, listener: Listener | None = None) -> None:
+        self.store = store
+        self.estimated = False  # some call's usage never arrived
+        self._concurrency, self._tell, self._listener = concurrency, tell, listener
+        self._paid: dict[str, int] = {}
+        self._pool = ""
+
+    @property
+    def spent(self) -> int:
+        """On the replays that were needed, whenever they were made."""
+        return sum(self._paid.values())
+
+    async def open(self, identity: Sequence[str], budget: float) -> None:
+        self._pool, cap = f"optimize-{digest(dumps(identity))[:16]}", nano_budget(budget)
+
+        def prepare(db: Connection) -> None:
+            runs.evict_dead_holders(db)
+            budgets.set_cap(db, budgets.pool_account(self._pool), cap)
+
+        await self.store.write(prepare)
+
+    async def each(self, doing: str, items: Sequence[T], work: Callable[[T], Awaitable[R]]) -> list[R]:
+        """After a failure nothing more starts, but what is in flight ends: it is paid for."""
+        done: dict[int, R] = {}
+        failures: list[Exception] = []
+        waiting = iter(enumerate(items))
+
+        async def worker() -> None:
+            for index, item in waiting:
+                try:
+                    done[index] = await work(item)
+                except Exception as failure:
+                    failures.append(failure)
+                if failures:
+                    return
+                self._tell(doing, len(done), len(items))
+
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(self._concurrency, len(items))):
+                group.create_task(worker())
+        if failures:
+            raise failures[-1]  # the last to stop knows best what has been spent
+        return [done[index] for index in range(len(items))]
+
+    async def run(self, variant: Variant, start: Start, base: Replay | None = None) -> Replay:
+        """`base` is the same row on the workflow as it is, whose results stand in for side effects."""
+        definition = variant.renamed
+        start = replace(start, rerun_of=base.run_id) if base else start
+        given = [variant.version, start.input, start.variables, start.history, start.rerun_of]
+        run_id = f"opt-{digest(dumps(given))[:24]}"
+        start = replace(start, run_id=run_id, pool=self._pool, replay=True)
+        left_out = None
+        try:
+            if await self.store.write(lambda db: _submit(db, definition, start, run_id)):
+                left_out = await self._execute(run_id, definition)
+        except UsageError as refusal:  # the row cannot be a run: it is too large, say
+            return Replay(run_id, left_out=str(refusal))
+        found = await self.store.read(lambda db: Stored.load(db, run_id))
+        self._paid[run_id] = found.row.cost
+        self.estimated |= any(e.data["estimated"] for e in _replies(found.events))
+        error = found.progress.stopped.get("error") or f"the run was {found.row.status}"
+        if found.row.status == "over_budget" and " of the shared budget of " in error:
+            raise BudgetSpent(error.replace("the shared budget", "the budget"))
+        # A function that gave its recorded result asked no model, though a real run of it does.
+        recorded = {path for path, step in found.progress.steps.items() if step.reason == "reused"}
+        costs = Counter[str]()
+        if recorded:
+            costs = base.costs if base else await self._recorded_costs(variant, start.rerun_of or "")
+            costs = Counter({path: cost for path, cost in costs.items() if path in recorded})
+        costs.update(_costs(variant, found.events))
+        return Replay(
+            run_id,
+            found.progress.stopped.get("output"),
+            None if found.row.status == "completed" or left_out else error,
+            left_out,
+            costs.total(),
+            {path: step.output for path, step in found.progress.steps.items() if not step.parent},
+            costs,
+            _prompts(found.events),
+            digest(dumps(sorted((e.step, e.data["key"]) for e in _replies(found.events)) or run_id)),
+        )
+
+    async def _recorded_costs(self, variant: Variant, run_id: str) -> Counter[str]:
+        return _costs(variant, await self.store.read(lambda db: events.read_replies(db, run_id)))
+
+    async def _execute(self, run_id: str, definition: Definition) -> str | None:
+        """Returns why the row must be left out, if it must."""
+        while True:
+            with contextlib.suppress(runs.RunBusy):
+                result = await (run := Run(self.store, self._listener)).resume(run_id, definition=definition)
+                break
+            await asyncio.sleep(_POLL_S)
+        if not result.approvals:
+            return run.unreplayable
+        await self.store.write(lambda db: stored.cancel(db, run_id))  # or it would wait in the inbox
+        return f"{place_of(result.approvals[0].step)} waits for a person's approval"
+
+
+def _prompts(found: Iterable[Event]) -> dict[str, str]:
+    prompts: dict[str, str] = {}
+    for event in found:
+        if event.type == "call_started":
+            prompts.setdefault(event.step, event.data["request"]["messages"][-1]["content"])
+    return prompts
+
+
+def _submit(db: Connection, definition: Definition, start: Start, run_id: str) -> bool:
+    """Whether the replay has work left."""
+    if not (row := runs.find(db, run_id)):
+        stored.submit(db, definition, start)
+        return True
+    if row.status == "completed":
+        return False
+    # Going on after a bad reply would pay for it again, and give the model a second chance.
+    ended = (event for event in events.read(db, run_id) if event.type == "step_finished")
+    if row.status == "failed" and any(event.data.get("dropped") for event in ended):
+        return False
+    limits = start.pool, nano_budget(definition.budget)
+    db.execute("UPDATE runs SET pool = ?, budget = ? WHERE id = ?", (*limits, run_id))
+    return True
+
+
+def _replies(found: Iterable[Event]) -> list[Event]:
+    return [event for event in found if event.type == "call_finished" and "reply" in event.data]
+
+
+def _costs(variant: Variant, found: Iterable[Event]) -> Counter[str]:
+    costs = Counter[str]()
+    for call in _replies(found):
+        costs[call.step] += variant.price(call)
+    return costs
+
+
+def _changed(part: F, **changes: Any) -> F:
+    """Unlike `model_copy`, this leaves behind what the part has cached."""
+    given = {name: getattr(part, name) for name in part.model_fields_set}
+    return cast(F, part.model_construct(**given | changes))
+
+
+def _without_daily_budgets(definition: Definition) -> Definition:
+    def freed(step: Step) -> Step:
+        if step.workflow:
+            return _changed(step, workflow=_without_daily_budgets(step.workflow))
+        return _changed(step, steps=tuple(map(freed, step.steps))) if step.steps else step
+
+    return _changed(definition, daily_budget=None, steps=tuple(map(freed, definition.steps)))

@@ -1,0 +1,88 @@
+"""What a study found. It is stored as JSON, and both the terminal and the dashboard show it."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from tuppence.optimize.evaluation import Interval, Mix
+
+Verdict = Literal["cheaper", "nothing_safe", "failed_check", "too_few_rows", "nothing_to_weigh"]
+
+
+class Figures(BaseModel):
+    """Of whole runs with some choice of models, against the workflow as it is, on the same rows."""
+
+    name: str
+    cost_usd: float  # of one run, with every call that routing takes
+    saving: float
+    quality: Interval
+
+
+class Check(Figures):
+    """A set of moves, by step, tried together on the rows that were set aside."""
+
+    moves: dict[str, str]
+    passed: bool
+
+
+class StepReport(BaseModel):
+    """Each option moves this step alone. They are measured on the rows used for choosing."""
+
+    step: str
+    current: str
+    cost_usd: float = 0  # its part of a run
+    options: list[Figures] = []
+    chosen: str | None = None
+    reason: str = ""  # why it stays as it is
+    check: Check | None = None  # of a traced app's step, which is checked alone
+
+
+class Report(BaseModel):
+    id: str = ""
+    workflow: str
+    traced: bool = False
+    verdict: Verdict = "nothing_to_weigh"
+    summary: list[str] = []  # the finding, in sentences
+    target: float
+    source: str
+    scored_by: str = ""
+    rows_chosen_on: int = 0
+    rows_checked_on: int = 0
+    rows_needed: int = 0  # in all, to show the target if no row loses
+    left_out: dict[str, int] = {}  # rows, by cause
+    steps: list[StepReport] = []
+    # From here on, the figures are those of the rows that were set aside.
+    current: Figures | None = None
+    checks: list[Check] = []
+    chosen: Check | None = None
+    single_models: list[Figures] = []
+    best_single_model: str | None = None
+    random_mix: Mix | None = None
+    spent_usd: float = 0
+    repaid_after_runs: int | None = None
+    notes: list[str] = []
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def compared(self) -> list[tuple[str, Figures]]:
+        """All that was measured on the rows set aside, each with a word on its part."""
+        found: list[tuple[str, Figures]] = [("now", self.current)] if self.current else []
+        for check in self.checks:
+            found.append(
+                ("chosen" if check == self.chosen else "passed" if check.passed else "failed", check)
+            )
+        for single in self.single_models:
+            found.append(
+                ("best single model" if single.name == self.best_single_model else "single model", single)
+            )
+        return found
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction:.1%}".replace("-0.0%", "0.0%")
+
+
+def span(quality: Interval) -> str:
+    """Empty where nothing is uncertain."""
+    return "" if quality.low == quality.high else f"{percent(quality.low)} to {percent(quality.high)}"

@@ -1,0 +1,89 @@
+"""The rows that a study replays: a workflow's recorded runs, or the rows of a file."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tuppence.engine.batch.columns import columns_read
+from tuppence.engine.batch.header import plain
+from tuppence.engine.batch.rows import Rows
+from tuppence.engine.start import Start
+from tuppence.engine.stored import Stored
+from tuppence.errors import UsageError
+from tuppence.store.backend import Connection
+from tuppence.store.texts import digest, dumps
+from tuppence.workflow.definition import Definition
+
+REPEATED = "they repeat another row's input, so they are no new evidence"
+_LOOK_BACK = 10  # times the limit, in search of runs with different inputs
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`key` is a hash of all that the workflow is given, so its order is as good as a random one."""
+
+    key: str
+    start: Start
+    expected: Any = None
+
+
+@dataclass
+class Samples:
+    source: str  # in words
+    identity: str  # the same rows draw on the same budget
+    rows: list[Sample]
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+def from_history(db: Connection, definition: Definition, limit: int) -> Samples:
+    query = "SELECT id FROM runs WHERE workflow = ? AND status = 'completed' ORDER BY created_at DESC LIMIT ?"
+    found: dict[str, Sample] = {}
+    left_out = Counter[str]()
+    for (run_id,) in db.execute(query, (definition.id, limit * _LOOK_BACK)).fetchall():
+        stored = Stored.load(db, run_id)
+        again = stored.again(definition)
+        # Its attributes stay behind: a customer's name must not be put on the cost of a replay.
+        start = Start(again.input, variables=again.variables, history=again.history, rerun_of=run_id)
+        key = digest(dumps([start.input, start.variables, start.history, stored.progress.recalled]))
+        if key in found:
+            left_out[REPEATED] += 1
+        found.setdefault(key, Sample(key, start))
+        if len(found) == limit:
+            break
+    if not found:
+        raise UsageError(
+            f"{definition.id} has no completed runs in this database. Run it first, or give rows with --data"
+        )
+    return Samples("recorded runs", "history", [found[key] for key in sorted(found)], left_out)
+
+
+def from_file(path: Path, definition: Definition, expected: str | None, limit: int, encoding: str) -> Samples:
+    """Of a longer file, `limit` rows from all over it: its first ones may all be of a kind."""
+    wanted = columns_read(definition)
+    if expected is not None and plain(expected) in map(plain, wanted):
+        raise UsageError(f"the workflow reads the column '{expected}', so it cannot be the --expected one")
+    rows = Rows(path, wanted if expected is None else [*wanted, expected], encoding)
+    left_out, seen = Counter[str](), set[str]()
+
+    def read() -> Iterator[Sample]:
+        for row in rows:
+            given, answer = rows.input_of(row.values), None
+            if expected is not None:
+                answer = given.get(expected)
+                given = {name: value for name, value in given.items() if plain(name) != plain(expected)}
+                if answer is None or (isinstance(answer, str) and not answer.strip()):
+                    left_out[f"they have nothing under '{expected}'"] += 1
+                    continue
+            if (key := digest(dumps(given))) in seen:
+                left_out[REPEATED] += 1
+            else:
+                seen.add(key)
+                yield Sample(key, Start(given), answer)
+
+    if not (kept := heapq.nsmallest(limit, read(), key=lambda sample: sample.key)):
+        raise UsageError(f"{path}: no row has a value under '{expected}'")
+    source = f"rows of {path.name}" + (f", drawn from {len(seen):,}" if len(seen) > limit else "")
+    return Samples(source, digest(" ".join(sorted(seen))), kept, left_out)

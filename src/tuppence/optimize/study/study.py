@@ -1,0 +1,245 @@
+"""A study of one workflow: weigh each step's options on half of the rows, then check on the other half."""
+
+from collections import Counter
+from pathlib import Path
+
+from tuppence.engine.resources import shared_resources
+from tuppence.errors import WorkflowError
+from tuppence.money import NANO
+from tuppence.optimize.evaluation import Result, random_mix
+from tuppence.optimize.study import fields, findings, options
+from tuppence.optimize.study.bench import Bench, Half, Settings, halves
+from tuppence.optimize.study.ladder import Rung, ladder, why_not
+from tuppence.optimize.study.measures import Trial, best_bound, figures, rows_needed
+from tuppence.optimize.study.options import Asker, NoRouter, Option, Plan, variant_of
+from tuppence.optimize.study.replays import Replay, Replays, Variant
+from tuppence.optimize.study.report import Check, Figures, Report, StepReport
+from tuppence.optimize.study.samples import REPEATED, Sample, Samples
+from tuppence.optimize.study.scoring import Expected, Judge, purpose_of
+from tuppence.workflow.definition import Definition, ModelSpec
+from tuppence.workflow.paths import place_of
+
+FIRST_ROWS = 10  # replayed before the rest is paid for: a cause that spoils them all would spoil all
+
+
+class Study:
+    """Making one checks the settings and spends nothing. `scratch` takes the routers that it fits."""
+
+    def __init__(
+        self, definition: Definition, samples: Samples, settings: Settings, replays: Replays, scratch: Path
+    ) -> None:
+        settings.check(definition)
+        self._definition, self._samples, self._settings, self._scratch = (
+            definition,
+            samples,
+            settings,
+            scratch,
+        )
+        self._current = Variant(definition)
+        self._askers = [
+            Asker(place, owner, owner.agent_of(step).model or "default")
+            for place, step, owner in definition.walk()
+            if step.kind == "agent" or (step.kind == "call" and step.safe)
+        ]
+        self._models = [
+            name for name in settings.candidates if isinstance(definition.resolve(name), ModelSpec)
+        ]
+        for model in self._models:
+            variant_of(definition, {step.place: Option(model, model) for step in self._askers[:1]})
+        self._bench = Bench(replays, settings.scorer(definition, replays))
+        self._options: dict[tuple[str, str], Option] = {}  # by step and name
+        self.plan: Plan = {}  # what passed the check
+        self._report = Report(workflow=definition.id, target=settings.quality, source=samples.source)
+
+    async def run(self) -> Report:
+        report, replays = self._report, self._bench.replays
+        identity = [self._current.version, self._samples.identity]
+        await replays.open(identity, self._settings.budget)
+        async with shared_resources():
+            if why := await self._study():
+                report.summary = [why]
+        report.notes += self._bench.notes
+        return findings.concluded(report, replays)
+
+    async def _study(self) -> str | None:
+        """Returns why there was nothing to weigh, if so."""
+        report, target = self._report, self._settings.quality
+        samples, base = await self._baseline()
+        if len(samples) < 2:
+            report.verdict = "too_few_rows" if samples else report.verdict
+            return f"Nothing was changed: {'only one row' if samples else 'no row'} could be used."
+        if not any(trial.score for trial in base):
+            return f"Nothing was changed: the workflow as it is scores 0 on every row, by {report.scored_by}."
+        if not any(trial.replay.cost for trial in base):
+            return "Nothing was changed: the workflow costs nothing. Give its models a `price` to weigh them."
+        choosing, checking = halves(samples, base)
+        report.rows_chosen_on, report.rows_checked_on = len(choosing.base), len(checking.base)
+        report.rows_needed = rows_needed(checking.base if best_bound(checking.base) else base, target)
+        if not (askers := self._weighable(choosing)):
+            return "Nothing was changed: no step that asks a model can be replayed and scored."
+        steps = {step.step: step for step in report.steps}
+        for asker in askers:
+            steps[asker.place].options = await self._weigh(asker, choosing)
+        rungs = ladder({s.step: s.options for s in report.steps}, target, best_bound(choosing.base))
+        await self._check(askers, rungs, checking)
+        for asker in askers:
+            step = steps[asker.place]
+            if chosen := self.plan.get(step.step):
+                step.chosen = chosen.name
+            elif not any(step.step in rung for rung in rungs):
+                step.reason = why_not(step.options, target)
+            elif any(step.step in check.moves for check in report.checks):
+                step.reason = "the check did not confirm its move"
+            else:
+                step.reason = "its move was not checked, since a safer one failed"
+        return None
+
+    async def _baseline(self) -> tuple[list[Sample], list[Trial]]:
+        """The rows that the workflow as it is completes, and how it does on them."""
+        bench, rows, left_out = self._bench, self._samples.rows, Counter(self._samples.left_out)
+        usable: dict[str, tuple[Sample, Replay]] = {}
+
+        async def replay(doing: str, some: list[Sample]) -> None:
+            found = await bench.replays.each(doing, some, lambda s: bench.replays.run(self._current, s.start))
+            for sample, replay in zip(some, found, strict=True):
+                if replay.failure:
+                    left_out[f"the workflow as it is fails on them: {replay.failure[:300]}"] += 1
+                elif replay.left_out or replay.asked in usable:
+                    left_out[replay.left_out or REPEATED] += 1
+                else:
+                    usable[replay.asked] = sample, replay
+
+        await replay("the workflow as it is, first rows", rows[:FIRST_ROWS])
+        if usable:
+            self._find_field(list(usable.values()))
+            await replay("the workflow as it is", rows[FIRST_ROWS:])
+        elif rows[FIRST_ROWS:]:
+            left_out[f"they were not tried, as none of the first {FIRST_ROWS} could be used"] += len(
+                rows[FIRST_ROWS:]
+            )
+        self._report.left_out = dict(left_out.most_common())
+        base = []
+        for sample, found in usable.values():
+            output = bench.field.of(found)
+            base.append(Trial(found, float(await bench.scorer.score(sample, output, output))))
+        return [sample for sample, _ in usable.values()], base
+
+    def _find_field(self, first: list[tuple[Sample, Replay]]) -> None:
+        bench, replays = self._bench, [replay for _, replay in first]
+        if self._settings.field:
+            bench.field = fields.named(self._settings.field, self._definition, replays)
+        elif isinstance(bench.scorer, Expected):
+            bench.field = fields.expected_in(bench.scorer.column, replays, [s.expected for s, _ in first])
+        if isinstance(bench.scorer, Judge):
+            bench.scorer.purpose = purpose_of(self._definition, bench.field.made_by(self._definition))
+        self._report.scored_by = f"{bench.scorer.how}, on {bench.field}"
+
+    def _weighable(self, half: Half) -> list[Asker]:
+        """A step that cannot change the score must stay: any model would seem to do it perfectly."""
+        costs, field = Counter[str](), self._bench.field
+        for trial in half.base:
+            for path, cost in trial.replay.costs.items():
+                costs[place_of(path)] += cost
+        askers, scored = {asker.place: asker for asker in self._askers}, field.depends_on(self._definition)
+        weighable = []
+        for place, step, _ in self._definition.walk():
+            if step.kind != "agent" and place not in costs:
+                continue
+            asker, reason = askers.get(place), ""
+            if not asker:
+                reason = "it gives its recorded result, since it is not marked `safe: true`"
+            elif place not in costs:
+                reason = "it ran on none of these rows"
+            elif place.partition("/")[0] not in scored:
+                reason = f"it has no part in {field}, which is all that was scored"
+            else:
+                weighable.append(asker)
+            current, cost_usd = (
+                asker.current if asker else "its own code",
+                costs[place] / len(half.base) / NANO,
+            )
+            self._report.steps.append(
+                StepReport(step=place, current=current, cost_usd=cost_usd, reason=reason)
+            )
+        return weighable
+
+    async def _weigh(self, step: Asker, half: Half) -> list[Figures]:
+        found: dict[str, Figures] = {}
+        singles: dict[str, list[Trial]] = {}
+
+        async def weigh(option: Option) -> list[Trial] | None:
+            try:
+                variant = variant_of(self._definition, {step.place: option})
+            except WorkflowError as error:  # a router that reads what this step cannot see, say
+                self._report.notes.append(
+                    f"{step.place}: {option.name} does not fit: {error.faults[0].message}"
+                )
+                return None
+            name = f"{step.place} on {option.name}"
+            trials = await self._bench.trials(name, variant, half, list(singles.values()))
+            self._options[step.place, option.name] = option
+            found[option.name] = figures(option.name, trials, half.base)
+            return trials
+
+        for name in sorted(self._settings.candidates, key=lambda name: name not in self._models):
+            if not step.has(name, self._definition):
+                trials = await weigh(Option(name, name))
+                if trials and name in self._models:
+                    singles[name] = trials
+        cheaper = sorted((name for name in singles if found[name].saving > 0), key=lambda n: -found[n].saving)
+        for option in options.cascades(step, cheaper):
+            await weigh(option)
+        if cheaper:
+            try:
+                trials_of = {name: singles[name] for name in cheaper}
+                option, result = options.learned(
+                    step, half.base, trials_of, self._settings.quality, self._scratch
+                )
+            except NoRouter as why:
+                self._report.notes.append(f"{step.place}: no learned router, because {why}")
+            else:
+                self._options[step.place, option.name] = option
+                cost = figures("", half.base, half.base).cost_usd * (1 - result.saving)
+                found[option.name] = Figures(
+                    name=option.name, cost_usd=cost, saving=result.saving, quality=result.quality
+                )
+        return list(found.values())
+
+    async def _check(self, askers: list[Asker], rungs: list[Rung], half: Half) -> None:
+        report, done = self._report, list[list[Trial]]()
+
+        async def measure(name: str, plan: Plan) -> Figures:
+            trials = half.base
+            if plan:
+                variant = variant_of(self._definition, plan)
+                done.append(trials := await self._bench.trials(f"check of {name}", variant, half, done[::-1]))
+            return figures(name, trials, half.base)
+
+        report.current = await measure("as it is", {})
+        for model in self._models:
+            plan = {
+                step.place: Option(model, model) for step in askers if not step.has(model, self._definition)
+            }
+            report.single_models.append(await measure(model, plan))
+        first = askers[0].owner.resolve(askers[0].ref)
+        alone = isinstance(first, ModelSpec) and all(s.owner.resolve(s.ref) == first for s in askers)
+        if alone and not any(askers[0].has(model, self._definition) for model in self._models):
+            report.single_models.append(await measure(askers[0].current, {}))
+        for rung in rungs:
+            plan = {step: self._options[step, option.name] for step, option in rung.items()}
+            moves = {step: option.name for step, option in plan.items()}
+            found = await measure("; ".join(f"{step} on {name}" for step, name in moves.items()), plan)
+            check = Check(**dict(found), moves=moves, passed=found.quality.low >= report.target)
+            report.checks.append(check)
+            if not check.passed:
+                break
+            if check.saving > (report.chosen.saving if report.chosen else 0):
+                report.chosen, self.plan = check, plan
+        if report.single_models:
+            singles = {each.name: Result(each.saving, each.quality) for each in report.single_models}
+            report.best_single_model = max(
+                singles, key=lambda n: (singles[n].quality.value, singles[n].saving)
+            )
+            report.random_mix = random_mix(
+                singles, report.chosen.quality.value if report.chosen else report.target
+            )

@@ -1,0 +1,137 @@
+"""A study of a traced app. Its code cannot be replayed, so each step's captured prompts are tried alone."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from tuppence.engine.resources import shared_resources
+from tuppence.engine.start import Start
+from tuppence.errors import UsageError
+from tuppence.optimize.study import findings
+from tuppence.optimize.study.bench import Bench, Settings, halves
+from tuppence.optimize.study.ladder import ladder, why_not
+from tuppence.optimize.study.measures import Trial, best_bound, figures, rows_needed
+from tuppence.optimize.study.replays import Replay, Replays, Variant
+from tuppence.optimize.study.report import Check, Report, StepReport
+from tuppence.optimize.study.samples import REPEATED, Sample
+from tuppence.store import traces
+from tuppence.store.backend import Connection
+from tuppence.store.texts import digest, dumps
+from tuppence.workflow import loading
+from tuppence.workflow.definition import Definition
+from tuppence.workflow.findings import suggest
+
+MAX_TURNS = 100  # before the prompt
+
+
+class Captured(NamedTuple):
+    sample: Sample
+    replay: Replay  # what the app got, and paid
+    model: str
+
+
+class TracedStudy:
+    """`models` is a workflow that only holds the configuration's models."""
+
+    def __init__(
+        self, app: str, models: Definition, settings: Settings, replays: Replays, limit: int
+    ) -> None:
+        settings.check(models)
+        self._app, self._settings, self._limit = app, settings, limit
+        self._models = models.model_copy(update={"id": app})
+        self._variants = {name: self._variant(name) for name in settings.candidates}
+        self._bench = Bench(replays, settings.scorer(self._models, replays))
+        self._left_out = Counter[str]()
+        self._report = Report(workflow=app, traced=True, target=settings.quality, source="captured prompts")
+
+    async def run(self) -> Report:
+        report, bench = self._report, self._bench
+        report.scored_by = bench.scorer.how
+        captured = await bench.replays.store.read(self._captured)
+        await bench.replays.open(["traces", self._app], self._settings.budget)
+        async with shared_resources():
+            for step, found in captured.items():
+                report.steps.append(await self._study(step, found))
+        report.left_out, report.notes = dict(self._left_out.most_common()), bench.notes
+        if not any(step.options for step in report.steps):
+            report.summary = ["Nothing was weighed: no step has two different captured prompts with a price."]
+        return findings.concluded(report, bench.replays)
+
+    def _variant(self, model: str) -> Variant:
+        step = {"id": "prompt", "model": model, "instructions": "{{.system}}", "memory": MAX_TURNS}
+        data: dict[str, Any] = {
+            "models": self._models.models,
+            "routers": self._models.routers,
+            "steps": [step],
+        }
+        data["variables"] = {"system": ""}
+        return Variant(loading.build({"id": "traced", **data}).model_copy(update={"id": self._app}))
+
+    async def _study(self, step: str, found: list[Captured]) -> StepReport:
+        report, bench, target = self._report, self._bench, self._settings.quality
+        current = ", ".join(model for model, _ in Counter(each.model for each in found).most_common())
+        if len(found) < 2:
+            return StepReport(
+                step=step, current=current or "unknown", reason="it has too few captured prompts"
+            )
+        base = [Trial(r, float(await bench.scorer.score(s, r.output, r.output))) for s, r, _ in found]
+        result = StepReport(step=step, current=current, cost_usd=figures("", base, base).cost_usd)
+        choosing, checking = halves([each.sample for each in found], base)
+        if not any(trial.score for trial in base):
+            return result.model_copy(update={"reason": "its own answers all score 0"})
+        if len(found) > report.rows_chosen_on + report.rows_checked_on:  # the report gives the fullest step's
+            report.rows_chosen_on, report.rows_checked_on = len(choosing.base), len(checking.base)
+            report.rows_needed = rows_needed(base, target)
+        for name, variant in self._variants.items():
+            trials = await bench.trials(f"{step} on {name}", variant, choosing)
+            result.options.append(figures(name, trials, choosing.base))
+        result.reason = why_not(result.options, target)
+        for rung in ladder({step: result.options}, target, best_bound(choosing.base)):
+            name = rung[step].name
+            trials = await bench.trials(f"check of {step} on {name}", self._variants[name], checking)
+            measured = figures(name, trials, checking.base)
+            check = Check(**dict(measured), moves={step: name}, passed=measured.quality.low >= target)
+            if not (check.passed and check.saving > 0):
+                if not result.chosen:
+                    few = len(found) < rows_needed(base, target)
+                    result.check = check
+                    result.reason = "it has too few prompts" if few else "the check did not confirm its move"
+                break
+            result.check, result.chosen, result.reason = check, name, ""
+        return result
+
+    def _captured(self, db: Connection) -> dict[str, list[Captured]]:
+        apps = [app.name for app in traces.apps(db)]
+        if self._app not in apps:
+            raise UsageError(f"there are no traces of '{self._app[:80]}'; {suggest(self._app, apps, 'apps')}")
+        asking = [step.name for step in traces.graph(db, self._app).steps if step.calls]
+        exchanges = {step: traces.exchanges(db, self._app, step, self._limit) for step in asking}
+        if not any(exchanges.values()):
+            raise UsageError(f"the traces of {self._app} hold no prompts. Trace it with `capture=True`")
+        return {step: self._usable(db, found) for step, found in exchanges.items()}
+
+    def _usable(self, db: Connection, exchanges: list[traces.Exchange]) -> list[Captured]:
+        usable: dict[str, Captured] = {}
+        for exchange in exchanges:
+            query = "SELECT model, cost FROM calls WHERE run_id = ? AND path = ?"
+            model, cost = db.execute(query, (exchange.trace_id, exchange.span_id)).fetchone() or ("", None)
+            start, key = _start(exchange.messages), digest(dumps(exchange.messages))
+            if not start or not exchange.answer:
+                self._left_out["they use tools, or are not a plain conversation"] += 1
+            elif cost is None:
+                self._left_out["their calls have no known cost"] += 1
+            elif key in usable:
+                self._left_out[REPEATED] += 1
+            else:
+                usable[key] = Captured(Sample(key, start), Replay("", exchange.answer, cost=cost), model)
+        return [usable[key] for key in sorted(usable)]
+
+
+def _start(messages: list[dict[str, str]]) -> Start | None:
+    system = [m["content"] for m in messages if m["role"] in ("system", "developer")]
+    turns = [m for m in messages if m["role"] not in ("system", "developer")]
+    pairs = len(turns) // 2
+    if [m["role"] for m in turns] != ["user", "assistant"] * pairs + ["user"] or pairs > MAX_TURNS:
+        return None
+    said = [m["content"] for m in turns]
+    history = [said[at : at + 2] for at in range(0, 2 * pairs, 2)]
+    return Start(said[-1], variables={"system": "\n\n".join(system)}, history=history or None)

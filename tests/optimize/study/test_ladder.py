@@ -1,0 +1,41 @@
+import random
+
+from tuppence.optimize.evaluation import Interval
+from tuppence.optimize.study.ladder import ladder
+from tuppence.optimize.study.measures import Trial, best_bound, figures
+from tuppence.optimize.study.replays import Replay
+from tuppence.optimize.study.report import Figures
+
+
+def option(name, saving, quality):
+    return Figures(
+        name=name, cost_usd=1 - saving, saving=saving, quality=Interval(quality, quality - 0.02, 1.1)
+    )
+
+
+def names(rungs):
+    return [{step: chosen.name for step, chosen in rung.items()} for rung in rungs]
+
+
+def test_the_safest_move_comes_first_and_losses_add_up():
+    options = {
+        "a": [option("bold", 0.4, 0.97), option("safe", 0.2, 1), option("bad", 0.5, 0.9)],
+        "b": [option("bold", 0.3, 0.965), option("lucky", 0.001, 1.2)],
+    }
+    assert names(ladder(options, 0.95, 0.98)) == [{"a": "safe"}, {"a": "bold"}]
+
+
+def test_the_luckiest_of_many_models_that_all_miss_the_target_is_seldom_accepted():
+    draw, base = random.Random(1), [Trial(Replay("", cost=100), 1.0)] * 100
+
+    def measured(model):
+        cheap = Replay("", cost=90 - 5 * model)
+        return figures(str(model), [Trial(cheap, draw.random() < 0.89) for _ in base], base)
+
+    tempted = accepted = 0
+    for _ in range(200):
+        rungs = ladder({"step": [measured(model) for model in range(8)]}, 0.9, best_bound(base))
+        tempted += bool(rungs)
+        accepted += bool(rungs) and measured(int(rungs[0]["step"].name)).quality.low >= 0.9
+    assert tempted > 180
+    assert accepted <= 10
