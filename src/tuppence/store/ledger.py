@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from tuppence.store.backend import Connection
@@ -43,7 +44,12 @@ _ROLL_UP = (
 
 
 def day_of(moment: float) -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime(moment))
+    return _date(moment // 86_400)
+
+
+@lru_cache(maxsize=1024)
+def _date(day: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(day * 86_400))
 
 
 def basis_of(estimated: object, unpriced: object) -> str:

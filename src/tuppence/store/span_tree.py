@@ -8,7 +8,6 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple
 
 from tuppence.store.backend import Connection
@@ -74,8 +73,8 @@ class Node:
 
     def inherit(self, parent: "Node") -> bool:
         above = parent.above if parent.generic else parent.name
-        missing = (item for item in parent.labels.items() if item[0] not in self.labels)
-        gained = dict(islice(missing, MAX_LABELS - len(self.labels)))
+        missing = [item for item in parent.labels.items() if item[0] not in self.labels]
+        gained = dict(missing[: MAX_LABELS - len(self.labels)])
         if above == self.above and not gained:
             return False
         self.above, self.labels = above, self.labels | gained
@@ -115,7 +114,8 @@ class Tree:
             if node.id in unreached:
                 self._hand_down(node, unreached)
         for node in self.new.values():
-            node.below = max((child.reported for child in self._children_of(node)), default=NOTHING)
+            if children := self._children_of(node):
+                node.below = max([child.reported for child in children])
             self._hand_up(node)
 
     def verdicts(self) -> dict[Node, bool]:

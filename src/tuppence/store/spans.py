@@ -191,7 +191,9 @@ def _grow(tree: Tree, arrived: list[Span]) -> list[Span]:
     new = []
     for span in arrived:
         if not tree.find(span.id):
-            labels = dict(islice(span.labels.items(), MAX_LABELS))
+            labels = span.labels  # a node's are replaced, never changed
+            if len(labels) > MAX_LABELS:
+                labels = dict(islice(labels.items(), MAX_LABELS))
             place = (span.id, span.parent, span.app, span.name, span.started_at, span.ended_at)
             tree.add(
                 Node(*place, span.error, span.generic, span.response, span.report, None, labels, NOTHING)
@@ -229,17 +231,9 @@ def _charges(trace_id: str, tree: Tree) -> Iterator[tuple[str, Call | None]]:
 
 def _call(id: str, trace_id: str, node: Node) -> Call:
     assert node.report
-    return Call(
-        id=id,
-        run_id=trace_id,
-        workflow=node.app,
-        step=node.step,
-        path=node.id,
-        started_at=node.started_at,
-        attributes=_json(node.labels),
-        duration=node.ended_at - node.started_at,
-        **node.report._asdict(),
-    )
+    model, *cost_and_tokens, reply_model, estimated = node.report
+    place = (id, trace_id, node.app, node.step, node.id, model, node.started_at, _json(node.labels))
+    return Call._make((*place, *cost_and_tokens, reply_model, node.ended_at - node.started_at, estimated, 0))
 
 
 def _summary(before: TraceRow | None, number: int, new: list[Span]) -> TraceRow:
@@ -247,16 +241,19 @@ def _summary(before: TraceRow | None, number: int, new: list[Span]) -> TraceRow:
         return [span.parent is not None, span.started_at, -span.ended_at, span.id]
 
     head = min(new, key=rank)
-    row = before or TraceRow(head.trace_id, "", "", None, head.started_at, head.ended_at, number=number)
-    if not before or rank(head) < json.loads(before.head):
-        row = row._replace(app=head.app, name=head.name, head=_json(rank(head)))
-    return row._replace(
-        session=min(filter(None, (row.session, *(span.session for span in new))), default=None),
-        started_at=min(row.started_at, *(span.started_at for span in new)),
-        ended_at=max(row.ended_at, *(span.ended_at for span in new)),
-        spans=row.spans + len(new),
-        errors=row.errors + sum(span.error is not None for span in new),
-    )
+    if before and json.loads(before.head) <= rank(head):
+        app, name, ranked = before.app, before.name, before.head
+    else:
+        app, name, ranked = head.app, head.name, _json(rank(head))
+    row = before or TraceRow(head.trace_id, app, name, None, head.started_at, head.ended_at)
+    session, start, end, errors = row.session, row.started_at, row.ended_at, row.errors
+    for span in new:
+        if span.session:
+            session = min(span.session, session or span.session)
+        start, end = min(start, span.started_at), max(end, span.ended_at)
+        errors += span.error is not None
+    counts = (row.spans + len(new), errors, *row[8:14])
+    return TraceRow._make((row.id, app, name, session, start, end, *counts, ranked, number))
 
 
 def _charge(db: Connection, rows: list[TraceRow], trees: dict[str, Tree]) -> list[TraceRow]:

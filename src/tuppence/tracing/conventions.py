@@ -38,7 +38,7 @@ CONTENT = {
     "output": "gen_ai.output.messages",
     "system": "gen_ai.system_instructions",
 }
-# By the ledger's name for each count. The first spelling is the one that we write.
+# By the ledger's name for each count, in its order. The first spelling is the one that we write.
 TOKENS = {
     count: tuple(f"gen_ai.usage.{name}" for name in names)
     for count, names in {
@@ -53,6 +53,8 @@ TOKENS = {
         "reasoning_tokens": ("reasoning.output_tokens",),
     }.items()
 }
+_NO_TOKENS = dict.fromkeys(TOKENS, 0)
+_SPELLINGS = [(name, count) for count, names in TOKENS.items() for name in reversed(names)]
 
 MAX_NAME = 200
 MAX_DEPTH = 24  # protobuf refuses a whole batch for a value that is much deeper
@@ -139,7 +141,7 @@ def read_span(
     for key, value in attributes.items():
         key, label = _classify(key[:MAX_NAME])
         if key and value is not None:
-            value = kept[key] = plain(value)
+            value = kept[key] = value if type(value) is str and value.isascii() else plain(value)
             if label and (isinstance(value, (int, float)) or (type(value) is str and len(value) <= MAX_NAME)):
                 labels[key] = value
     content = {part: _parsed(kept.pop(key)) for part, key in CONTENT.items() if key in kept}
@@ -181,6 +183,12 @@ def _classify(key: str) -> tuple[str, bool]:
 
 
 def _name(value: Any) -> str | None:
+    if value is None:
+        return None
+    if (
+        type(value) is str and value.isascii() and "\0" not in value
+    ):  # nearly all, and this runs ten times a span
+        return value[:MAX_NAME].strip() or None
     if not isinstance(value, (str, int)):
         return None
     return storable(str(value), MAX_NAME).strip() or None
@@ -204,11 +212,10 @@ def _is_generic(name: str, attributes: dict[str, Any]) -> bool:
 
 
 def _report(attributes: dict[str, Any], at: float) -> Report | None:
-    counts = dict.fromkeys(TOKENS, 0)
-    for count, names in TOKENS.items():
-        for name in reversed(names):
-            if name in attributes:
-                counts[count] = round(number(attributes[name], name, MAX_TOKENS))
+    counts = _NO_TOKENS.copy()
+    for name, count in _SPELLINGS:
+        if name in attributes:
+            counts[count] = round(number(attributes[name], name, MAX_TOKENS))
     counted = any(counts.values())
     if not (counted or COST in attributes or CALL_ID in attributes):
         return None
@@ -234,7 +241,7 @@ def _report(attributes: dict[str, Any], at: float) -> Report | None:
         if cost and cost > MAX_CALL_USD * NANO:
             raise BadSpan(f"its tokens would cost over ${MAX_CALL_USD:,}, which no one call does")
     estimated = int(attributes.get(ESTIMATED) is True)
-    return Report(spec.model, cost, **counts, reply_model=reply_model, estimated=estimated)
+    return Report._make((spec.model, cost, *counts.values(), reply_model, estimated))
 
 
 @lru_cache(maxsize=4096)

@@ -16,11 +16,15 @@ from tuppence.store.texts import digest, dumps, storable
 from tuppence.tracing import conventions as names
 from tuppence.tracing.conventions import MAX_DEPTH, BadSpan, moment, read_span, shared_attributes
 
-MAX_BYTES = 64 * 2**20
+MAX_BYTES = 32 * 2**20
+MAX_ELEMENTS = 2_000_000  # two bytes of protobuf can become 150 of memory
 MAX_SPANS = 100_000
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
-_HEX = re.compile(r"[0-9a-fA-F]+")
+_HEX = re.compile(r"0*+[0-9a-fA-F]+")  # not all zero
+# Each member of a list follows one of these bytes. In protobuf they are the tags of OTLP's repeated fields.
+_JSON_MARKS = b",[{"
+_PROTOBUF_MARKS = bytes(more | field << 3 | 2 for field in (1, 2, 3, 4, 9, 11, 13) for more in (0, 0x80))
 _ERROR_STATUS = (2, "STATUS_CODE_ERROR")
 _Reader = Callable[[], Span]
 
@@ -83,6 +87,12 @@ def decode_ladger(body: bytes) -> Batch:
     return batch
 
 
+def _refuse_crowded(body: bytes, marks: bytes) -> None:
+    """Bound the memory that parsing will take. Text has these bytes too, so the count errs high."""
+    if len(body) - len(body.translate(None, marks)) > MAX_ELEMENTS:
+        raise TooLarge(f"the request may hold over {MAX_ELEMENTS:,} values. Send smaller batches")
+
+
 def _collect(readers: Iterator[_Reader]) -> Batch:
     batch = Batch()
     for count, read in enumerate(readers, 1):
@@ -115,7 +125,7 @@ def _otlp_span(
 
 
 def _hex(value: Any, what: str, digits: int) -> str:
-    if not (isinstance(value, str) and len(value) == digits and _HEX.fullmatch(value) and value.strip("0")):
+    if not (isinstance(value, str) and len(value) == digits and _HEX.fullmatch(value)):
         raise BadSpan(f"{what} must be {digits // 2} bytes ({digits} hex digits in JSON), and not all zero")
     return value.lower()
 
@@ -135,6 +145,7 @@ def _protobuf_spans(body: bytes) -> Iterator[_Reader]:
             (span.status.message or "error") if span.status.code in _ERROR_STATUS else None,
         )
 
+    _refuse_crowded(body, _PROTOBUF_MARKS)
     try:
         request = ExportTraceServiceRequest.FromString(body)
     except DecodeError:
@@ -146,7 +157,7 @@ def _protobuf_spans(body: bytes) -> Iterator[_Reader]:
 
 
 def _protobuf_pairs(pairs: Any) -> dict[str, Any]:
-    return {pair.key: _protobuf_value(pair.value) for pair in pairs}
+    return {pair.key: (value := pair.value).string_value or _protobuf_value(value) for pair in pairs}
 
 
 def _protobuf_value(value: Any) -> Any:
@@ -161,6 +172,7 @@ def _protobuf_value(value: Any) -> Any:
 
 
 def _document(body: bytes) -> dict[str, Any]:
+    _refuse_crowded(body, _JSON_MARKS)
     try:
         document = json.loads(body)
     except RecursionError:
