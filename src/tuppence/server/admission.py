@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tuppence.engine import stored
-from tuppence.engine.start import Start, nano_budget, refuse_unpriced
+from tuppence.engine.start import Start, nano_budget
 from tuppence.errors import UsageError
 from tuppence.money import dollars
-from tuppence.store import inbox, runs
+from tuppence.store import runs
 from tuppence.store.backend import Connection
 from tuppence.store.runs import RunRow
 from tuppence.store.texts import digest
@@ -59,22 +59,6 @@ def served_run(db: Connection, run_id: str, workflows: Mapping[str, Definition])
     ):
         return row
     raise Refused(403, f"run {run_id} is of a workflow that is not served here. Use the command line for it")
-
-
-def set_budget(db: Connection, row: RunRow, served: Definition, usd: float) -> None:
-    """Unlike `tuppence resume --budget`, this leaves nested workflows their own budgets."""
-    budget = allowed_budget(served, usd)
-    refuse_unpriced(stored.Stored.load(db, row.id).definition)
-    db.execute("UPDATE runs SET budget = ? WHERE id = ?", (budget, row.id))
-
-
-def requeue(db: Connection, run_id: str) -> None:
-    """Make a stopped run pending again, so that a restarted server goes on with it."""
-    inbox.remove(db, run_id, inbox.CANCEL)
-    db.execute(
-        "UPDATE runs SET status = 'pending', error = NULL, placement = coalesce(placement, ?) WHERE id = ?",
-        (PLACEMENT, run_id),
-    )
 
 
 def unattended(db: Connection) -> list[RunRow]:

@@ -1,5 +1,6 @@
 """The socket, and the HTTP server on it."""
 
+import asyncio
 import ipaddress
 import os
 import socket
@@ -57,6 +58,10 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """The runs stop first, since open requests wait for them."""
-        await self._service.stop(self._grace)
+        """The runs stop first, since open requests wait for them. A second Ctrl-C ends their grace."""
+        stopping = asyncio.create_task(self._service.stop(self._grace))
+        while not (stopping.done() or self.force_exit):
+            await asyncio.wait([stopping], timeout=0.1)
+        await self._service.stop()
+        self.force_exit = False  # it would skip closing the models' connections and the tools' processes
         await super().shutdown(sockets)

@@ -46,7 +46,7 @@ def error_reply(
         return json_reply({"error": message}, status, headers)
     if not is_protobuf(request):
         return json_reply({"message": message}, status, headers)
-    from google.rpc.status_pb2 import Status
+    from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
     return Response(Status(message=message).SerializeToString(), status, headers, PROTOBUF)
 

@@ -84,9 +84,9 @@ async def read_run(service: Served, run_id: str) -> Response:
 @router.get(
     "/v1/runs/{run_id}/events",
     summary="Follow a run",
-    response_class=streams.EventStream,
-    status_code=200,
-    responses=replies({200: "Server-sent events.", 204: "The run has stopped, and nothing is left."}, None)
+    response_class=Response,
+    responses={200: {"description": "Server-sent events.", "content": {streams.EventStream.media_type: {}}}}
+    | replies({204: "The run has stopped, and no event is left."}, None)
     | replies(_UNKNOWN),
 )
 async def follow_run(

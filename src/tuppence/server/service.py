@@ -70,12 +70,14 @@ class Service:
         self._stopping = True
         if self._tasks and grace:
             log.warning("waiting up to %.0f s for unfinished runs (%d)", grace, len(self._tasks))
-            await asyncio.wait(self._tasks.values(), timeout=grace)
+            await self._finished(grace / 2)
+            for run in self._executing:
+                run.drain()  # a call that is cut off is charged, and then made again
+            await self._finished(grace / 2)
         self.stopped = True
         for run in self._executing:
             run.stop("interrupted")
-        if self._tasks:
-            await asyncio.wait(self._tasks.values())
+        await self._finished(None)
 
     def workflow(self, name: str | None) -> Definition:
         """A served workflow. Where there is only one, it need not be named."""
@@ -115,9 +117,10 @@ class Service:
             if row.status == "running":
                 raise Refused(409, f"run {run_id} is running")
             if row.status != "completed":
-                if budget is not None:
-                    admission.set_budget(db, row, self.workflows[row.workflow], budget)
-                admission.requeue(db, run_id)
+                if (total := admission.allowed_budget(self.workflows[row.workflow], budget)) is not None:
+                    stored.revise(db, stored.Stored.load(db, run_id), None, total)
+                # Not as `budget_given`, which would lift the budgets of nested workflows.
+                stored.requeue(db, row, row.placement or self._placement)
             return runs.get(db, run_id)
 
         await self._admit(reopen)
@@ -126,13 +129,13 @@ class Service:
         """Approve or reject a request, and carry the run on."""
 
         def post(db: Connection) -> RunRow:
-            admission.served_run(db, run_id, self.workflows)
+            row = admission.served_run(db, run_id, self.workflows)
             try:
                 parked = stored.decide(db, run_id, step, approved, comment)
             except UsageError as error:
                 raise Refused(409, str(error)) from None
             if parked:
-                admission.requeue(db, run_id)
+                stored.requeue(db, row, row.placement or self._placement)
             return runs.get(db, run_id)
 
         await self._admit(post)
@@ -198,6 +201,10 @@ class Service:
         if row.status == "pending":
             self._launch(row)
         return row.id
+
+    async def _finished(self, patience: float | None) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=patience)
 
     def _room(self) -> int:
         return self.max_runs - len(self._tasks) - self._admitting

@@ -1,0 +1,127 @@
+import contextlib
+import itertools
+import signal
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+
+from tests.support.commands import tuppence, until
+from tests.support.flows import flow, query, write
+from tests.support.provider import Answer
+from tests.support.server import serving, serving_process
+from tests.tracing.samples import costing, otlp, span
+from tuppence.engine import stored
+from tuppence.engine.start import Start
+from tuppence.server.admission import PLACEMENT
+from tuppence.store.store import open_store
+
+STEPS = ({"id": "first"}, {"id": "second", "depends_on": "first"})
+
+
+def stall_second(asked):
+    return (
+        Answer("never", stall_after=0) if asked.prompt.startswith("You said") else f"You said {asked.prompt}"
+    )
+
+
+def test_a_full_server_says_when_to_try_again_but_still_knows_its_keys(priced, script):
+    script.answer = stall_second
+    with serving(flow(*STEPS, models={"default": priced}), max_runs=2) as server:
+        replies = [server.http.post("/v1/runs", json={}, headers={"Idempotency-Key": key}) for key in "abca"]
+        assert [reply.status_code for reply in replies] == [202, 202, 429, 202]
+        assert replies[2].headers["retry-after"] == "2"
+        server.http.post(replies[0].headers["location"] + "/cancel")
+        assert server.http.post("/v1/runs", json={}).status_code == 202
+
+
+def test_a_stopped_server_leaves_its_runs_and_their_keys_for_the_next(priced, script, sent):
+    def ask(server):
+        request = {"json": {"message": "hi"}, "headers": {"Idempotency-Key": "k"}}
+        return httpx2.post(f"{server.url}/agent", timeout=120, trust_env=False, **request)
+
+    script.answer, models = stall_second, {"default": priced}
+    with ThreadPoolExecutor() as pool, serving(flow(*STEPS, models=models)) as server:
+        asked = pool.submit(ask, server)
+        until(lambda: len(sent()) == 2)
+    assert asked.result().status_code == 503
+    script.answer = None
+    with serving(flow({"id": "edited", "value": "other"})) as server:
+        answer = ask(server).json()
+    assert (answer["response"], len(sent())) == ("You said You said hi", 3)
+    assert answer["metadata"]["run_id"] == asked.result().json()["run_id"]
+
+
+def test_a_stopping_server_lets_a_call_in_flight_finish(priced, script, sent):
+    script.answer = lambda asked: Answer("slow", delay=0.5)
+    with serving(flow(*STEPS, models={"default": priced}), grace=60) as server:
+        server.http.post("/v1/runs", json={"input": "hi"})
+        until(sent)
+    assert query("SELECT status, estimated FROM runs") == [("completed", 0)]
+
+
+def test_a_server_takes_up_only_the_runs_that_a_server_accepted_for_its_workflows():
+    served, other = (flow({"id": "a", "value": "done"}, id=id)._definition() for id in ("served", "other"))
+    left = [(served, None), (other, PLACEMENT), (served, PLACEMENT)]
+    with open_store() as store:
+        ids = store.write_sync(lambda db: [stored.submit(db, d, Start(placement=place)) for d, place in left])
+    with serving(served) as server:
+        assert server.settled(ids[2])["output"] == "done"
+    assert query("SELECT count(*) FROM runs WHERE status = 'pending'") == [(2,)]
+
+
+def test_kill_9_under_load_loses_no_accepted_run_and_no_acknowledged_span(tmp_path, priced, script, sent):
+    file = write(tmp_path, *STEPS, models={"default": priced})
+    script.answer = stall_second
+    accepted, acknowledged = [], []
+
+    def run(server, n):
+        accepted.append(server.http.post("/v1/runs", json={"input": f"run {n}"}).json()["run_id"])
+
+    def trace(server, n):
+        body = otlp([span(1, attributes=costing(0.01), trace=f"{n:032x}")])
+        server.http.post(
+            "/v1/traces", content=body, headers={"Content-Type": "application/json"}
+        ).raise_for_status()
+        acknowledged.append(f"{n:032x}")
+
+    def load(server, send):
+        with contextlib.suppress(httpx2.TransportError):
+            for n in itertools.count(1):
+                send(server, n)
+
+    with ThreadPoolExecutor() as pool, serving_process(file) as server:
+        senders = [pool.submit(load, server, send) for send in (run, trace)]
+        until(lambda: sum(asked.prompt.startswith("You") for asked in sent()) > 5 and len(acknowledged) > 5)
+        server.process.kill()
+    assert [sender.result() for sender in senders] == [None, None]
+    script.answer, before = None, len(sent())
+    finished = {id for (id,) in query("SELECT run_id FROM calls WHERE step = 'first'")}
+    with serving_process(file) as one, serving(file) as two:  # both find the same runs
+        assert {two.settled(run_id)["status"] for run_id in accepted} == {"completed"}
+        until(lambda: not query("SELECT 1 FROM runs WHERE status != 'completed'"))
+        one.process.terminate()
+        assert one.process.wait() in (0, -signal.SIGTERM)
+    assert set(Counter(asked.prompt for asked in sent()[before:]).values()) == {1}
+    repeated = query("SELECT run_id FROM calls WHERE step = 'first' GROUP BY 1 HAVING count(*) > 1")
+    assert finished and finished.isdisjoint(id for (id,) in repeated)
+    assert {id for (id,) in query("SELECT run_id FROM calls WHERE workflow = 'shop'")} >= set(acknowledged)
+    assert query("SELECT count(*) FROM holds") == [(0,)]
+
+
+def test_another_processs_run_can_be_followed_and_cancelled(tmp_path, priced, script, sent):
+    script.answer = stall_second
+    with serving_process(write(tmp_path, *STEPS, models={"default": priced})) as owner, serving() as watcher:
+        url = owner.http.post("/v1/runs", json={"input": "hi"}).headers["location"]
+        with watcher.http.stream("GET", f"{url}/events") as stream:
+            lines = stream.iter_lines()
+            assert "event: step_finished" in lines
+            assert watcher.http.post(f"{url}/cancel").status_code == 200
+            assert '"status":"cancelled"' in [line for line in lines if line][-1]
+        owner.process.send_signal(signal.SIGINT)
+        assert (owner.process.wait(), owner.process.stderr.read()) == (0, "")
+
+
+def test_two_workflows_with_one_id_are_refused(tmp_path):
+    files = [write(tmp_path, {"id": "a", "value": "x"}, name=name) for name in ("a.yaml", "b.yaml")]
+    assert "both have the id test" in tuppence("serve", *files, "--port", 0, code=2).stderr

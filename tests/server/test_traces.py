@@ -1,0 +1,122 @@
+import itertools
+
+import pytest
+from google.rpc.status_pb2 import Status
+from opentelemetry.exporter.otlp.proto.http import Compression
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service_pb2
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+from tests.support.server import serving
+from tests.tracing.samples import START, costing, otlp, span, usage
+from tuppence import Tracer
+from tuppence.errors import StoreError
+from tuppence.store import spans
+from tuppence.tracing.ingest import JSON, PROTOBUF
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(db=tmp_path_factory.mktemp("traces") / "store.db", api_key="secret") as server:
+        yield server
+
+
+def send(server, body, kind=JSON):
+    return server.http.post("/v1/traces", content=body, headers={"Content-Type": kind})
+
+
+def spent(server, app, **more):
+    return server.http.get("/v1/metrics", params={"flowName": app, **more}).json()
+
+
+@pytest.mark.parametrize("compression", [Compression.NoCompression, Compression.Gzip])
+def test_the_opentelemetry_exporter_delivers(server, compression):
+    provider = TracerProvider(resource=Resource({"service.name": compression.value}))
+    headers = {"Authorization": "Bearer secret"}
+    exporter = OTLPSpanExporter(f"{server.url}/v1/traces", headers=headers, compression=compression)
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracer = provider.get_tracer("test")
+    with tracer.start_as_current_span("request") as request:
+        tracer.start_span("reply", attributes=usage(1000, 100)).end()
+    provider.shutdown()
+    trace = server.http.get(f"/v1/traces/{request.get_span_context().trace_id:032x}").json()
+    assert [(s["name"], s["call"] and s["call"]["cost_usd"]) for s in trace["spans"]] == [
+        ("request", None),
+        ("reply", 0.00015),
+    ]
+
+
+def test_the_tracer_delivers(server):
+    tracer = Tracer("bot", url=server.url, api_key="secret")
+    with tracer.trace("classify", attributes={"customer": "acme"}) as traced:
+        traced.record_cost(provider="house", model="m", cost_usd=0.002)
+    tracer.shutdown()
+    [group] = spent(server, "bot", by="customer")["groups"]
+    assert (group["key"], group["cost_usd"]) == ("acme", 0.002)
+
+
+@pytest.mark.parametrize(("number", "order"), list(enumerate(itertools.permutations(range(3)), 1)))
+def test_a_parents_sum_is_not_charged_in_any_order_or_when_sent_again(server, number, order):
+    trace, app = f"{number:032x}", f"order-{number}"
+    family = [
+        span(1, None, attributes=costing(0.03), trace=trace),
+        span(2, 1, attributes=costing(0.01), trace=trace),
+        span(3, 1, attributes=costing(0.02), trace=trace),
+    ]
+    for batch in (*([family[at]] for at in order), family):
+        assert send(server, otlp(batch, app)).json() == {}
+    assert (spent(server, app)["total_usd"], spent(server, app)["calls"]) == (0.03, 2)
+
+
+def test_ladgers_format_is_taken_and_listed(server):
+    def post(session, day):
+        call = {
+            "id": "b",
+            "parentId": "a",
+            "startTime": (START + day * 86_400) * 1000,
+            "costEvent": {"costUsd": 1},
+        }
+        return server.http.post("/v1/ingest", json={"flowName": "old", "sessionId": session, "spans": [call]})
+
+    def listed(**query):
+        page = server.http.get("/v1/traces", params={"flowName": "old", **query}).json()
+        return [trace["session"] for trace in page["traces"]], page["has_more"]
+
+    reply, _ = post("first", 0).json(), post("second", 1)
+    assert (reply["success"], reply["spansReceived"]) == (True, 1)
+    assert server.http.get(f"/v1/traces/{reply['traceId']}").json()["cost_usd"] == 1
+    assert listed(limit=1) == (["second"], True)
+    assert listed(offset=1) == listed(endDate="2026-12-23") == (["first"], False)
+    assert (
+        listed(startDate="2026-12-24T00:00:00Z") == listed(startDate=START * 1000 + 1) == (["second"], False)
+    )
+    assert "startDate takes a date" in server.http.get("/v1/metrics?startDate=yesterday").json()["error"]
+
+
+def test_rejected_spans_are_counted_in_the_requests_own_format(server):
+    reply = send(server, otlp([span(1), span(2, spanId="bad")], "partial"))
+    assert (reply.status_code, reply.json()["partialSuccess"]["rejectedSpans"]) == (200, "1")
+    request = service_pb2.ExportTraceServiceRequest(resource_spans=[{"scope_spans": [{"spans": [{}]}]}])
+    reply = send(server, request.SerializeToString(), PROTOBUF)
+    assert (
+        service_pb2.ExportTraceServiceResponse.FromString(reply.content).partial_success.rejected_spans == 1
+    )
+
+
+def test_an_error_is_a_status_in_the_requests_own_format(server):
+    reply = send(server, b"\xff", PROTOBUF)
+    assert (reply.status_code, "not an OTLP" in Status.FromString(reply.content).message) == (400, True)
+    assert "not JSON" in send(server, b"{").json()["message"]
+    assert send(server, b"", "text/plain").status_code == 415
+
+
+@pytest.mark.parametrize("error", [StoreError("the disk is full"), KeyError()])
+def test_spans_that_were_not_stored_are_asked_for_again(server, monkeypatch, error):
+    def fail(db, batch):
+        raise error
+
+    monkeypatch.setattr(spans, "add", fail)
+    reply = send(server, otlp([span(1)]))
+    assert (reply.status_code, "retry-after" in reply.headers) == (503, True)
