@@ -10,15 +10,23 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Between them these reach every statement that the store has.
+ON_BOTH = (
+    "tests/store/test_store.py",
+    "tests/store/test_spend.py",
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Give every test its store in PostgreSQL.")
 
 
 def pytest_generate_tests(metafunc):
-    """A test has a SQLite store, unless the `databases` mark lists the kinds that it runs on."""
+    """A test has a SQLite store, unless it is in ON_BOTH or its `databases` mark lists other kinds."""
     if mark := metafunc.definition.get_closest_marker("databases"):
         metafunc.parametrize("database", mark.args)
+    elif metafunc.definition.nodeid.startswith(ON_BOTH) and not metafunc.config.getoption("--postgres"):
+        metafunc.parametrize("database", ["sqlite", "postgres"])
 
 
 @pytest.fixture

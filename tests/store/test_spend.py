@@ -53,6 +53,7 @@ def test_any_selection_agrees_with_adding_up_the_calls():
         assert all(line.input_tokens / line.calls in (0, 50, 250_000) for line in split)
 
 
+@pytest.mark.databases("sqlite")
 def test_whole_days_never_read_the_calls():
     record(call(), call(at=NOON + DAY))
 

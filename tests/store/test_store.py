@@ -33,6 +33,14 @@ def test_any_text_comes_back_unchanged(text, times):
     assert again.result() == result
 
 
+def test_a_column_takes_any_text_and_sorts_it_by_its_bytes():
+    texts = ["", "\0", "\0a", "\1", "\1\1", "\2", " b", "!", "B", "a", "a\0", "a b", "a!", "\\'", "é"]
+    with open_store() as store:
+        store.write_sync(lambda db: db.executemany("INSERT INTO owners VALUES (?, 0)", zip(texts[::-1])))
+    assert query("SELECT id FROM owners ORDER BY id") == list(zip(texts))
+    assert query("SELECT id FROM owners WHERE id = ?", "a\0") == [("a\0",)]
+
+
 def test_a_job_that_fails_is_undone_and_its_group_is_not():
     def insert(name, fail=False):
         def job(db):

@@ -38,9 +38,13 @@ class Temporal:
 
         def ready():
             assert self.process.poll() is None, log.read_text()
-            return self.address in log.read_text()
+            return f":{self._port}" in log.read_text()
 
-        until(ready)
+        try:
+            until(ready)
+        except BaseException:
+            self.stop()
+            raise
 
     def stop(self):
         self.process.kill()

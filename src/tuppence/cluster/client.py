@@ -59,7 +59,7 @@ class Cluster:
         if self._client:
             return self._client
         address, namespace, _ = self.placement
-        settings = _settings() | {"target_host": address, "namespace": namespace}
+        settings: dict[str, Any] = {**_settings(), "target_host": address, "namespace": namespace}
         try:
             async with asyncio.timeout(CONNECT_S):
                 client = await Client.connect(**settings)

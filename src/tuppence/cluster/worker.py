@@ -13,6 +13,7 @@ from temporalio.worker import Worker as TemporalWorker
 
 from tuppence.cluster.client import Cluster
 from tuppence.cluster.workflow import ACTIVITY, RunWorkflow
+from tuppence.engine import stored
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.run import Run
 from tuppence.errors import StoreError, TuppenceError
@@ -24,6 +25,7 @@ from tuppence.store.store import Store
 HEARTBEAT_S = 1.0
 SWEEP_S = 3.0
 TURN_WAIT_S = 10.0  # then a turn gives up its slot, which the turn before it may be waiting for
+MOST_DEATHS = 5  # of its workers, with nothing gained between them; then the run may be what kills them
 
 log = logging.getLogger("tuppence.cluster")
 
@@ -115,12 +117,15 @@ class Worker:
                 run.stop("interrupted")
             run.drain()
             await asyncio.gather(asyncio.shield(executing), return_exceptions=True)
+            log.warning("run %s is left to another worker", run_id)
             raise
         finally:
             self._runs.discard(run)
 
     async def _execute(self, run: Run, run_id: str) -> bool:
         epoch = None
+        if activity.info().attempt > MOST_DEATHS:
+            await self._store.write(lambda db: _give_up_if_deadly(db, run_id))
         while True:
             try:
                 result = await run.resume(run_id, recovering=True, force=lambda row: row.epoch == epoch)  # noqa: B023
@@ -162,3 +167,21 @@ class Worker:
             for row in runs.select(db, f"WHERE {placed} ORDER BY created_at")
             if row.status != "running" and self._cluster.placement.serves(row.placement)
         ]
+
+
+def _give_up_if_deadly(db: Connection, run_id: str) -> None:
+    found, deaths = stored.Stored.load(db, run_id), 0
+    for event in reversed(found.events):
+        if event.type in ("run_stopped", "step_finished", "tool_finished") or "reply" in event.data:
+            break
+        deaths += event.type == "run_started"
+    if deaths >= MOST_DEATHS and found.row.status in ("running", "interrupted"):
+        at = next(
+            (event.step for event in reversed(found.events) if event.type == "step_started"), "its start"
+        )
+        error = (
+            f"{deaths} workers in a row died or fell silent at {at}. Look for a function that uses up the "
+            "memory, or an async one that blocks, and then resume"
+        )
+        stored.end(db, found, "failed", error)
+        log.error("run %s failed: %s", run_id, error)

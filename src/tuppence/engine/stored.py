@@ -17,6 +17,7 @@ from tuppence.store.runs import RunRow
 from tuppence.store.texts import digest, dumps
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.paths import place_of
+from tuppence.workflow.templates import names_in_expression
 
 MAX_COMMENT = 100_000
 
@@ -76,14 +77,27 @@ def revise(db: Connection, stored: Stored, definition: Definition | None, budget
     """Give a run that is to go on a newer definition of the same steps, or a new total budget."""
 
     def outline(of: Definition) -> Any:
-        return of.id, {place: (step.kind, set(step.depends_on)) for place, step, _ in of.walk()}
+        # Finished items are known by their number, so a list must stay as it was.
+        return of.id, {
+            place: (
+                step.kind,
+                set(step.depends_on),
+                step.for_each,
+                [*map(owner.variables.get, sorted(names_in_expression(step.for_each)))],
+            )
+            for place, step, owner in of.walk()
+        }
 
     run_id = stored.row.id
     if definition and definition.frozen != stored.frozen:
         if outline(definition) != outline(stored.definition):
-            raise UsageError(f"run {run_id} was made by a workflow with other steps. Rerun it instead")
+            raise UsageError(
+                f"run {run_id} was made by a workflow with other steps or items. Rerun it instead"
+            )
         runs.keep_definition(db, hash := digest(definition.frozen), definition.frozen)
         db.execute("UPDATE runs SET definition = ? WHERE id = ?", (hash, run_id))
+        if budget is None and stored.row.budget == nano_budget(stored.definition.budget):
+            budget = nano_budget(definition.budget)
     if budget is None:
         return stored
     refuse_unpriced(definition or stored.definition)
@@ -111,10 +125,15 @@ def cancel(db: Connection, run_id: str) -> str:
         inbox.post(db, run_id, inbox.CANCEL, {})
     if status in ("running", "completed", "failed", "cancelled"):
         return status
-    runs.evict(db, run_id)
-    _append(db, run_id, "run_stopped", {"status": "cancelled", "unattended": True})
-    runs.release(db, run_id, "cancelled", None, stored.progress.duration)
+    end(db, stored, "cancelled")
     return "cancelled"
+
+
+def end(db: Connection, stored: Stored, status: str, error: str | None = None) -> None:
+    """Stop a run that nobody is executing."""
+    runs.evict(db, run_id := stored.row.id)
+    _append(db, run_id, "run_stopped", {"status": status, "error": error, "unattended": True})
+    runs.release(db, run_id, status, error, stored.progress.duration)
 
 
 def decide(db: Connection, run_id: str, which: str, approved: bool, comment: str) -> bool:
@@ -130,7 +149,7 @@ def decide(db: Connection, run_id: str, which: str, approved: bool, comment: str
                 f"{request.path} has already been {'approved' if before['approved'] else 'rejected'}"
             )
         return status == "interrupted" or (status in ("waiting", "over_budget") and unread is not None)
-    if not is_open(stored.progress, request.id) or status in ("completed", "failed", "cancelled"):
+    if not is_open(stored.progress, request.id):
         raise UsageError(f"{request.path} no longer waits for a decision: the run is {status}")
     inbox.post(db, run_id, request.id, {"approved": approved, "comment": comment})
     return status not in ("running", "pending")

@@ -19,6 +19,9 @@ T = TypeVar("T")
 Effect = Callable[[Connection], Any]
 _Entry = tuple[Event, str, Effect | None]
 
+# A write that is answered this late may have been made before the process froze and lost the run.
+LATE_S = 5.0
+
 _FENCE = "SELECT epoch, (SELECT max(seq) FROM events WHERE run_id = ?) FROM runs WHERE id = ?"
 
 
@@ -129,7 +132,19 @@ class Journal:
             self._written(None, self.failure)
             return
         creation, self._creation = self._creation, None
-        self.store.writer.submit(lambda db: self._write(db, entries, creation), self._written, self._loop)
+        submit, sent = self.store.writer.submit, time.monotonic()
+
+        def answered(objections: list[Any] | None, failure: Exception | None) -> None:
+            if failure or not self.store.backend.shared or time.monotonic() - sent < LATE_S:
+                self._written(objections, failure)
+            else:  # pass the fence again before anyone acts on it
+                submit(
+                    lambda db: self._write(db, [], None),
+                    lambda _, e: self._written(objections, e),
+                    self._loop,
+                )
+
+        submit(lambda db: self._write(db, entries, creation), answered, self._loop)
 
     def _write(self, db: Connection, entries: list[_Entry], creation: Effect | None) -> list[Any]:
         if creation:

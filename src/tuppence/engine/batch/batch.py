@@ -143,16 +143,18 @@ class Batch:
         tally.spent_before = tally.spent
         for first in range(1, tally.rows + 1, _AT_ONCE):
             numbers = range(first, min(first + _AT_ONCE, tally.rows + 1))
-            pruned += await self._store.read(partial(self._look_up, numbers=numbers))
+            pruned += await self._look_up(numbers)
         tally.reused = tally.statuses["completed"]
         for text in self._noticed(changes, pruned):
             self._note(text)
 
-    def _look_up(self, db: Connection, numbers: range) -> int:
+    async def _look_up(self, numbers: range) -> int:
         """Learn where these rows stand. Returns how many had a run that is no longer stored."""
-        pruned = 0
-        for entry in map(self._spool.entry, numbers):
-            result = register.stored_result(db, run_id := self._run_id(entry))
+        entries, pruned = list(map(self._spool.entry, numbers)), 0
+        ids = list(map(self._run_id, entries))
+        # The read may be made twice, so it changes nothing.
+        results = await self._store.read(lambda db: [register.stored_result(db, id) for id in ids])
+        for entry, run_id, result in zip(entries, ids, results, strict=True):
             self._record(entry.number, result)
             if result.status != "completed":
                 self._spool.enqueue(entry.number, again=result.status in ("failed", "waiting"))
