@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+import uuid
 
 import pytest
 
@@ -94,3 +95,32 @@ def test_the_scripted_model_fails_a_step_that_it_has_no_reply_for():
             flow({"id": "a"}, {"id": "b"}).run_sync("x").error
             == "b: the scripted model has no reply for the step b"
         )
+
+
+def test_ids_may_be_numbers_and_workflows_nest_at_any_depth():
+    inner = flow({"id": "a", "value": "deep"})
+    outer = flow({"id": "g", "steps": [{"id": "w", "workflow": inner}]})
+    result = outer.run_sync(run_id=7, conversation=uuid.uuid4())
+    assert (result.run_id, result.output) == ("7", "deep")
+
+
+def test_what_would_hang_or_pay_twice_is_refused():
+    async def nested(ctx):
+        return flow({"id": "a", "value": 1}).run_sync()
+
+    async def twice():
+        stream = flow({"id": "a", "value": 1}).stream()
+        return [[event async for event in stream] for _ in range(2)]
+
+    assert "use `await`" in flow({"id": "a", "call": nested}).run_sync().error
+    with pytest.raises(tuppence.UsageError, match="read once"):
+        asyncio.run(twice())
+
+
+@pytest.mark.parametrize(
+    ("step", "fault"),
+    [({"call": lambda: 1}, "one argument"), ({"approval": "?", "timeout": 5}, "no `timeout`")],
+)
+def test_a_step_that_could_not_work_as_written_is_found_before_the_run(step, fault):
+    with pytest.raises(WorkflowError, match=fault):
+        flow({"id": "a", **step}).check()

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from tuppence.cluster.routed import RoutedRun
-from tuppence.engine import stored
+from tuppence.engine import resources, stored
 from tuppence.engine.results import RunResult
 from tuppence.engine.run import Listener, Run
 from tuppence.engine.start import Start
@@ -67,8 +67,6 @@ class Workflow:
 
     def add_step(self, id: str, **keys: Any) -> Self:
         """Add a step. It takes every key that a step in a file takes."""
-        if isinstance(inner := keys.get("workflow"), Workflow):
-            keys["workflow"] = inner._definition()
         self._added.append({"id": id, **keys})
         return self
 
@@ -139,17 +137,28 @@ class Workflow:
             raise TypeError(
                 f"run() has no argument {min(unknown)!r}; it takes {', '.join(RunOptions.__annotations__)}"
             )
+        for name in ("run_id", "conversation"):  # often a UUID or a number
+            options[name] = None if options.get(name) is None else str(options[name])
         start = Start(input, **{name: value for name, value in options.items() if value is not None})
         with open_store(db) as store:
             return await Run(store, listener).start(self._definition(), start)
 
     def _definition(self) -> Definition:
         if not self._built:
-            self._built = loading.build({**self._keys, "steps": self._added})
+            self._built = loading.build({**self._keys, "steps": _with_definitions(self._added)})
         elif self._added:
-            self._built = loading.extend(self._built, self._added)
+            self._built = loading.extend(self._built, _with_definitions(self._added))
         self._added = []
         return self._built
+
+
+def _with_definitions(steps: Any) -> Any:
+    """Steps with each nested Workflow replaced by its definition. The checks see to what is malformed."""
+    if isinstance(steps, Workflow):
+        return steps._definition()
+    if isinstance(steps, dict):
+        return steps | {key: _with_definitions(steps[key]) for key in ("steps", "workflow") if key in steps}
+    return [_with_definitions(step) for step in steps] if isinstance(steps, list | tuple) else steps
 
 
 class RunStream:
@@ -159,8 +168,12 @@ class RunStream:
 
     def __init__(self, execute: Callable[[Listener], Awaitable[RunResult]]) -> None:
         self._execute = execute
+        self._started = False
 
     async def __aiter__(self) -> AsyncIterator[Event]:
+        if self._started:
+            raise UsageError("a stream can be read once; reading it again would run the workflow again")
+        self._started = True
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         running = asyncio.ensure_future(self._execute(events.put_nowait))
         running.add_done_callback(lambda _: events.put_nowait(None))
@@ -176,6 +189,11 @@ class RunStream:
 def _wait_for(work: Coroutine[Any, Any, RunResult]) -> RunResult:
     if not asyncio._get_running_loop():
         return asyncio.run(work)
+    if resources.in_use():  # the runs that this would block may hold what it needs
+        work.close()
+        raise UsageError(
+            "this event loop is executing a workflow, so use `await` in place of the _sync method"
+        )
     started: Future[asyncio.Task[RunResult]] = Future()
 
     async def main() -> RunResult:

@@ -20,6 +20,10 @@ class StepError(TuppenceError):
     """A step's attempt failed, for a cause that the message states in full."""
 
 
+class SetupError(StepError):
+    """A step lacks something that the user must supply. Once they have, the run can be resumed."""
+
+
 @dataclass(frozen=True)
 class Fault:
     """One thing wrong with a workflow or a configuration."""

@@ -48,7 +48,7 @@ def test_any_object_survives_any_wrapping(value, wrapping, indent):
 @given(documents, st.sampled_from(["", "```json\n", "Sure: "]), st.data())
 def test_a_cut_off_object_is_never_accepted(value, before, data):
     text = json.dumps(value)
-    with pytest.raises(ValueError, match="."):
+    with pytest.raises(ValueError, match=r"."):
         parse(before + text[: data.draw(st.integers(0, len(text) - 1))])
 
 

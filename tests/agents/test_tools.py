@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import threading
 from typing import Annotated, Literal
 
@@ -132,3 +133,17 @@ def test_each_call_of_a_guarded_tool_waits_for_its_own_approval():
         "paid | Error: a person rejected this call of pay: once is enough | 2 | Error"
     )
     assert (paid, len(model.requests)) == ([5], 2)
+
+
+def test_a_key_in_a_partial_or_a_default_is_not_offered():
+    def search(query: str, key: str, spare: str = "sk-default"):
+        """Search."""
+        return key
+
+    result, model = using(tool_call("search", query="q"), tools=[functools.partial(search, key="sk-bound")])
+    assert (result.output, model.requests[0].tools[0].description) == ("sk-bound", "Search.")
+    assert "sk-" not in repr(model.requests[0])
+
+
+def test_a_tool_listed_with_and_without_approval_is_refused():
+    assert "two tools are named add" in using(tools=[add, Tool(call=add, approval=True)])[0].error

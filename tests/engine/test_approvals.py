@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.support.flows import QUICK, events, flow, statuses
-from tuppence import UsageError
+from tuppence import Tool, UsageError
 
 
 @pytest.fixture
@@ -112,3 +112,45 @@ def test_a_step_that_has_not_asked_cannot_be_approved():
     workflow = flow({"id": "ok", "approval": "?"}, {"id": "later", "depends_on": "ok", "approval": "?"})
     with pytest.raises(UsageError, match=r"later has not asked for approval. Waiting: \w+ \(ok\)"):
         asyncio.run(workflow.approve(workflow.run_sync().run_id, "later"))
+
+
+def test_a_groups_timeout_does_not_get_round_its_approval(act, acted):
+    inner = [{"id": "ask", "approval": "?"}, {"id": "slow", "call": lambda ctx: asyncio.sleep(60)}]
+    result = flow({"id": "ok", "steps": inner, "timeout": "1s", "on_error": "continue"}, act).run_sync()
+    assert (result.status, result.approvals, acted) == ("failed", [], [])
+
+
+def test_a_rejected_tool_step_blocks_what_follows_and_a_rerun_asks_again(act, acted):
+    def pay():
+        acted.append("paid")
+
+    workflow = flow({"id": "ok", "tool": Tool(call=pay, approval=True), "on_error": "continue"}, act)
+    assert (asyncio.run(workflow.reject(workflow.run_sync().run_id, "ok")).status, acted) == ("failed", [])
+    done = asyncio.run(workflow.approve(workflow.run_sync().run_id, "ok"))
+    assert (asyncio.run(workflow.rerun(done.run_id)).status, acted) == ("waiting", ["paid", None])
+
+
+def test_an_item_that_is_still_in_line_can_be_approved():
+    async def work(ctx):
+        if ctx.item == 0:
+            await workflow.approve(ctx.run_id, "g[1]/ok")
+
+    inner = [{"id": "ok", "approval": "?"}, {"id": "work", "depends_on": "ok", "call": work}]
+    workflow = flow({"id": "g", "for_each": [0, 1], "concurrency": 1, "steps": inner})
+    assert asyncio.run(workflow.approve(workflow.run_sync().run_id, "g[0]/ok")).status == "completed"
+
+
+def test_a_request_whose_text_was_edited_replaces_the_old_one():
+    waiting = flow({"id": "ok", "approval": "Old?"}).run_sync()
+    edited = flow({"id": "ok", "approval": "New?"})
+    assert [request.text for request in edited.resume_sync(waiting.run_id).approvals] == ["New?"]
+    with pytest.raises(UsageError, match="no longer waits"):
+        asyncio.run(edited.approve(waiting.run_id, waiting.approvals[0].id))
+
+
+def test_approving_items_one_by_one_journals_only_what_moves():
+    workflow = flow({"id": "g", "for_each": list(range(20)), "steps": [{"id": "ok", "approval": "?"}]})
+    result = workflow.run_sync()
+    while result.approvals:
+        result = asyncio.run(workflow.approve(result.run_id, result.approvals[0].id))
+    assert len(events(result.run_id, "step_started")) == 1 + 20 * 2 + 20 * 3

@@ -154,3 +154,39 @@ def test_when_every_fallback_fails_the_error_names_each():
     models = {"default": {"model": "ollama:a", "fallbacks": ["ollama:b"]}}
     with ScriptedModel(Replies(ModelError("first is gone"), ModelError("second is gone"))):
         assert flow({"id": "a"}, models=models).run_sync("x").error == "a: first is gone; then second is gone"
+
+
+def test_a_retry_asks_again_for_the_reply_that_was_unusable_and_not_the_latest():
+    async def late(request):
+        await asyncio.sleep(0.05)
+        return "fine"
+
+    async def both(ctx):
+        return await asyncio.gather(ctx.ask(None, "a"), ctx.ask(None, "b"))
+
+    script = {"a": Replies("", "better"), "b": late}
+    with ScriptedModel(lambda request: script[request.prompt]) as model:
+        assert flow({"id": "s", "call": both, "retry_policy": QUICK}).run_sync().output == ["better", "fine"]
+    assert [request.prompt for request in model.requests] == ["a", "b", "a"]
+
+
+def test_on_error_makes_no_null_of_a_missing_key_or_a_long_wait():
+    step = {"id": "a", "for_each": list("abcd"), "concurrency": 1, "on_error": "continue"}
+    assert "needs a key" in flow(step, models={"default": "openai:gpt-6-luna"}).run_sync().error
+    with Provider([Answer(status=429, headers={"Retry-After": "600"}), "ok"]) as provider:
+        stopped = on(provider, step).run_sync()
+        assert (stopped.status, len(provider.requests)) == ("failed", 1)
+        assert on(provider, step).resume_sync(stopped.run_id).output == ["ok"] * 4
+
+
+def test_a_groups_policy_heeds_the_kind_of_fault_inside_it():
+    group = flow({"id": "g", "retry_policy": QUICK, "steps": [{"id": "a"}]})
+    with ScriptedModel(ModelError("bad key")) as model:
+        assert (group.run_sync("x").status, len(model.requests)) == ("failed", 1)
+    with ScriptedModel(Replies(ModelError("busy", "passing", retry_after=0.2), "ok")):
+        assert events(group.run_sync("x").run_id, "attempt_failed")[0]["delay"] == 0.2
+
+
+def test_an_exception_that_is_meant_to_pass_leaves_the_run():
+    with pytest.raises(pytest.fail.Exception):
+        flow({"id": "a", "call": lambda ctx: pytest.fail("from a step")}).run_sync()

@@ -184,3 +184,15 @@ def test_an_unknown_or_taken_run_id_is_refused():
     with pytest.raises(UsageError, match="Did you mean nightly-1"):
         workflow.resume_sync("nightly")
     assert len(events("nightly-1", "run_started")) == 1
+
+
+def test_resume_refuses_another_list_of_items_and_takes_a_new_budget():
+    def workflow(items, **keys):
+        steps = {"id": "ok", "approval": "?"}, {"id": "a", "depends_on": "ok", "for_each": items}
+        return flow(*steps, models={"default": "openai:gpt-6-luna"}, **keys)
+
+    run_id = workflow(["a"]).run_sync().run_id
+    with pytest.raises(UsageError, match="other steps or items"):
+        workflow(["new", "a"]).resume_sync(run_id)
+    with ScriptedModel("ok"):
+        assert asyncio.run(workflow(["a"], budget=0).approve(run_id, "ok")).status == "over_budget"

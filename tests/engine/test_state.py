@@ -1,11 +1,13 @@
 import asyncio
 import itertools
+from decimal import Decimal
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from tests.support.flows import QUICK, flow
-from tuppence import Agent, Workflow
+from tuppence import Agent, Context, Tool, Workflow
 from tuppence.testing import Replies, ScriptedModel
 
 SCHEMA = {
@@ -170,3 +172,79 @@ def test_a_failed_attempts_writes_are_discarded_and_the_models_validators_apply(
     with ScriptedModel(Replies("far too long a title", "short")):
         state = flow(step, state=State).run_sync().state
     assert (state.items, state.title) == (["tried"], "short")
+
+
+class Ledger(BaseModel, validate_assignment=True):
+    id: UUID = Field(default_factory=uuid4)
+    owner: str = Field("nobody", alias="ownerName")
+    total: int = 10
+    best: int = 3
+    money: Decimal = Decimal("0.10")
+    tasks: dict[str, str] = {"a": "todo", "b": "todo"}
+
+
+def test_a_model_that_validates_assignments_and_has_aliases_and_decimals_keeps_every_write():
+    def first(ctx):
+        ctx.state.owner, ctx.state.best = "Ann", ctx.state.total
+
+    def each(ctx):
+        ctx.state.total += 1
+        ctx.state.money += Decimal("0.10")
+        ctx.state.tasks |= {ctx.item: "done"}
+
+    reducers = {"total": "sum", "money": "sum", "tasks": "merge"}
+    steps = (
+        {"id": "first", "call": first, "writes": ["owner", "best"]},
+        {"id": "each", "call": each, "for_each": ["a", "b"], "writes": list(reducers)},
+    )
+    state = flow(*steps, state=Ledger, reducers=reducers).run_sync().state
+    assert (state.owner, state.best, state.total, state.money) == ("Ann", 10, 12, Decimal("0.30"))
+    assert state.tasks == {"a": "done", "b": "done"}
+
+
+def test_a_default_from_a_factory_is_the_same_after_a_resume():
+    workflow = flow({"id": "ok", "approval": "Send {{state.id}}?"}, state=Ledger)
+    waiting = workflow.run_sync()
+    done = asyncio.run(workflow.approve(waiting.run_id, "ok"))
+    assert (done.status, done.state.id) == ("completed", waiting.state.id)
+    assert workflow.run_sync().state.id != done.state.id
+
+
+class Span(BaseModel):
+    start: int
+    end: int
+
+    @model_validator(mode="after")
+    def ordered(self):
+        assert self.start < self.end, "backwards"
+        return self
+
+
+def test_a_validator_of_the_whole_model_applies_once_it_is_whole():
+    steps = (
+        {"id": "a", "value": 5, "writes": "start"},
+        {"id": "b", "depends_on": "a", "value": "{{input}}", "writes": "end"},
+    )
+    assert flow(*steps, state=Span).run_sync(9).state == Span(start=5, end=9)
+    failed = flow(*steps, state=Span).run_sync(1)
+    assert ("backwards" in failed.error, failed.state.start, failed.state.end) == (True, 5, None)
+
+
+def test_a_write_that_would_be_lost_is_an_error():
+    def replace(ctx):
+        ctx.state = ctx.state.model_copy()
+
+    def tool(ctx: Context):
+        ctx.state.title = "x"
+
+    assert "cannot be replaced" in flow({"id": "a", "call": replace}, state=State).run_sync().error
+    assert "a tool may only read" in flow({"id": "a", "tool": Tool(call=tool)}, state=State).run_sync().error
+
+
+def test_a_structured_answer_has_its_models_defaults():
+    class Trip(BaseModel):
+        city: str
+        days: int = 2
+
+    with ScriptedModel({"city": "Oslo"}):
+        assert flow({"id": "a", "output_schema": Trip}, output="{{a.days}}").run_sync("x").output == 2

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from tuppence.agents.functions import jsonable
-from tuppence.agents.host import Surroundings
+from tuppence.agents.host import StateDraft, Surroundings
 from tuppence.errors import StepError
 from tuppence.gate.attempt import Attempt, Pause
 from tuppence.store.texts import digest
@@ -26,6 +26,7 @@ class Context:
         self._input = input
         self._ask = ask
         self._call = call
+        self._draft: StateDraft | None = None
         self._loop = asyncio.get_running_loop()
         self._asking: set[asyncio.Future[Any]] | None = set()
 
@@ -43,10 +44,15 @@ class Context:
         """Each ancestor's output, by id."""
         return self._step.outputs
 
-    @cached_property
+    @property
     def state(self) -> Any:
         """The shared state as this step's ancestors left it. Assign the fields named in `writes`."""
-        return self._step.state_copy()
+        self._draft = self._draft or self._step.draft()
+        return self._draft.state
+
+    @state.setter
+    def state(self, _: Any) -> None:
+        raise StepError("ctx.state cannot be replaced; assign its fields, as in `ctx.state.plan = ...`")
 
     @cached_property
     def variables(self) -> Mapping[str, Any]:
@@ -114,6 +120,9 @@ class Context:
             for task in asking:
                 task.cancel()
         await asyncio.gather(*asking, return_exceptions=True)
+
+    def _written(self) -> dict[str, Any]:
+        return self._draft.written() if self._draft else {}
 
     def _optional(self, name: str) -> Any:
         try:

@@ -40,6 +40,12 @@ class Host(Protocol):
     def servers(self) -> "Servers": ...
 
 
+class StateDraft(Protocol):
+    state: Any
+
+    def written(self) -> dict[str, Any]: ...
+
+
 class Surroundings(Situation, Protocol):
     @property
     def run(self) -> Host: ...
@@ -48,6 +54,6 @@ class Surroundings(Situation, Protocol):
     @property
     def variables(self) -> Mapping[str, Any]: ...
 
-    def state_copy(self) -> Any: ...
+    def draft(self) -> StateDraft: ...
     def decision(self, text: str, count: int = 0) -> dict[str, Any]:
         """A person's answer to a request for approval. Raises Waiting until there is one."""

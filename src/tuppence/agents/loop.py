@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 from tuppence.agents import structured
+from tuppence.agents.functions import jsonable
 from tuppence.agents.host import Surroundings
 from tuppence.agents.tools import Bound, Toolbox
 from tuppence.errors import StepError
@@ -31,8 +32,8 @@ class Agents:
         self.step, self.attempt, self._model = step, attempt, model
         self.toolbox = Toolbox(step, attempt, self.ask_from_python, self._delegate)
 
-    async def ask(self, agent: Agent, prompt: str, templated: bool) -> Any:
-        """The answer as JSON. Only instructions that are part of the definition are `templated`."""
+    async def ask(self, agent: Agent, prompt: str, templated: bool) -> Candidate:
+        """Only instructions that are part of the definition are `templated`."""
         instructions = agent.instructions or ""
         if templated:
             instructions = render_text(instructions, self.step)
@@ -44,18 +45,14 @@ class Agents:
         if kept.warning:
             gate.note(self.attempt, "warning", {"message": kept.warning})
         self.attempt.model = kept.model
-        return kept.output
+        return kept
 
     async def ask_from_python(self, ref: Agent | str | None, prompt: str) -> Any:
-        agent = self._find(ref)
-        output = await self.ask(agent, prompt, templated=isinstance(ref, str))
-        if agent.output_schema and agent.output_schema.model:
-            model = agent.output_schema.model.load(self.step.definition.folder)
-            return model.model_validate_json(json.dumps(output))
-        return output
+        kept = await self.ask(self._find(ref), prompt, templated=isinstance(ref, str))
+        return kept.output if kept.instance is None else kept.instance
 
     async def _delegate(self, ref: Agent | str, prompt: str) -> Any:
-        return await self.ask(self._find(ref), prompt, templated=isinstance(ref, str))
+        return (await self.ask(self._find(ref), prompt, templated=isinstance(ref, str))).output
 
     def _find(self, ref: Agent | str | None) -> Agent:
         if not isinstance(ref, str):
@@ -111,7 +108,7 @@ class _Question:
             calls.append(answer.call)
             reply = answer.reply
             if defect := _defect(answer, shape is not None, bool(offers)):
-                raise Unusable(defect, calls)
+                raise Unusable(defect, calls, answer.mark)
             messages.append(Message("assistant", reply.text, reply.tool_calls, carried=reply.carried))
             if reply.tool_calls:
                 if turns_left:
@@ -121,15 +118,19 @@ class _Question:
                 cut = f"the answer was cut off at the output limit (max_tokens: {answer.limit})"
                 return Candidate(reply.text, answer.model, calls, cut if reply.finish == "length" else None)
             value, fault = _read(reply.text, shape, step.definition.folder)
+            if not fault and shape.model:  # with its defaults filled in, as its validators leave it
+                instance = shape.model.load(step.definition.folder).model_validate_json(json.dumps(value))
+                return Candidate(jsonable(instance), answer.model, calls, instance=instance)
             if not fault:
                 return Candidate(value, answer.model, calls)
             if not (reasks and turns_left):
-                raise Unusable(f"{answer.model}'s answer does not fit output_schema: {fault}", calls)
+                raise Unusable(
+                    f"{answer.model}'s answer does not fit output_schema: {fault}", calls, answer.mark
+                )
             reasks -= 1
             messages.append(Message("user", reask(fault, shape)))
-        raise Unusable(
-            f"the agent {self._name} still wanted tools after {turns} turns (max_turns: {turns})", calls
-        )
+        endless = f"the agent {self._name} still wanted tools after {turns} turns (max_turns: {turns})"
+        raise Unusable(endless, calls, answer.mark)
 
     async def _use(self, call: ToolCall, seen: Counter[str]) -> Message:
         toolbox = self._agents.toolbox

@@ -20,6 +20,8 @@ class Signature:
         try:
             for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
                 kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+                if name in getattr(function, "keywords", ()):  # a partial has set it, perhaps to a key
+                    continue
                 if Context in (kind, *typing.get_args(kind)):
                     self.context = name
                 elif parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -36,6 +38,8 @@ class Signature:
             ) from None
         for part in (self.schema, *self.schema["properties"].values()):
             part.pop("title", None)
+            if isinstance(part.get("default"), str | dict | list) and "enum" not in part:
+                del part["default"]  # it may be a key
 
     def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:

@@ -13,9 +13,8 @@ from tuppence.agents.functions import describe, invoke, jsonable
 from tuppence.agents.host import NotReplayable, Rejected, Surroundings
 from tuppence.agents.mcp import ServerDown
 from tuppence.agents.signatures import signature_of
-from tuppence.errors import StepError, StoreError
+from tuppence.errors import SetupError, StepError, StoreError
 from tuppence.gate.attempt import Attempt, Pause
-from tuppence.gate.holds import Unpriced
 from tuppence.gate.recordings import Mark, Record
 from tuppence.models.protocol import ModelError, ToolOffer
 from tuppence.store.texts import digest
@@ -23,7 +22,7 @@ from tuppence.workflow.definition import Agent, Shape, Tool
 from tuppence.workflow.shapes import problems
 
 # These are the step's trouble and not the tool's, so they are never handed to the model.
-_NOT_THE_TOOLS = (ModelError, StoreError, NotReplayable, ServerDown, Unpriced)
+_NOT_THE_TOOLS = (ModelError, StoreError, NotReplayable, ServerDown, SetupError)
 _DELEGATION = {
     "type": "object",
     "properties": {"input": {"type": "string", "description": "The task, with all that is needed for it"}},
@@ -42,6 +41,12 @@ class Bound:
     run: Callable[[dict[str, Any], Context], Awaitable[Any]]
     spec: Tool | None  # None for an agent
     approval: bool = False
+
+    def same_as(self, other: "Bound") -> bool:
+        def essence(tool: Bound) -> Any:
+            return tool.identity, tool.approval, tool.spec and tool.spec.call and tool.spec.call.target
+
+        return bool(essence(self) == essence(other))
 
     def marked(self, reuse: bool, safe: bool) -> "Bound":
         """With a step's own marks added to the tool's."""
@@ -67,7 +72,7 @@ class Toolbox:
         tools: dict[str, Bound] = {}
         for ref in refs:
             for tool in await self._resolve(ref):
-                if tools.setdefault(tool.offer.name, tool).identity != tool.identity:
+                if not tools.setdefault(tool.offer.name, tool).same_as(tool):
                     raise StepError(f"two tools are named {tool.offer.name}; list only one, or rename it")
         return tools
 
@@ -131,13 +136,16 @@ class Toolbox:
         timeout = asyncio.timeout(seconds := tool.spec.timeout if tool.spec else None)
         try:
             async with timeout:
-                return jsonable(await tool.run(arguments, context))
+                result = jsonable(await tool.run(arguments, context))
         except TimeoutError:
             if timeout.expired():
                 raise StepError(f"the tool {tool.offer.name} timed out after {seconds:g}s") from None
             raise
         finally:
             await context._close()
+        if context._written():  # a resumed run takes a tool's recorded result, and would miss the write
+            raise StepError(f"the tool {tool.offer.name} set ctx.state, which a tool may only read")
+        return result
 
     async def _resolve(self, ref: str | Tool | Agent) -> list[Bound]:
         definition = self._step.definition
@@ -172,7 +180,9 @@ class Toolbox:
             return await invoke(function, **signature.bind(arguments), **extra)
 
         offer = ToolOffer(
-            _sendable(name), tool.description or inspect.getdoc(function) or "", signature.schema
+            _sendable(name),
+            tool.description or inspect.getdoc(getattr(function, "func", function)) or "",
+            signature.schema,
         )
         return Bound(offer, f"{name} {tool.call.ref}", signature.bind, run, tool, bool(tool.approval))
 

@@ -24,7 +24,7 @@ def chat(
     """Talk to a workflow. Each message is a run; Ctrl-D ends the conversation."""
     from tuppence.cli import report
     from tuppence.cli.driving import EXIT_CODES, Driver
-    from tuppence.engine.run import reply_of
+    from tuppence.engine.conversation import reply_of
     from tuppence.engine.start import Start, new_run_id
     from tuppence.store.store import open_store
 

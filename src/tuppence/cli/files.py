@@ -1,5 +1,6 @@
 """Commands on workflow files. None of them calls a model."""
 
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -43,7 +44,9 @@ def init(
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / file, folder / file)
     say(f"Copied {example} to {folder}: {', '.join(sorted(map(str, files)))}")
-    say(f'Run it with: tuppence run {shlex.quote(str(folder / "workflow.yaml"))} "your input"')
+    guide = (source / "README.md").read_text(encoding="utf-8")
+    if first := re.search(rf"^(tuppence run) {example}( [^#\n]*)", guide, re.MULTILINE):
+        say(f"Try: {first[1]} {shlex.quote(str(folder))}{first[2]}".rstrip())
 
 
 def check(

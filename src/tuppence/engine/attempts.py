@@ -10,9 +10,11 @@ from tuppence.agents.host import NotReplayable, Rejected, Waiting
 from tuppence.agents.mcp import ServerDown
 from tuppence.engine.outcome import Outcome
 from tuppence.engine.scope import Position
+from tuppence.errors import SetupError
 from tuppence.gate.attempt import Attempt, Pause
 from tuppence.gate.deadline import Deadline, TimedOut
-from tuppence.gate.holds import OverBudget, Unpriced
+from tuppence.gate.holds import OverBudget
+from tuppence.gate.routing import Unusable
 from tuppence.models.protocol import ModelError
 from tuppence.workflow.definition import RetryPolicy
 
@@ -83,30 +85,35 @@ def _outcome_of(at: Position, attempt: Attempt, error: BaseException) -> Outcome
         return _paused(attempt.pauses)
     if isinstance(error, NotReplayable):
         at.run.unreplayable = str(error)
-    # Null is final. It must not stand in for work that only needs credit or a price to be done.
-    firm = isinstance(error, NotReplayable | Unpriced) or (
-        isinstance(error, ModelError) and error.kind == "quota"
-    )
-    if isinstance(error, Rejected):
-        firm = at.step.on_error != "continue"
-    # Unless the cause is known to lie elsewhere, it may be the last reply.
-    blameless = isinstance(error, ModelError | TimedOut | ServerDown | Unpriced | Rejected | NotReplayable)
-    return Outcome(
-        "failed", error=describe(error), firm=firm, dropped=None if blameless else attempt.last_reply
-    )
+    outcome = Outcome("failed", error=describe(error))
+    # Null is final. It must not stand in for work that only lacks a key, credit or a person's consent.
+    if isinstance(error, ModelError):
+        outcome.firm, outcome.lasting = error.kind in ("quota", "setup"), not error.passing
+        outcome.retry_after = error.retry_after or 0
+    elif isinstance(error, NotReplayable | SetupError | Rejected):
+        outcome.firm = True
+    elif isinstance(error, TimedOut):
+        outcome.firm = any(
+            part.firm or part.status == "waiting" for part in at.run.progress.steps[at.path].within()
+        )
+    elif not isinstance(error, ServerDown):  # a reply is, or may be, the cause
+        outcome.dropped = error.mark if isinstance(error, Unusable) else attempt.last_reply
+    return outcome
 
 
 def _paused(pauses: list[Pause]) -> Outcome:
     approvals = [pause.request for pause in pauses if isinstance(pause, Waiting)]
     shortfall = max((p for p in pauses if isinstance(p, OverBudget)), key=lambda p: p.amount, default=None)
-    return Outcome("over_budget" if shortfall else "waiting", approvals=approvals, shortfall=shortfall)
+    return Outcome(
+        "over_budget" if shortfall else "waiting", approvals=approvals, asked=approvals, shortfall=shortfall
+    )
 
 
 def _delay(
     at: Position, attempt: Attempt, outcome: Outcome, error: BaseException | None, failures: int
 ) -> float | None:
     """Seconds until the next attempt, or None if there is to be none."""
-    if outcome.firm or isinstance(error, Rejected) or (isinstance(error, ModelError) and not error.passing):
+    if outcome.firm or outcome.lasting:
         return None
     policy = at.step.retry_policy
     if policy is None:
@@ -120,4 +127,4 @@ def _delay(
         return None
     backoff = policy.initial_delay * policy.backoff_multiplier ** min(failures - 1, 50)
     delay = min(policy.max_delay, min(policy.max_delay, backoff) * random.uniform(1 - JITTER, 1 + JITTER))
-    return max(delay, (error.retry_after or 0) if isinstance(error, ModelError) else 0)
+    return max(delay, outcome.retry_after)

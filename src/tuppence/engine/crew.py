@@ -71,7 +71,12 @@ class Crew:
                 node = self._ready.popleft()
                 self._finish(node, await self._execute(node))
                 self._hire(len(self._ready) - 1)
-        except Exception as error:
+        except asyncio.CancelledError:
+            self._done.cancel()
+            raise
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # the store's, or one that is meant to pass, such as pytest.fail's
             if not self._done.done():
                 self._done.set_exception(error)
         finally:

@@ -1,7 +1,6 @@
 """What one attempt does, for each kind of step that has no steps inside it."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 from tuppence.agents.context import Context
 from tuppence.agents.functions import invoke, jsonable
@@ -16,8 +15,8 @@ from tuppence.workflow.templates import render_text, render_value, to_text
 
 async def _agent(at: Position, attempt: Attempt) -> Outcome:
     prompt = to_text(at.input())
-    output = await Agents(at, attempt).ask(at.definition.agent_of(at.step), prompt, templated=True)
-    return Outcome("completed", output, model=attempt.model)
+    kept = await Agents(at, attempt).ask(at.definition.agent_of(at.step), prompt, templated=True)
+    return Outcome("completed", kept.output, model=kept.model)
 
 
 async def _call(at: Position, attempt: Attempt) -> Outcome:
@@ -31,7 +30,6 @@ async def _call(at: Position, attempt: Attempt) -> Outcome:
     if run.replay and not step.safe:
         raise NotReplayable(f"the function {step.call.ref}")
     function = step.call.load(at.definition.folder)
-    at.draft = None
     context = Context(at, attempt, input, Agents(at, attempt, step.model).ask_from_python)
     await run.gate.drain.checkpoint(attempt.deadline)
     with run.gate.drain.working():
@@ -39,7 +37,7 @@ async def _call(at: Position, attempt: Attempt) -> Outcome:
             output = jsonable(await invoke(function, context))
         finally:
             await context._close()
-    written: dict[str, Any] = at.draft.written() if at.draft else {}
+    written = context._written()
     if undeclared := [field for field in written if field not in step.writes]:
         raise StepError(f"the step set state.{undeclared[0]}, which is not in its `writes`")
     writes = [[at.path, field, value] for field, value in written.items()]
@@ -62,7 +60,7 @@ async def _value(at: Position, attempt: Attempt) -> Outcome:
 
 
 async def _approval(at: Position, attempt: Attempt) -> Outcome:
-    decision = at.decision(render_text(at.step.approval, at))
+    decision = at.decision(render_text(at.step.approval, at), carry_over=True)
     if not decision["approved"] and at.step.on_error != "continue":
         raise Rejected(f"rejected: {decision['comment']}".rstrip(": "))
     return Outcome("completed", decision)

@@ -24,7 +24,10 @@ class Outcome:
     dropped: tuple[str, int] | None = None  # the reply that the next attempt must not reuse
     tolerated: bool = False  # it failed, and `on_error: continue` made that a null
     firm: bool = False  # it failed in a way that no retry or `on_error` may pass over
+    lasting: bool = False  # another attempt would fail in the same way
+    retry_after: float = 0
     approvals: Sequence[str] = ()  # the requests that it waits for
+    asked: Sequence[str] = ()  # those of them that it made itself
     shortfall: OverBudget | None = None
 
     @property
@@ -35,7 +38,7 @@ class Outcome:
     def record(self) -> dict[str, Any]:
         """The data of its `step_finished` event."""
         data = {"status": self.status, "output": self.output}
-        for name in ("error", "reason", "model", "writes", "key", "dropped", "tolerated"):
+        for name in ("error", "reason", "model", "writes", "key", "dropped", "tolerated", "firm", "asked"):
             if value := getattr(self, name):
                 data[name] = value
         return data
@@ -55,7 +58,13 @@ def unfinished(parts: Iterable[tuple[str, Outcome]]) -> Outcome | None:
     for name, part in parts:
         by_error.setdefault(part.error, []).append(name)
     causes = [f"{_some(names, ', ')}: {error}" for error, names in by_error.items()]
-    return Outcome("failed", error=_some(causes, "; "), firm=any(part.firm for _, part in parts))
+    return Outcome(
+        "failed",
+        error=_some(causes, "; "),
+        firm=any(part.firm for _, part in parts),
+        lasting=all(part.lasting for _, part in parts),
+        retry_after=max(part.retry_after for _, part in parts),
+    )
 
 
 def _some(texts: list[str], separator: str) -> str:

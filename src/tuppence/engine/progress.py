@@ -50,6 +50,8 @@ class StepProgress:
     writes: Sequence[Write] = ()
     key: str | None = None
     tolerated: bool = False
+    firm: bool = False
+    requests: Sequence["Request"] = ()
     attempts: int = 0
     failures: int = 0  # failed attempts, in all
     streak: int = 0  # those that count against its retry policy: a resume starts afresh
@@ -66,6 +68,19 @@ class StepProgress:
     def final(self) -> bool:
         return self.tolerated or self.status in ("completed", "skipped")
 
+    def within(self) -> list["StepProgress"]:
+        found = list(self.parts)
+        for part in found:
+            found += part.parts
+        return found
+
+    def waits_for(self) -> list[str]:
+        """The requests that hold it up, if nothing else does and none of them has been decided."""
+        unfinished = [step for step in (self, *self.within()) if not step.final]
+        requests = [request for step in unfinished for request in step.requests if request.open]
+        stuck = all(step.status == "waiting" for step in unfinished) and not any(r.decision for r in requests)
+        return [request.id for request in requests] if stuck else []
+
     def halt(self, at: float) -> None:
         if self.running_since is not None:
             self.duration += max(0.0, at - self.running_since)
@@ -81,6 +96,7 @@ class Request:
     text: str
     key: str
     decision: dict[str, Any] | None = None
+    open: bool = True  # until its step ends, or parks without it
 
 
 class Progress:
@@ -91,6 +107,7 @@ class Progress:
         self.status = "pending"
         self.steps: dict[str, StepProgress] = {}
         self.requests: dict[str, Request] = {}
+        self.defaults: dict[str, dict[str, Any]] = {}  # of each workflow's state, by its path
         self.spend = Spend()
         self.agents: dict[str, list[str]] = {}  # each that was asked, with its models
         self.duration = 0.0
@@ -137,8 +154,8 @@ class Progress:
             self.interrupt()
         self.status, self.running_since, self.stopped = "running", event.at, {}
         for step in self.steps.values():
-            if not step.final:
-                step.status, step.reason = "pending", None
+            if not step.final and step.status != "waiting":
+                step.status, step.reason, step.firm = "pending", None, False
 
     def _run_stopped(self, event: Event) -> None:
         self.stopped = event.data
@@ -156,7 +173,7 @@ class Progress:
         step.error = event.data["error"]
         step.failures += 1
         step.streak += 1
-        _stop_running(_within(step), "cancelled", event.at)
+        _stop_running(step.within(), "cancelled", event.at)
 
     def _step_finished(self, event: Event) -> None:
         step, data = self.step(event.step), event.data
@@ -164,9 +181,12 @@ class Progress:
         step.status, step.output, step.error = data["status"], data["output"], data.get("error")
         step.reason, step.key, step.writes = data.get("reason"), data.get("key"), data.get("writes", ())
         step.model, step.tolerated = data.get("model", step.model), data.get("tolerated", False)
+        step.firm = data.get("firm", False)
+        for request in step.requests:
+            request.open = request.id in data.get("asked", ())
         if step.status == "failed":
             step.failures, step.streak = step.attempts, 0
-            _stop_running(_within(step), "cancelled", event.at)
+            _stop_running(step.within(), "cancelled", event.at)
 
     def _call_started(self, event: Event) -> None:
         self.step(event.step).model = model = event.data["model"]
@@ -192,7 +212,12 @@ class Progress:
 
     def _approval_requested(self, event: Event) -> None:
         data = event.data
-        self.requests[data["id"]] = Request(data["id"], event.step, data["text"], data["key"])
+        self.requests[data["id"]] = request = Request(data["id"], event.step, data["text"], data["key"])
+        step = self.step(event.step)
+        step.requests = _with(step.requests, request)
+
+    def _state_started(self, event: Event) -> None:
+        self.defaults[event.step] = event.data
 
     def _approval_decided(self, event: Event) -> None:
         data = event.data
@@ -202,7 +227,7 @@ class Progress:
 _HANDLERS = {
     type: getattr(Progress, f"_{type}")
     for type in (
-        *("run_created", "run_started", "run_stopped", "turn_recalled"),
+        *("run_created", "run_started", "run_stopped", "turn_recalled", "state_started"),
         *("step_started", "attempt_failed", "step_finished", "call_started", "call_finished"),
         *("routed", "warning", "approval_requested", "approval_decided"),
     )
@@ -214,13 +239,6 @@ def _with(items: Sequence[Any], item: Any) -> list[Any]:
     grown = items if isinstance(items, list) else []
     grown.append(item)
     return grown
-
-
-def _within(step: StepProgress) -> list[StepProgress]:
-    found = list(step.parts)
-    for part in found:
-        found += part.parts
-    return found
 
 
 def _stop_running(steps: Iterable[StepProgress], status: str, at: float) -> None:

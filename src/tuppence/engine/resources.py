@@ -40,3 +40,8 @@ async def shared_resources() -> AsyncIterator[Resources]:
             del _by_loop[loop]
             await resources.servers.aclose()
             await resources._connections.aclose()
+
+
+def in_use() -> bool:
+    """Whether a run is executing on the running event loop."""
+    return asyncio.get_running_loop() in _by_loop

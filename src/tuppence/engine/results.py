@@ -86,12 +86,9 @@ def result_of(run_id: str, definition: Definition, progress: Progress) -> RunRes
 
 
 def is_open(progress: Progress, request_id: str) -> bool:
-    """Whether a request still waits. Its step may have gone on to fail, or been stopped."""
     request = progress.requests[request_id]
-    return request.decision is None and progress.steps[request.path].status in (
-        "waiting",
-        "running",
-        "interrupted",
+    return (
+        request.open and not request.decision and progress.status not in ("completed", "failed", "cancelled")
     )
 
 

@@ -21,8 +21,8 @@ _TIERS = (
 
 def review(definition: Definition) -> list[str]:
     try:
-        if definition.budget is not None or definition.daily_budget is not None:
-            refuse_unpriced(definition)
+        for capped in definition.budgeted:
+            refuse_unpriced(capped)
         return list(dict.fromkeys(_warnings(definition)))
     except TuppenceError as error:
         raise WorkflowError([Fault(str(error), definition.file)]) from None

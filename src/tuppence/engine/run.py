@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any
 
-from tuppence.agents.loop import MEMORY_TURNS, memory_window
 from tuppence.agents.mcp import Servers
-from tuppence.engine import stopping
+from tuppence.engine import conversation, stopping
 from tuppence.engine.crew import Crew
 from tuppence.engine.outcome import Outcome
 from tuppence.engine.progress import Progress
@@ -20,7 +19,7 @@ from tuppence.engine.resources import shared_resources
 from tuppence.engine.results import RunResult, result_of
 from tuppence.engine.scope import Scope
 from tuppence.engine.start import Start, nano_budget
-from tuppence.engine.steps import run_scope
+from tuppence.engine.steps import run_scope, start_state
 from tuppence.engine.stored import Stored, decide, revise
 from tuppence.engine.typed_state import StateType
 from tuppence.errors import StepError, TuppenceError
@@ -34,11 +33,8 @@ from tuppence.store.journal import Journal
 from tuppence.store.runs import RunRow
 from tuppence.store.store import Store
 from tuppence.workflow.definition import Definition
-from tuppence.workflow.templates import to_text
 
 Listener = Callable[[Event], None]
-
-TURN_POLL_S = 0.05
 
 
 class Run:
@@ -60,6 +56,7 @@ class Run:
         self.recorded = Recordings()
         self.earlier: Progress | None = None  # the run that this one reruns
         self.worker: str | None = None  # on a cluster, a failure says whose keys and code were used
+        self.revised = False  # it goes on with a newer definition
         self.replay = False
         self.unreplayable: str | None = None  # what a replay could not do
         self.budget_given = False  # by `resume`, which then stands for nested workflows' budgets too
@@ -113,6 +110,7 @@ class Run:
                 return await self._as_stored(run_id, definition)
             stored, mail = claimed
             self.definition = definition or stored.definition
+            self.revised = self.definition.frozen != stored.frozen
         except BaseException:
             self.journal.close()
             raise
@@ -208,8 +206,7 @@ class Run:
             **({budgets.pool_account(row.pool): None} if row.pool else {}),
         }
         try:
-            state_type = StateType(definition) if definition.state else None
-            writes = state_type.unwritten() if state_type else None
+            state_type, writes = start_state(self, definition, "")
         except StepError as error:
             return Outcome("failed", error=f"state: {error}")
         self._scope = Scope(
@@ -241,32 +238,28 @@ class Run:
                 self.gate.earlier.apply(event)
 
     async def _recall(self, row: RunRow) -> None:
-        """Wait for the conversation's earlier turns, and journal what this turn remembers of them."""
+        """What a turn remembers is journaled, so that it is the same after a resume and in a rerun."""
         if self.progress.recalled is None and self.earlier and self.earlier.recalled:
             self.journal.append("turn_recalled", "", self.earlier.recalled)
         elif self.progress.recalled is None and row.conversation:
-            asking = (
-                owner.agent_of(step) for _, step, owner in self.definition.walk() if step.kind == "agent"
-            )
-            window = max(MEMORY_TURNS, 0, *map(memory_window, (*asking, *self.definition.agents.values())))
+
+            def say(what: str) -> None:
+                self._announce("loading", "", {"what": what, "done": 0, "total": None})
+
             await self.journal.sync()
-            while (recalled := await self.store.read(lambda db: turns.recall(db, row, window))) is None:
-                await asyncio.sleep(TURN_POLL_S)
-            self.journal.append("turn_recalled", "", recalled)
+            self.journal.append(
+                "turn_recalled", "", await conversation.recall(self.store, row, self.definition, say)
+            )
         recalled = self.progress.recalled or {"history": [], "kept": {}}
-        self.history, self.kept = (
-            self.progress.created.get("history") or recalled["history"],
-            recalled["kept"],
-        )
+        self.history = self.progress.created.get("history") or recalled["history"]
+        self.kept = recalled["kept"]
 
     async def _finish(self, row: RunRow, outcome: Outcome) -> dict[str, Any] | None:
         """Leave the run, unless a decision has come that lets it go on: then return the mail."""
         if not self._stop_as and self.has_decided(outcome.approvals):
             return {}
-        status, stopped = (
-            outcome.status,
-            {"status": outcome.status, "output": outcome.output, "error": outcome.error},
-        )
+        status = outcome.status
+        stopped = {"status": status, "output": outcome.output, "error": outcome.error}
         if status == "failed" and self.worker:
             stopped["error"] += f" (on the worker that is {self.worker})"
         if self._scope and self._scope.writes:
@@ -275,7 +268,9 @@ class Run:
             await self.journal.sync()
             stopped |= await self.store.read(lambda db: stopping.over_budget(db, self.id, shortfall))
         duration = self.progress.duration + time.time() - (self.progress.running_since or 0)
-        exchange = self._exchange(outcome.output) if row.conversation and status == "completed" else None
+        exchange = None
+        if row.conversation and status == "completed":
+            exchange = conversation.exchange(self.definition, self.progress, outcome.output)
 
         def objection(db: Connection) -> dict[str, Any] | None:
             if outcome.approvals and (mail := inbox.read(db, self.id)):
@@ -291,15 +286,6 @@ class Run:
             self.journal.append_unless("run_stopped", "", stopped, objection)
         )
         return await asyncio.shield(self._leaving)
-
-    def _exchange(self, output: Any) -> tuple[str, str, dict[str, Any]]:
-        once = (self.progress.steps[step.id] for step in self.definition.steps if step.once)
-        kept = {
-            step.path: {"output": step.output, "model": step.model, "writes": step.writes}
-            for step in once
-            if step.status == "completed" and step.path not in self.kept
-        }
-        return to_text(self.input), to_text(reply_of(output)), kept
 
     def _result(self) -> RunResult:
         result = result_of(self.id, self.definition, self.progress)
@@ -340,11 +326,6 @@ class Run:
     def _announce(self, type: str, path: str, data: dict[str, Any]) -> None:
         for listener in self._listeners:
             listener(Event(self.id, type, path, data, time.time()))
-
-
-def reply_of(output: Any) -> Any:
-    """What a run says in a conversation: its output's `response` if it has one, else all of it."""
-    return output["response"] if isinstance(output, dict) and "response" in output else output
 
 
 def _exporter() -> Listener | None:

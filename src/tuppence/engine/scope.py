@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from tuppence.agents.host import Waiting
+from tuppence.engine.draft import Draft
 from tuppence.engine.outcome import Write
 from tuppence.engine.progress import StepProgress
 from tuppence.engine.state import Writes, fold
-from tuppence.engine.typed_state import Draft, StateType
+from tuppence.engine.typed_state import StateType
 from tuppence.errors import StepError
 from tuppence.gate.deadline import Deadline
 from tuppence.money import to_usd
@@ -105,7 +106,6 @@ class Position:
     own: dict[str, Any]  # `item`, `previous`, and after a round `output`
     earlier_rounds: Sequence[Write] = ()
     changed: bool = False
-    draft: Draft | None = None
 
     @property
     def run(self) -> Run:
@@ -132,7 +132,7 @@ class Position:
         return Ancestors(self.scope, self.node, lambda step: copy.deepcopy(step.output))
 
     def part(self, suffix: str, **own: Any) -> Position:
-        return replace(self, path=self.path + suffix, own={**self.own, **own}, draft=None)
+        return replace(self, path=self.path + suffix, own={**self.own, **own})
 
     def __getitem__(self, name: str) -> Any:
         if name in self.own:
@@ -158,28 +158,28 @@ class Position:
         outputs = [self.run.progress.steps[self.scope.prefix + id].output for id in step.depends_on]
         return outputs[0] if len(outputs) == 1 else "\n\n".join(filter(None, map(to_text, outputs)))
 
-    def state_copy(self) -> Any:
+    def draft(self) -> Draft:
         if not self.scope.state_type:
             raise StepError("this workflow has no state; declare one with `state`")
-        self.draft = self.draft or Draft(self.scope.state_type, self["state"])
-        return self.draft.state
+        return Draft(self.scope.state_type, self["state"])
 
     def fingerprint(self, *more: Any) -> str:
         """A hash of what an instance is given, apart from its ancestors' outputs."""
         loops = [self.own, *(scope.outer.own for scope, _ in self.scope.visible(None) if scope.outer)]
         return digest(dumps([self.step.depends_on, loops, *more]))
 
-    def decision(self, text: str, count: int = 0) -> dict[str, Any]:
+    def decision(self, text: str, count: int = 0, carry_over: bool = False) -> dict[str, Any]:
         run, id = self.run, digest(dumps([self.path, text, count]))[:10]
         if id not in run.progress.requests:
-            key = self.fingerprint()
+            key = self.fingerprint(run.input)
             run.journal.append("approval_requested", self.path, {"id": id, "text": text, "key": key})
-            before = run.earlier.requests.get(id) if run.earlier and not self.changed else None
+            before = run.earlier.requests.get(id) if run.earlier and carry_over and not self.changed else None
             if before and before.key == key and before.decision and before.decision["approved"]:
                 run.journal.append(
                     "approval_decided", self.path, {"id": id, **before.decision, "reused": True}
                 )
         if not (decision := run.progress.requests[id].decision):
+            run.progress.requests[id].open = True
             raise Waiting(id)
         return decision
 

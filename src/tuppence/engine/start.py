@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from tuppence.agents.functions import jsonable
@@ -61,8 +62,8 @@ class Start:
         if (name := self.conversation) is not None and not (0 < len(name) <= 200 and name.isprintable()):
             raise UsageError("a conversation's id is 1 to 200 printable characters")
         budget = nano_budget(definition.budget if self.budget is None else self.budget)
-        if budget is not None or definition.daily_budget is not None:
-            refuse_unpriced(definition)
+        for capped in (definition,) if budget is not None else definition.budgeted:
+            refuse_unpriced(capped)
         row = RunRow(
             self.run_id or new_run_id(), definition.id, digest(definition.frozen), status, time.time(),
             storable(text, 200), attributes, budget, self.pool, self.conversation, self.placement,
@@ -73,8 +74,10 @@ class Start:
 
 
 def nano_budget(usd: float | None) -> int | None:
-    if usd is not None and not (math.isfinite(usd) and 0 <= usd <= MAX_USD):
-        raise UsageError(f"a budget is a number of dollars from 0 to {MAX_USD:,}, and {usd} is not")
+    if usd is not None and not (
+        isinstance(usd, int | float | Decimal) and math.isfinite(usd) and 0 <= usd <= MAX_USD
+    ):
+        raise UsageError(f"a budget is a number of dollars from 0 to {MAX_USD:,}, and {usd!r} is not")
     return None if usd is None else to_nano(usd)
 
 

@@ -1,6 +1,8 @@
 """Shared state as a fold of writes. What a step sees depends on the graph, and never on timing."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 from tuppence.engine.outcome import Write
@@ -27,9 +29,7 @@ def fold(values: Mapping[str, Any], writes: Iterable[Write], reducers: Mapping[s
         elif value is None:
             continue
         elif reducer == "sum":
-            if isinstance(value, bool) or not isinstance(value, int | float):
-                raise StepError(f"state.{field} is a sum, so it takes a number and not {kind_of(value)}")
-            folded[field] = (before or 0) + value
+            folded[field] = _sum(field, before or 0, value)
         elif reducer == "append":
             folded[field] = before if field in own else list(before or ())
             folded[field] += value if isinstance(value, list) else [value]
@@ -40,6 +40,15 @@ def fold(values: Mapping[str, Any], writes: Iterable[Write], reducers: Mapping[s
             folded[field].update(value)
         own.add(field)
     return folded
+
+
+def _sum(field: str, before: Any, value: Any) -> Any:
+    if isinstance(before, str):  # a Decimal, which JSON holds as text
+        with contextlib.suppress(ArithmeticError):
+            return str(Decimal(before) + Decimal(str(value)))
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        return before + value
+    raise StepError(f"state.{field} is a sum, so it takes a number and not {kind_of(value)}")
 
 
 def refuse_conflicts(parallel: Iterable[Sequence[Write]], reducers: Mapping[str, str]) -> None:

@@ -7,7 +7,7 @@ import asyncio
 from collections import ChainMap
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tuppence.engine import attempts, kinds
 from tuppence.engine.crew import Crew
@@ -22,8 +22,12 @@ from tuppence.errors import StepError
 from tuppence.gate.attempt import Attempt
 from tuppence.money import to_nano
 from tuppence.store import budgets
+from tuppence.workflow.definition import Definition
 from tuppence.workflow.templates import evaluate
 from tuppence.workflow.values import kind_of
+
+if TYPE_CHECKING:
+    from tuppence.engine.run import Run
 
 MAX_ITEMS = 100_000
 
@@ -62,6 +66,15 @@ async def run_scope(scope: Scope, output: Any) -> Outcome:
         return Outcome("completed", scope.output(output))
     except StepError as error:
         return Outcome("failed", error=f"output: {error}")
+
+
+def start_state(run: "Run", definition: Definition, path: str) -> tuple[StateType | None, Writes | None]:
+    if not definition.state:
+        return None, None
+    state_type = StateType(definition)
+    if path not in run.progress.defaults and (fresh := state_type.fresh_defaults()):
+        run.journal.append("state_started", path, fresh)
+    return state_type, state_type.unwritten(run.progress.defaults.get(path))
 
 
 async def _step(at: Position) -> Outcome:
@@ -179,8 +192,9 @@ def _nested(at: Position, attempt: Attempt) -> Scope:
     if inner.budget is not None:
         caps[budgets.run_account(at.run.id, at.path)] = None if at.run.budget_given else to_nano(inner.budget)
     if inner.daily_budget is not None:
-        caps[budgets.day_account(inner.id)] = to_nano(inner.daily_budget)
-    state_type = StateType(inner) if inner.state else None
+        day, cap = budgets.day_account(inner.id), to_nano(inner.daily_budget)
+        caps[day] = min(cap, shared) if (shared := caps.get(day)) is not None else cap
+    state_type, inner_writes = start_state(at.run, inner, at.path)
     return replace(
         scope,
         definition=inner,
@@ -194,7 +208,7 @@ def _nested(at: Position, attempt: Attempt) -> Scope:
         if "concurrency" in inner.model_fields_set
         else outer.slots,
         state_type=state_type,
-        writes=state_type.unwritten() if state_type else None,
+        writes=inner_writes,
         outer=None,
     )
 
@@ -211,6 +225,8 @@ async def _guarded(at: Position, body: Callable[[Position], Awaitable[Outcome]])
 
 def _recorded(at: Position) -> Outcome | None:
     known = at.run.progress.steps.get(at.path)
+    if known and known.status == "waiting" and not at.run.revised and (requests := known.waits_for()):
+        return Outcome("waiting", approvals=requests)
     return _outcome_of(known) if known and known.final else None
 
 

@@ -34,6 +34,7 @@ def with_writes(at: Position, outcome: Outcome, fields: list[str]) -> Outcome:
             found = f"has no field {field}" if isinstance(output, dict) else f"is {kind_of(output)}"
             raise StepError(f"the step writes {', '.join(at.step.writes)} from its output, which {found}")
     if writes and (type := at.scope.state_type):
-        type.validate(fold(at["state"], writes, type.reducers), {field for _, field, _ in writes})
+        after = fold(before := at["state"], writes, type.reducers)
+        type.validate(before, {field: after[field] for _, field, _ in writes})
     outcome.writes = writes
     return outcome

@@ -37,6 +37,7 @@ class Answer(NamedTuple):
     model: str
     call: str  # its row in the ledger
     limit: int  # the output limit that it was given
+    mark: Mark
 
 
 class Asker(NamedTuple):
@@ -65,6 +66,7 @@ class Gate:
         self._connect = connect
         self._teller = teller
         self._announce = announce
+        self._exhausted: dict[tuple[str | None, ...], str] = {}  # models not worth asking until a resume
 
     async def call(self, attempt: Attempt, spec: ModelSpec, request: Request, asker: Asker) -> Answer:
         """Ask a model, or its fallbacks. A request's `max_tokens` of 0 leaves the limit to the model."""
@@ -74,7 +76,7 @@ class Gate:
             attempt, spec, request, asker, mark
         )
         attempt.last_reply = mark
-        return Answer(reply_from(record["reply"]), record["model"], record["call"], asked.max_tokens)
+        return Answer(reply_from(record["reply"]), record["model"], record["call"], asked.max_tokens, mark)
 
     def note(self, attempt: Attempt, type: str, data: Record, overhead: Iterable[str] = ()) -> None:
         """Journal a warning or a routing decision, once however often the step is replayed."""
@@ -109,7 +111,10 @@ class Gate:
         attempt.last_reply = None
         if len(failures) == 1:
             raise failures[0]
-        hopeful = min(failures, key=lambda failure: (not failure.passing, failure.retry_after or 0))
+        hopeful = min(
+            failures,
+            key=lambda failure: (not failure.passing, failure.kind == "permanent", failure.retry_after or 0),
+        )
         raise ModelError("; then ".join(map(str, failures)), hopeful.kind, retry_after=hopeful.retry_after)
 
     async def _ask(
@@ -138,10 +143,16 @@ class Gate:
         await self.drain.checkpoint(attempt.deadline)
         # The permit comes before the hold, so that a crash is not charged for calls that were still in line.
         with attempt.deadline.waiting():
-            await model.prepare(loading)
+            try:
+                await model.prepare(loading)
+            except ModelError as error:
+                error.kind = error.kind if error.passing else "setup"
+                raise
             permit = await limiter.acquire(spec, sum(tokens))
         used = None
         try:
+            if exhausted := self._exhausted.get((spec.model, spec.base_url, spec.api_key_env)):
+                raise ModelError(exhausted, "quota")
             try:
                 with attempt.deadline.waiting():
                     worst_case = await self._teller.hold(self.journal, worst_case, step.caps, started, shared)
@@ -195,10 +206,14 @@ class Gate:
                 limiter_for(spec).pause(seconds)
                 pause_all = partial(shared.pause, seconds=seconds) if shared else None
             self._settle(worst_case, call, {"error": str(error)}, pause_all)
-            if too_long:
-                raise ModelError(
-                    f"{error} (it asks for a wait of {error.retry_after:.0f}s; resume after that)"
-                ) from None
+            if too_long or error.kind == "quota":
+                wait = (
+                    f" (it asks for a wait of {error.retry_after:.0f}s; resume after that)"
+                    if too_long
+                    else ""
+                )
+                self._exhausted[spec.model, spec.base_url, spec.api_key_env] = message = f"{error}{wait}"
+                raise ModelError(message, "quota") from None
             raise
         except BaseException as error:
             attempt.stalled.add(spec.model)

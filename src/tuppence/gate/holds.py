@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from tuppence.errors import StepError
+from tuppence.errors import SetupError
 from tuppence.gate.attempt import Pause
 from tuppence.gate.limits import Full, SharedPermit
 from tuppence.store import budgets, runs
@@ -25,7 +25,7 @@ class OverBudget(Pause):
         self.amount = amount  # the worst case of the call that did not fit
 
 
-class Unpriced(StepError):
+class Unpriced(SetupError):
     def __init__(self, model: str) -> None:
         super().__init__(
             f"{model} has no known price, so a budget cannot cover it. Give the model a `price` "

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from tuppence.errors import StepError
 from tuppence.gate.attempt import Attempt, Situation
 from tuppence.gate.gate import Gate, with_fallbacks
+from tuppence.gate.recordings import Mark
 from tuppence.workflow.definition import (
     AgreeRouter,
     ByRouter,
@@ -29,14 +30,16 @@ class Candidate(NamedTuple):
     model: str
     calls: list[str]
     warning: str | None = None  # said only if this answer is kept
+    instance: Any = None  # the output as the pydantic model that was asked for
 
 
 class Unusable(StepError):
     """A model replied, but not with an answer."""
 
-    def __init__(self, message: str, calls: list[str]) -> None:
+    def __init__(self, message: str, calls: list[str], mark: Mark) -> None:
         super().__init__(message)
         self.calls = calls
+        self.mark = mark  # the reply that a retry must not reuse
 
 
 @dataclass

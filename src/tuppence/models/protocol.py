@@ -68,7 +68,7 @@ class Reply:
     carried: Any = None  # JSON that the provider wants back on the next turn, such as signed reasoning
 
 
-FaultKind = Literal["passing", "rate_limit", "quota", "permanent"]
+FaultKind = Literal["passing", "rate_limit", "quota", "setup", "permanent"]
 
 
 class ModelError(StepError):

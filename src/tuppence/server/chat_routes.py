@@ -7,8 +7,8 @@ from typing import Any
 from fastapi import Response
 from pydantic import BaseModel
 
+from tuppence.engine.conversation import reply_of
 from tuppence.engine.results import RunResult, StepResult
-from tuppence.engine.run import reply_of
 from tuppence.errors import TuppenceError
 from tuppence.server.chat_request import ChatRequest
 from tuppence.server.chat_stream import answering_step, written

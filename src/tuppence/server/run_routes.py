@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from fastapi import Header, Query, Response
 
-from tuppence.engine.run import reply_of
+from tuppence.engine.conversation import reply_of
 from tuppence.engine.start import Start
 from tuppence.server import shapes, streams
 from tuppence.server.admission import Refused

@@ -1,4 +1,4 @@
-"""Conversations: the order of their turns, and what each turn said. A conversation belongs to one workflow."""
+"""Conversations: the order of their turns, and what each said. Each belongs to one workflow."""
 
 from typing import Any
 
@@ -24,15 +24,16 @@ def join(db: Connection, run: RunRow) -> None:
     )
 
 
-def recall(db: Connection, run: RunRow, window: int) -> dict[str, Any] | None:
-    """The last `window` exchanges and the outputs kept from the first turn; None while an earlier turn is on."""
+def recall(db: Connection, run: RunRow, window: int) -> dict[str, Any] | str:
+    """The last `window` exchanges and the first turn's kept outputs; or the id of a turn to wait for."""
     key = (run.workflow, run.conversation, run.id)
     unfinished = runs.select(db, f"WHERE id IN (SELECT run_id {_EARLIER} AND exchange IS NULL)", key)
-    # A placed run that was interrupted is about to be taken up again.
-    if any(
-        r.status in ("pending", "running") or (r.placement and r.status == "interrupted") for r in unfinished
-    ):
-        return None
+    for earlier in unfinished:
+        # A placed run that was interrupted is about to be taken up again.
+        if earlier.status in ("pending", "running") or (
+            earlier.placement and earlier.status == "interrupted"
+        ):
+            return earlier.id
     exchanges = db.execute(
         f"SELECT exchange {_EARLIER} AND exchange IS NOT NULL ORDER BY number DESC LIMIT ?", (*key, window)
     ).fetchall()

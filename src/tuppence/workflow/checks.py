@@ -127,7 +127,7 @@ class _Checker:
                 yield from scope.check(template, (*at, key))
         yield from check_writes(self.workflow, step, at)
         yield from self.references.agent(step, at)
-        yield from self.references.code(step.call, (*at, "call"))
+        yield from self.references.code(step.call, (*at, "call"), takes_context=True)
         if step.tool is not None:
             yield from self.references.tool(step.tool, (*at, "tool"), direct=True)
         if step.kind in ("agent", "call"):
@@ -196,5 +196,7 @@ def _misplaced_keys(step: Step, at: Keys) -> Iterator[Finding]:
         if step.kind not in _KINDS_WITH[key]:
             hint = f"it is for a step with `{'` or `'.join(_KINDS_WITH[key])}`"
             yield Finding((*at, key), f"`{key}` has no effect on this kind of step ({step.kind})", hint)
+    if step.timeout and step.kind == "approval":
+        yield Finding((*at, "timeout"), "an approval waits for as long as it takes, so it has no `timeout`")
     if step.concurrency and step.for_each is None:
         yield Finding((*at, "concurrency"), "`concurrency` on a step needs `for_each`")

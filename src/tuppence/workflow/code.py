@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tuppence.errors import StepError
+from tuppence.errors import SetupError
 
 _lock = threading.RLock()
 _beside: dict[Path, dict[str, ModuleType]] = {}  # the modules that were imported from each folder
@@ -35,7 +35,7 @@ class Code:
         if self.target is None:
             module, _, name = self.ref.rpartition(":")
             if module == "__main__" or "<" in name:
-                raise StepError(
+                raise SetupError(
                     f"cannot import {self.ref}: it exists only inside the program that started the run; "
                     "resume from Python, with `flow.resume`"
                 )
@@ -46,7 +46,7 @@ class Code:
                 found = _import_beside(module, Path(folder)) if folder else importlib.import_module(module)
                 self.target = reduce(getattr, name.split("."), found)
             except (Exception, SystemExit) as error:
-                raise StepError(f"cannot import {self.ref}: {type(error).__name__}: {error}") from error
+                raise SetupError(f"cannot import {self.ref}: {type(error).__name__}: {error}") from error
         return self.target
 
 

@@ -301,6 +301,12 @@ class Definition(Frozen):
     def thaw(cls, frozen: str) -> Definition:
         return cls.model_validate(json.loads(frozen), context=f.THAWING)
 
+    @cached_property
+    def budgeted(self) -> list[Definition]:
+        """Those of this workflow and the ones nested in it that set a budget."""
+        every = [self, *(step.workflow for _, step, _ in self.walk() if step.workflow)]
+        return [one for one in every if one.budget is not None or one.daily_budget is not None]
+
     def resolve(self, ref: ModelRef | None) -> ModelSpec | Router:
         """Follow aliases to a model or a router."""
         ref = ref or "default"

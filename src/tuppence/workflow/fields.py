@@ -121,7 +121,7 @@ def _shape(value: Any, info: ValidationInfo) -> Shape:
         return Shape(value["json"], value.get("model") and Code(value["model"]))
     if isinstance(value, type) and issubclass(value, BaseModel):
         try:
-            return Shape(value.model_json_schema(), Code.of(value))
+            return Shape(value.model_json_schema(by_alias=info.field_name != "state"), Code.of(value))
         except Exception as error:  # the user's class may run any code
             raise ValueError(f"has no JSON Schema: {error}") from None
     if isinstance(value, dict):

@@ -137,7 +137,7 @@ class Server:
 
     def _defaults(self, step: Map, agent: Map) -> None:
         for holder, key in ((agent, "timeout"), (self.api, "request_timeout"), (self.llm, "timeout")):
-            if step.get("timeout") is None and holder.get(key):
+            if step.get("timeout") is None and holder.get(key) and "approval" not in step:
                 step.put("timeout", holder[key], holder.places.get(key))
         if step.get("retry_policy") is not None:
             return

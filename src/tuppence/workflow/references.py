@@ -1,5 +1,6 @@
 """Checks of a workflow's models, routers, agents and tools, and of the names that lead to them."""
 
+import inspect
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -180,9 +181,23 @@ class References:
                 hint = "declare the function under `tools`, and use its name" if ":" in tool else hint
                 yield Finding(keys, f"unknown tool '{tool}'", hint)
 
-    def code(self, code: Code | None, keys: Keys) -> Iterator[Finding]:
+    def code(self, code: Code | None, keys: Keys, takes_context: bool = False) -> Iterator[Finding]:
         try:
             if code and self.import_code and not callable(code.load(self.workflow.folder)):
                 yield Finding(keys, f"{code.ref} is not a function")
+            elif code and code.target and takes_context and not _takes_one_argument(code.target):
+                yield Finding(
+                    keys, f"{code.ref} must take one argument, the Context", "write it as `def step(ctx)`"
+                )
         except StepError as error:
             yield Finding(keys, str(error), "the module must be installed, or lie beside the workflow")
+
+
+def _takes_one_argument(function: Any) -> bool:
+    if inspect.isfunction(function) and function.__code__.co_argcount == 1:  # the usual case, and quick
+        return True
+    try:
+        inspect.signature(function).bind(None)
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # a built-in that has no signature
+    return True
