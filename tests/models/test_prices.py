@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -122,3 +123,10 @@ def test_a_retired_model_is_known_as_such():
     assert prices.deprecated(spec("google:gemini-3-pro-preview"))
     assert not prices.deprecated(spec("openai:gpt-6-luna"))
     assert not prices.deprecated(spec("compatible:gemini-3-pro-preview"))
+
+
+def test_no_listed_price_rises_with_length_before_the_end_of_short_input():
+    listed = repr(
+        [(m.prices, m.price_variants) for seller in get_snapshot().providers for m in seller.models]
+    )
+    assert min(map(int, re.findall(r"\bstart=(\d+)", listed))) >= prices.SHORT

@@ -2,6 +2,7 @@
 
 import math
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from tuppence.models import price_list
 from tuppence.models.price_list import Rates
@@ -10,6 +11,7 @@ from tuppence.money import NANO
 from tuppence.workflow.definition import ModelSpec, Price
 
 PER_MILLION = NANO // 1_000_000  # nano-dollars a token, at one dollar per million tokens
+SHORT = 30_000  # input tokens, up to which no listed model charges more for length
 
 
 def is_free(spec: ModelSpec) -> bool:
@@ -37,12 +39,10 @@ def cost(
     """
     rates = _own_rates(spec)
     if rates is None:
-        listed = price_list.find(spec.provider, reply_model) if reply_model else None
-        listed = listed or price_list.find(spec.provider, spec.name)
-        if listed:
-            rates = price_list.rates(
-                listed, usage.input_tokens // calls, at or datetime.now(UTC), service_tier
-            )
+        length, second = usage.input_tokens // calls, (at or datetime.now(UTC)).replace(microsecond=0)
+        rates = _listed_rates(
+            spec.provider, spec.name, reply_model, length if length > SHORT else 0, second, service_tier
+        )
     if rates is None:
         return None
     fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
@@ -71,6 +71,15 @@ def worst_case(spec: ModelSpec, input_tokens: int, output_tokens: int) -> int | 
         return math.ceil(total * PER_MILLION + rates.request * NANO)
 
     return max(map(most, possible), default=None)
+
+
+@lru_cache(maxsize=4096)
+def _listed_rates(
+    provider: str, name: str, reply_model: str | None, length: int, at: datetime, service_tier: str | None
+) -> Rates | None:
+    listed = price_list.find(provider, reply_model) if reply_model else None
+    listed = listed or price_list.find(provider, name)
+    return price_list.rates(listed, length, at, service_tier) if listed else None
 
 
 def _own_rates(spec: ModelSpec) -> Rates | None:
