@@ -69,7 +69,9 @@ class Guard:
         if _is_from_another_site(request):
             return error_reply(request, 403, "requests from other sites' pages are refused")
         if self._key and not hmac.compare_digest(_key_in(headers.get("authorization", "")), self._key):
-            scheme = "Bearer" if path == "/agent" or path.startswith("/v1/") else "Basic"
+            # A browser that signed in on a deeper page sends its password to the API only if asked by Basic.
+            program = (path == "/agent" or path.startswith("/v1/")) and "origin" not in headers
+            scheme = "Bearer" if program else "Basic"
             message = "send the server's TUPPENCE_API_KEY as a bearer token, or in a browser as the password"
             return error_reply(request, 401, message, {"WWW-Authenticate": f'{scheme} realm="Tuppence"'})
         return None
