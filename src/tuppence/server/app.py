@@ -37,7 +37,7 @@ def create_app(service: Service, api_key: str | None = None) -> FastAPI:
         lifespan=lambda app: service.running(),
     )
     app.state.service = service
-    app.state.unpacking = asyncio.Semaphore(ingest_routes.AT_ONCE)
+    app.state.unpacking = asyncio.Lock()
     app.add_middleware(Guard, api_key=api_key)
     handle_errors(app)
     for router in (run_routes.router, chat_routes.router, ingest_routes.router, trace_routes.router, _router):

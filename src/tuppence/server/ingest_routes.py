@@ -14,8 +14,7 @@ from tuppence.store import spans
 from tuppence.tracing import ingest
 from tuppence.tracing.ingest import JSON, PROTOBUF, Batch
 
-# Batches that are unpacked at once. The rest wait as they came, so memory does not grow with the senders.
-AT_ONCE = 2
+SMALL_BYTES = 65_536
 
 router = router_for("Traces")
 
@@ -108,8 +107,13 @@ async def take_ladger(service: Served, request: Request) -> Response:
 
 
 async def _take(service: Service, request: Request, decode: Callable[[bytes], Batch]) -> Batch:
+    """Large batches take turns, so that unpacked spans do not pile up. Small ones share a commit."""
     body, encoding = await request.body(), request.headers.get("content-encoding")
     async with request.app.state.unpacking:
-        batch = await asyncio.to_thread(lambda: decode(ingest.inflate(body, encoding)))
-        await service.store.write(lambda db: spans.add(db, batch.spans))
+        body = await asyncio.to_thread(ingest.inflate, body, encoding)
+        batch = await asyncio.to_thread(decode, body)
+        storing = asyncio.create_task(service.store.write(lambda db: spans.add(db, batch.spans)))
+        if len(body) > SMALL_BYTES:
+            await storing
+    await storing
     return batch

@@ -1,8 +1,10 @@
 """The ledger: one row for each model call that may be billed, and daily totals kept in step with it."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from tuppence.store.backend import Connection
@@ -34,6 +36,7 @@ class Call(NamedTuple):
 
 
 COLUMNS = ", ".join(Call._fields)
+_tokens_of = attrgetter(*TOKENS)
 _TOTALS = ("calls", "cost", "estimated", "unpriced", *TOKENS)
 _INSERT = f"INSERT INTO calls VALUES ({'?, ' * len(Call._fields)}?)"
 _ROLL_UP = (
@@ -78,13 +81,12 @@ def mark_overhead(db: Connection, ids: Iterable[str]) -> None:
 
 
 def _roll_up(db: Connection, calls: list[Call], sign: int) -> None:
-    totals: dict[tuple[str, str, str, str, int], list[int]] = {}
+    totals = defaultdict(list)
     for call in calls:
         key = (day_of(call.started_at), call.workflow, call.step, call.model, call.overhead)
-        figures = (1, call.cost or 0, call.estimated, call.cost is None, *(getattr(call, t) for t in TOKENS))
-        before = totals.get(key) or [0] * len(_TOTALS)
-        totals[key] = [total + sign * figure for total, figure in zip(before, figures, strict=True)]
-    db.executemany(_ROLL_UP, [(*key, *figures) for key, figures in totals.items()])
+        totals[key].append((1, call.cost or 0, call.estimated, call.cost is None, *_tokens_of(call)))
+    sums = [(*key, *[sign * sum(each) for each in zip(*rows, strict=True)]) for key, rows in totals.items()]
+    db.executemany(_ROLL_UP, sums)
     if sign < 0:
         db.executemany(
             "DELETE FROM spend WHERE day = ? AND workflow = ? AND step = ? AND model = ? AND overhead = ? "

@@ -8,6 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from tuppence.store.backend import Connection
@@ -61,7 +62,7 @@ class Node:
     @property
     def reported(self) -> int:
         """The usage that is reported at or beneath it."""
-        return max(self.below, NOTHING if not self.report else NAMED if self.response else NAMELESS)
+        return max(self.below, NAMED if self.response else NAMELESS) if self.report else self.below
 
     @property
     def doubt(self) -> float:
@@ -82,6 +83,7 @@ class Node:
 
 
 SELECT = f"SELECT {', '.join(Node.__slots__)} FROM spans WHERE trace = ?"
+_preference = attrgetter("below", "doubt", "id")
 _BEST = f"{SELECT} AND response = ? ORDER BY below, doubt, id LIMIT ?"
 
 
@@ -135,8 +137,9 @@ class Tree:
             if self.stored:  # one more than were touched, to reach the best of those that were not
                 rows = self._db.execute(_BEST, (self.number, response, len(nodes) + 1)).fetchall()
                 nodes += [self._nodes.get(row[0]) or Node.load(row) for row in rows]
-            best = min(nodes, key=lambda node: (node.below, node.doubt, node.id))
-            verdicts |= {node: node is best and node.below < NAMELESS for node in nodes}
+            best = min(nodes, key=_preference) if len(nodes) > 1 else nodes[0]
+            for node in nodes:
+                verdicts[node] = node is best and node.below < NAMELESS
         return verdicts
 
     def _hand_down(self, top: Node, unreached: set[str]) -> None:

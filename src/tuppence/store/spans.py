@@ -264,9 +264,11 @@ def _charge(db: Connection, rows: list[TraceRow], trees: dict[str, Tree]) -> lis
     gone = [call for call in ledger.retract(db, earlier) if trees[call.run_id].stored]
     calls = [call for call in charges.values() if call]
     ledger.record(db, calls)
-    totals = {row.id: list[Any](row[8:14]) for row in rows}
+    totals = {row.id: [row[8:14]] for row in rows}
     for sign, some in ((1, calls), (-1, gone)):
         for c in some:
             figures = (1, c.cost or 0, c.estimated, c.cost is None, c.input_tokens, c.output_tokens)
-            totals[c.run_id] = [was + sign * n for was, n in zip(totals[c.run_id], figures, strict=True)]
-    return [TraceRow._make((*row[:8], *totals[row.id], *row[14:])) for row in rows]
+            totals[c.run_id].append(figures if sign > 0 else tuple(-figure for figure in figures))
+    return [
+        TraceRow._make((*row[:8], *map(sum, zip(*totals[row.id], strict=True)), *row[14:])) for row in rows
+    ]
