@@ -14,7 +14,7 @@ SOLVE = {"id": "solve", "model": "strong", "depends_on": "tidy", "input": "solve
 
 
 def number(asked):
-    return int(re.search(r"\d+", asked.messages[0]["content"])[0])
+    return int(re.search(r"\d+", " ".join(message["content"] for message in asked.messages))[0])
 
 
 def answering(wrong=lambda model, task, n: False):
@@ -25,7 +25,7 @@ def answering(wrong=lambda model, task, n: False):
 
 
 def weak_at_solving(model, task, n):
-    return model != "strong" and task == "solve" and n % 2
+    return model != "strong" and task == "solve" and n % 4
 
 
 def models(provider):
@@ -50,7 +50,7 @@ def command(*args, code=0):
     return done
 
 
-def optimize(*args, candidates="cheap", quality=0.75, budget=1, code=0):
+def optimize(*args, candidates="cheap", quality=0.6, budget=1, code=0):
     return command(
         "optimize", *args, "--candidates", candidates, "--quality", quality, "--budget", budget, code=code
     )

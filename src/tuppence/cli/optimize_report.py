@@ -1,6 +1,7 @@
 """What `optimize` shows: its progress on stderr, and its report."""
 
 import asyncio
+import signal
 import textwrap
 import time
 from collections.abc import Coroutine
@@ -12,7 +13,7 @@ from typer import Exit
 from tuppence.cli.terminal import counted, one_line, say, table, warn
 from tuppence.optimize.study.findings import mix_in_words, usd
 from tuppence.optimize.study.replays import BudgetSpent
-from tuppence.optimize.study.report import Figures, Report, percent, span
+from tuppence.optimize.study.report import INTERVALS, Figures, Report, percent, span
 
 LINE_EVERY_S = 5.0
 _WIDTH = 100
@@ -31,6 +32,9 @@ class Progress:
 
 def awaited(study: Coroutine[Any, Any, Report]) -> Report:
     again = "the same command goes on, and pays for nothing twice"
+    # Both signals become Ctrl-C, on which asyncio stops the replays in good order.
+    interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
+    terminate = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         return asyncio.run(study)
     except BudgetSpent as stop:
@@ -39,15 +43,17 @@ def awaited(study: Coroutine[Any, Any, Report]) -> Report:
     except KeyboardInterrupt:
         warn(f"Stopped: {again}.")
         raise Exit(130) from None
+    finally:
+        signal.signal(signal.SIGINT, interrupt)
+        signal.signal(signal.SIGTERM, terminate)
 
 
 def print_report(report: Report) -> None:
     for sentence in report.summary:
         _paragraph(sentence)
     if report.rows_checked_on:
-        rows = f"{report.rows_chosen_on + report.rows_checked_on:,} {report.source}"
         say()
-        _paragraph(f"Measured on {f'up to {rows} a step' if report.traced else rows}, by {report.scored_by}.")
+        _paragraph(f"{report.measured_on()} {INTERVALS}")
     if report.steps:
         _print_steps(report)
     if compared := report.compared():
@@ -57,8 +63,7 @@ def print_report(report: Report) -> None:
     if mix := mix_in_words(report):
         say()
         _paragraph(mix)
-    notes = [f"{counted(rows, 'row')} left out: {cause}" for cause, rows in report.left_out.items()]
-    if notes := [*notes[:10], *report.notes]:
+    if notes := report.remarks():
         say("\nNotes:")
         for note in notes:
             _paragraph(note, "- ")
@@ -66,7 +71,7 @@ def print_report(report: Report) -> None:
 
 def advise(report: Report, out: Path | None, alone: bool) -> None:
     if out and not report.chosen:
-        warn(f"\nWrote {out}, which moves no step.")
+        warn(f"\nWrote {out}, which keeps the models as they are.")
     elif out:
         after = "" if alone else ", after the --config and other options that you gave here"
         warn(f"\nWrote {out}. Use it with --config {out}{after}.")
@@ -82,7 +87,7 @@ def _print_steps(report: Report) -> None:
         if check := step.check:
             lines.append((step.step, f"{check.name}, on the prompts set aside", *_cells(check)))
     if lines and report.traced:
-        say("\nEach step alone, on the half of its prompts used for choosing (costs are of one call):\n")
+        say("\nEach step alone, on the prompts used for choosing (costs are of one call):\n")
     elif lines:
         rows = counted(report.rows_chosen_on, "row")
         say(f"\nOne step moved at a time, on the {rows} used for choosing (costs are of a whole run):\n")
@@ -90,8 +95,7 @@ def _print_steps(report: Report) -> None:
         say(table(("STEP", "OPTION", *_FIGURES), lines, right=_FIGURES[:3]))
     say()
     for step in report.steps:
-        does = f"moves from {step.current} to {step.chosen}" if step.chosen else f"stays on {step.current}"
-        _paragraph(f"{step.step} {does}{f': {step.reason}' if step.reason else ''}.")
+        _paragraph(step.outcome())
 
 
 def _cells(found: Figures) -> tuple[str, ...]:

@@ -115,3 +115,15 @@ def test_rows_that_ask_the_same_are_one_piece_of_evidence(tmp_path):
     with Provider(answering()) as provider:
         found = report(workflow(tmp_path, provider, TIDY), "--data", rows)
     assert (found["verdict"], list(found["left_out"].values())) == ("too_few_rows", [21])
+
+
+def test_a_replay_has_the_variables_and_the_conversation_of_its_run(tmp_path):
+    step = {"id": "say", "model": "strong", "memory": True, "input": "{{.input}} {{.tone}}"}
+    with Provider(lambda asked: "ok") as provider:
+        file = workflow(tmp_path, provider, step, variables={"tone": "dry"})
+        for said in ("first", "second"):
+            command("run", file, said, "--var", "tone=warm", "--conversation", "c")
+        report(file)
+    asked = [(each.model, [message["content"] for message in each.messages]) for each in provider.requests]
+    assert sorted(asked[2:]) == sorted(("cheap", messages) for _, messages in asked[:2])
+    assert query("SELECT count(*) FROM turns") == [(2,)]

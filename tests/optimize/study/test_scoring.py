@@ -72,6 +72,7 @@ def test_a_judge_sees_both_orders(tmp_path, answer, verdict, quality):
     with Provider(script) as provider:
         found = report(workflow(tmp_path, provider, TIDY), "--data", data(tmp_path, 4), "--judge", "tiny")
     assert options(found, "tidy")["cheap"]["quality"]["value"] == quality
+    assert options(found, "tidy")["cheap"]["quality"]["high"] == 1
     assert sum(asked.model == "tiny" for asked in provider.requests) == 2 * 4
 
 
@@ -88,3 +89,9 @@ def test_a_judge_sees_both_orders(tmp_path, answer, verdict, quality):
 )
 def test_answers_are_compared_as_a_person_would(value, other, alike):
     assert same(value, other) is alike
+
+
+def test_free_text_that_never_agrees_gets_advice(tmp_path):
+    with Provider(lambda asked: f"A fine long answer from {asked.model}") as provider:
+        found = report(workflow(tmp_path, provider, TIDY), "--data", data(tmp_path, 2))
+    assert any("--judge" in note for note in found["notes"])

@@ -1,11 +1,13 @@
 import json
 import math
+import signal
 import sys
 
 import pytest
 
+from tests.support.commands import spawn, until
 from tests.support.flows import query, write
-from tests.support.provider import Provider
+from tests.support.provider import Answer, Provider
 from tests.support.studies import (
     SOLVE,
     TIDY,
@@ -81,6 +83,8 @@ def test_a_model_that_was_only_lucky_on_the_rows_that_chose_it_fails_the_check(t
         file, rows = workflow(tmp_path, provider, TIDY), data(tmp_path)
         _, aside = halves(file, rows)
         found = report(file, "--data", rows, "--expected", "answer", "--out", tmp_path / "out.yaml")
+        second_try = report(file, "--data", rows, "--expected", "answer", quality=0.1)
+    assert "has already failed on these same rows" in " ".join(second_try["summary"])
     assert options(found, "tidy")["cheap"]["quality"]["value"] == 1
     assert (found["verdict"], found["chosen"], found["checks"][0]["quality"]["value"]) == (
         "failed_check",
@@ -107,7 +111,15 @@ def test_errors_that_compound_stop_at_the_last_rung_that_passed(tmp_path):
 def test_a_small_sample_changes_nothing_and_says_how_many_rows_it_takes(tmp_path):
     with Provider(answering()) as provider:
         found = report(workflow(tmp_path, provider, TIDY), "--data", data(tmp_path, 6), quality=0.95)
-    assert (found["verdict"], found["rows_needed"], found["chosen"]) == ("too_few_rows", 110, None)
+    assert (found["verdict"], found["rows_needed"], found["chosen"]) == ("too_few_rows", 74, None)
+
+
+def test_the_number_of_rows_that_it_asks_for_is_enough(tmp_path):
+    with Provider(answering()) as provider:
+        file = workflow(tmp_path, provider, TIDY)
+        needed = report(file, "--data", data(tmp_path, 4), quality=0.8)["rows_needed"]
+        found = [report(file, "--data", data(tmp_path, rows), quality=0.8) for rows in (needed - 1, needed)]
+    assert [each["verdict"] for each in found] == ["too_few_rows", "cheaper"]
 
 
 def test_when_every_option_is_worse_it_says_that_nothing_is_safe(tmp_path):
@@ -211,3 +223,20 @@ def test_bad_usage_is_refused_before_anything_is_spent(tmp_path, monkeypatch, gi
     with Provider(answering()) as provider, pytest.raises(UsageError, match=said):
         optimize(workflow(tmp_path, provider, TIDY, SOLVE), "--data", data(tmp_path), *given)
     assert not provider.requests
+
+
+@pytest.mark.parametrize(
+    ("stop", "code"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130), (signal.SIGTERM, 130)]
+)
+def test_after_a_kill_or_ctrl_c_only_the_call_in_flight_is_made_again(tmp_path, stop, code):
+    with Provider(lambda asked: Answer("1", delay=600 if asked.number == 6 else 0)) as provider:
+        given = workflow(tmp_path, provider, TIDY), "--data", data(tmp_path, 4), "--concurrency", 1
+        with spawn("optimize", *given, "--candidates", "cheap", "--budget", 1) as process:
+            until(lambda: len(provider.requests) == 6)
+            process.send_signal(stop)
+            assert "Traceback" not in process.communicate()[1]
+        assert process.returncode == code
+        found = report(*given)
+    assert (len(provider.requests), distinct(provider)) == (9, 8)
+    assert options(found, "tidy")["cheap"]["saving"] == pytest.approx(0.95)
+    assert found["spent_usd"] == query("SELECT sum(cost) / 1e9 FROM calls")[0][0]

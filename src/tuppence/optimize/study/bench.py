@@ -3,18 +3,23 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import NamedTuple
 
 from tuppence.errors import UsageError
 from tuppence.optimize.study.fields import Field
-from tuppence.optimize.study.measures import Trial
+from tuppence.optimize.study.measures import Trial, rows_to_set_aside
 from tuppence.optimize.study.replays import Replays, Variant
+from tuppence.optimize.study.report import Figures
 from tuppence.optimize.study.samples import Sample
 from tuppence.optimize.study.scoring import Agreement, Expected, Function, Judge, Scorer, Unscored
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.findings import suggest
+from tuppence.workflow.values import to_text
 
 _CAUSE = 300  # characters
+_LABEL = 4  # words
+_PROSE = "Good answers in free text seldom agree word for word. Score them with --judge or --score."
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Settings:
         return Agreement() if self.expected is None else Expected(self.expected)
 
 
-class Half(NamedTuple):
+class Part(NamedTuple):
     """Some rows, with how the workflow as it is did on each."""
 
     samples: list[Sample]
@@ -62,12 +67,12 @@ class Bench:
         self.notes: list[str] = []
 
     async def trials(
-        self, name: str, variant: Variant, half: Half, reusing: Sequence[list[Trial]] = ()
+        self, name: str, variant: Variant, part: Part, reusing: Sequence[list[Trial]] = ()
     ) -> list[Trial]:
         """`reusing` are other variants' trials on the same rows, whose replies need no second payment."""
 
         async def trial(index: int) -> Trial:
-            sample, base = half.samples[index], half.base[index].replay
+            sample, base = part.samples[index], part.base[index].replay
             start = replace(sample.start, replies_of=tuple(other[index].replay.run_id for other in reusing))
             replay = await self.replays.run(variant, start, base if base.run_id else None)
             if replay.left_out or replay.failure:
@@ -77,12 +82,25 @@ class Bench:
             except Unscored as why:
                 return Trial(replace(replay, left_out=str(why)), None)
 
-        trials = await self.replays.each(name, range(len(half.samples)), trial)
+        trials = await self.replays.each(name, range(len(part.samples)), trial)
         self._note(name, "failed, and score 0", [trial.replay.failure for trial in trials])
         self._note(
             name, "are left out, and count as lost in the lower bound", [t.replay.left_out for t in trials]
         )
+        self._doubt_agreement(trials, part)
         return trials
+
+    def bounded(self, found: Figures) -> Figures:
+        """Agreement and a judge can at best find an answer as good as the current one."""
+        if not isinstance(self.scorer, Agreement | Judge):
+            return found
+        return found.model_copy(update={"quality": replace(found.quality, high=min(found.quality.high, 1.0))})
+
+    def _doubt_agreement(self, trials: list[Trial], part: Part) -> None:
+        words = fmean(len(to_text(self.field.of(trial.replay)).split()) for trial in part.base)
+        differing = 2 * sum(trial.score == 0 and not trial.replay.failure for trial in trials) > len(trials)
+        if isinstance(self.scorer, Agreement) and differing and words > _LABEL and _PROSE not in self.notes:
+            self.notes.insert(0, _PROSE)
 
     def _note(self, name: str, what: str, causes: list[str | None]) -> None:
         if counts := Counter(cause[:_CAUSE] for cause in causes if cause):
@@ -93,6 +111,11 @@ class Bench:
             )
 
 
-def halves(samples: list[Sample], base: list[Trial]) -> tuple[Half, Half]:
-    """The rows to choose with, and those set aside for the check."""
-    return Half(samples[::2], base[::2]), Half(samples[1::2], base[1::2])
+def split(samples: list[Sample], base: list[Trial], target: float) -> tuple[Part, Part]:
+    """The rows to choose with, and those set aside for the check. No candidate has been tried yet."""
+    order = [*range(0, len(base), 2), *range(1, len(base), 2)]
+    cut = len(base) - rows_to_set_aside(base, target)
+    choosing, checking = (
+        Part([samples[at] for at in part], [base[at] for at in part]) for part in (order[:cut], order[cut:])
+    )
+    return choosing, checking

@@ -75,7 +75,7 @@ def expected_in(column: str, replays: Sequence[Replay], expected: Sequence[Any])
     leaves = [f for f in fields if not any(isinstance(f.of(replay), dict) for replay in replays)]
     alike = [f for f in fields if f.keys and plain(f.keys[-1]) == plain(column)]
     matching = [f for f in fields if any(map(same, map(f.of, replays), expected))]
-    for found in (matching, alike, leaves):
+    for found in ([] if Field() in matching else alike, matching, leaves):
         if len(found) == 1:
             return found[0]
     raise UsageError(

@@ -1,13 +1,18 @@
 """A report's verdict, and the sentences that state it."""
 
+import json
 import math
 
 from tuppence.money import dollars, to_nano, to_usd
 from tuppence.optimize.study.replays import Replays
 from tuppence.optimize.study.report import Check, Report, percent, span
+from tuppence.store import reports
+from tuppence.store.backend import Connection
+
+_EARLIER_REPORTS = 100
 
 
-def concluded(report: Report, replays: Replays) -> Report:
+async def concluded(report: Report, replays: Replays) -> Report:
     """A report that already has a summary ended early, and keeps it."""
     report.spent_usd = to_usd(replays.spent)
     if report.chosen and report.current:
@@ -15,6 +20,12 @@ def concluded(report: Report, replays: Replays) -> Report:
         report.repaid_after_runs = math.ceil(report.spent_usd / saved)
     if not report.summary:
         report.summary = _of_traces(report) if report.traced else _of_workflow(report)
+    tried = await replays.store.read(lambda db: _failed_before(db, report))
+    if report.chosen and tried:
+        report.summary.append(
+            "A check with other settings has already failed on these same rows. Trying until one passes "
+            "makes the bound too hopeful, so confirm this on new rows."
+        )
     repaid = report.repaid_after_runs
     repay = "" if repaid is None else f", which {repaid:,} run{' repays' if repaid == 1 else 's repay'}"
     report.summary.append(f"The optimisation cost {usd(report.spent_usd)}{repay}.")
@@ -23,6 +34,14 @@ def concluded(report: Report, replays: Replays) -> Report:
             "Some calls reported no usage. They count at their worst case, so costs are rough."
         )
     return report
+
+
+def _failed_before(db: Connection, report: Report) -> bool:
+    stored = (row.body for row in reports.recent(db, _EARLIER_REPORTS) if row.workflow == report.workflow)
+    return any(
+        earlier.rows_hash == report.rows_hash and earlier.verdict == "failed_check"
+        for earlier in map(Report.model_validate, map(json.loads, stored))
+    )
 
 
 def usd(amount: float) -> str:
@@ -35,8 +54,13 @@ def mix_in_words(report: Report) -> str | None:
     level = "the same quality" if report.chosen else "the target"
     if not (mix := report.random_mix):
         return f"No random mix of single models reaches {level} on these rows."
+    if len(mix.shares) == 1:
+        return f"At {level}, no random mix of single models is cheaper than {next(iter(mix.shares))} alone."
     shares = ", ".join(f"{share:.0%} of runs on {model}" for model, share in mix.shares.items())
-    return f"A random mix ({shares}) saves {percent(mix.saving)} at {level}, with no bound on it."
+    return (
+        f"For comparison, a random mix ({shares}) would save {percent(mix.saving)} at {level}. "
+        "It is fitted to the rows set aside, and so is unchecked."
+    )
 
 
 def _of_workflow(report: Report) -> list[str]:
@@ -53,6 +77,8 @@ def _of_workflow(report: Report) -> list[str]:
         f"{report.rows_checked_on:,} rows that played no part in choosing. "
         f"The target is {percent(report.target)}.",
     ]
+    if report.field:
+        said.append(f"Only {report.field} was scored.")
     if not report.checks[-1].passed:
         said.append("A bolder choice was checked after it, in an order fixed beforehand, and failed.")
     return said
@@ -90,8 +116,9 @@ def _unchanged(report: Report, checks: list[Check]) -> list[str]:
     if check.passed:
         return [f"Nothing was changed: on the rows set aside, {check.name} saved nothing."]
     said = [
-        f"Nothing is safe to change: {check.name} looked good enough, but failed the check. On the rows set "
-        f"aside it kept {percent(check.quality.value)} of the quality ({span(check.quality)}), and the lower "
-        f"end must reach {target}."
+        "Nothing is safe to change on this evidence.",
+        f"The safest move ({check.name}) failed the check. On the rows set aside it kept "
+        f"{percent(check.quality.value)} of the quality ({span(check.quality)}), and the lower end must "
+        f"reach {target}.",
     ]
     return [*said, "More rows may settle it."] if check.quality.value > report.target else said

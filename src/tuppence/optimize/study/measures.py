@@ -10,6 +10,9 @@ from tuppence.optimize.evaluation import Interval, quality_kept
 from tuppence.optimize.study.replays import Replay
 from tuppence.optimize.study.report import Figures
 
+_MOST_SET_ASIDE = 3 / 4
+_WITH_ONE_LOSS = 5 / 3  # times the rows that a choice with no loss needs
+
 
 class Trial(NamedTuple):
     replay: Replay
@@ -44,7 +47,17 @@ def best_bound(base: Sequence[Trial]) -> float:
 
 
 def rows_needed(base: Sequence[Trial], target: float) -> int:
-    """To show the target on half of them, if no row loses. The margin falls in proportion to the rows."""
+    """In all, to show the target if no row loses."""
+    return math.ceil(math.ceil(_rows_to_show(base, target)) / _MOST_SET_ASIDE)
+
+
+def rows_to_set_aside(base: Sequence[Trial], target: float) -> int:
+    """Half. Of a small sample more, to leave room for one lost row: only the check needs a tight bound."""
+    wanted = math.ceil(_rows_to_show(base, target) * _WITH_ONE_LOSS)
+    return max(len(base) // 2, min(wanted, math.floor(len(base) * _MOST_SET_ASIDE)))
+
+
+def _rows_to_show(base: Sequence[Trial], target: float) -> float:
+    """Where no row loses, the margin falls in proportion to the rows."""
     scores = [trial.score or 0 for trial in base]
-    margin = quality_kept(scores, scores).high - 1
-    return 2 * math.ceil(margin * len(base) / (1 - target))
+    return (quality_kept(scores, scores).high - 1) * len(base) / (1 - target)

@@ -6,6 +6,11 @@ from pydantic import BaseModel
 
 from tuppence.optimize.evaluation import Interval, Mix
 
+INTERVALS = (
+    "Each end of an interval is a one-sided 95% bound, and a check needs the lower to meet the target."
+)
+_CAUSES = 10  # shown, of those for which rows were left out
+
 Verdict = Literal["cheaper", "nothing_safe", "failed_check", "too_few_rows", "nothing_to_weigh"]
 
 
@@ -36,6 +41,10 @@ class StepReport(BaseModel):
     reason: str = ""  # why it stays as it is
     check: Check | None = None  # of a traced app's step, which is checked alone
 
+    def outcome(self) -> str:
+        does = f"moves from {self.current} to {self.chosen}" if self.chosen else f"stays on {self.current}"
+        return f"{self.step} {does}{f': {self.reason}' if self.reason else ''}."
+
 
 class Report(BaseModel):
     id: str = ""
@@ -46,8 +55,10 @@ class Report(BaseModel):
     target: float
     source: str
     scored_by: str = ""
+    field: str | None = None  # the part that was scored, if not the whole output
     rows_chosen_on: int = 0
     rows_checked_on: int = 0
+    rows_hash: str = ""
     rows_needed: int = 0  # in all, to show the target if no row loses
     left_out: dict[str, int] = {}  # rows, by cause
     steps: list[StepReport] = []
@@ -64,6 +75,18 @@ class Report(BaseModel):
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+    def measured_on(self) -> str:
+        rows = f"{self.rows_chosen_on + self.rows_checked_on:,} {self.source}"
+        return f"Measured on {f'up to {rows} a step' if self.traced else rows}, by {self.scored_by}."
+
+    def remarks(self) -> list[str]:
+        causes = [
+            f"{rows:,} {'row' if rows == 1 else 'rows'} left out: {why}"
+            for why, rows in self.left_out.items()
+        ]
+        more = [f"and rows left out for {len(causes) - _CAUSES:,} other causes"] if causes[_CAUSES:] else []
+        return [*causes[:_CAUSES], *more, *self.notes]
 
     def compared(self) -> list[tuple[str, Figures]]:
         """All that was measured on the rows set aside, each with a word on its part."""

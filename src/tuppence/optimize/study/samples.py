@@ -44,10 +44,8 @@ def from_history(db: Connection, definition: Definition, limit: int) -> Samples:
     left_out = Counter[str]()
     for (run_id,) in db.execute(query, (definition.id, limit * _LOOK_BACK)).fetchall():
         stored = Stored.load(db, run_id)
-        again = stored.again(definition)
-        # Its attributes stay behind: a customer's name must not be put on the cost of a replay.
-        start = Start(again.input, variables=again.variables, history=again.history, rerun_of=run_id)
-        key = digest(dumps([start.input, start.variables, start.history, stored.progress.recalled]))
+        start = _start(stored, definition)
+        key = digest(dumps([start.input, start.variables, start.history]))
         if key in found:
             left_out[REPEATED] += 1
         found.setdefault(key, Sample(key, start))
@@ -58,6 +56,17 @@ def from_history(db: Connection, definition: Definition, limit: int) -> Samples:
             f"{definition.id} has no completed runs in this database. Run it first, or give rows with --data"
         )
     return Samples("recorded runs", "history", [found[key] for key in sorted(found)], left_out)
+
+
+def _start(stored: Stored, definition: Definition) -> Start:
+    """Its attributes stay behind: a customer's name must not be put on the cost of a replay."""
+    again, then = stored.again(definition), stored.definition
+    free = definition.variables.keys() - definition.overrides.variables.keys()
+    variables = {name: then.variables[name] for name in then.overrides.variables if name in free}
+    history = again.history or (stored.progress.recalled or {}).get("history") or None
+    return Start(
+        again.input, variables={**variables, **again.variables}, history=history, rerun_of=stored.row.id
+    )
 
 
 def from_file(path: Path, definition: Definition, expected: str | None, limit: int, encoding: str) -> Samples:

@@ -4,6 +4,7 @@ import inspect
 import math
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, SupportsFloat
 
 from tuppence.agents.functions import describe, invoke
@@ -14,7 +15,7 @@ from tuppence.optimize.study.fields import same
 from tuppence.optimize.study.replays import Replays, Variant
 from tuppence.optimize.study.samples import Sample
 from tuppence.workflow import loading
-from tuppence.workflow.code import Code
+from tuppence.workflow.code import Code, lies_in
 from tuppence.workflow.definition import Definition, ModelSpec
 from tuppence.workflow.values import to_text
 
@@ -69,10 +70,9 @@ class Function:
         module, _, name = ref.rpartition(":")
         if not (module and name):
             raise UsageError(f"--score takes module:function or file.py:function, and {ref[:80]!r} is not")
+        stem = module.removesuffix(".py")
         try:
-            self._function = Code(
-                f"{os.path.abspath(module)}:{name}" if os.path.isfile(module) else ref
-            ).load(folder)
+            self._function = Code(ref).load(folder if folder and lies_in(Path(folder), stem) else os.getcwd())
             signature = inspect.signature(self._function)
             self._wanted = [name for name in _GIVEN if name in signature.parameters]
             signature.bind(**dict.fromkeys(["output", *self._wanted]))

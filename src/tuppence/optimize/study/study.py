@@ -1,4 +1,4 @@
-"""A study of one workflow: weigh each step's options on half of the rows, then check on the other half."""
+"""A study of one workflow: weigh each step's options on some rows, then check the choice on the rest."""
 
 from collections import Counter
 from pathlib import Path
@@ -8,7 +8,7 @@ from tuppence.errors import WorkflowError
 from tuppence.money import NANO
 from tuppence.optimize.evaluation import Result, random_mix
 from tuppence.optimize.study import fields, findings, options
-from tuppence.optimize.study.bench import Bench, Half, Settings, halves
+from tuppence.optimize.study.bench import Bench, Part, Settings, split
 from tuppence.optimize.study.ladder import Rung, ladder, why_not
 from tuppence.optimize.study.measures import Trial, best_bound, figures, rows_needed
 from tuppence.optimize.study.options import Asker, NoRouter, Option, Plan, variant_of
@@ -16,6 +16,7 @@ from tuppence.optimize.study.replays import Replay, Replays, Variant
 from tuppence.optimize.study.report import Check, Figures, Report, StepReport
 from tuppence.optimize.study.samples import REPEATED, Sample, Samples
 from tuppence.optimize.study.scoring import Expected, Judge, purpose_of
+from tuppence.store.texts import digest
 from tuppence.workflow.definition import Definition, ModelSpec
 from tuppence.workflow.paths import place_of
 
@@ -59,7 +60,7 @@ class Study:
             if why := await self._study():
                 report.summary = [why]
         report.notes += self._bench.notes
-        return findings.concluded(report, replays)
+        return await findings.concluded(report, replays)
 
     async def _study(self) -> str | None:
         """Returns why there was nothing to weigh, if so."""
@@ -72,9 +73,10 @@ class Study:
             return f"Nothing was changed: the workflow as it is scores 0 on every row, by {report.scored_by}."
         if not any(trial.replay.cost for trial in base):
             return "Nothing was changed: the workflow costs nothing. Give its models a `price` to weigh them."
-        choosing, checking = halves(samples, base)
+        choosing, checking = split(samples, base, target)
         report.rows_chosen_on, report.rows_checked_on = len(choosing.base), len(checking.base)
-        report.rows_needed = rows_needed(checking.base if best_bound(checking.base) else base, target)
+        report.rows_needed = rows_needed(base, target)
+        report.rows_hash = digest(" ".join(sample.key for sample in samples))
         if not (askers := self._weighable(choosing)):
             return "Nothing was changed: no step that asks a model can be replayed and scored."
         steps = {step.step: step for step in report.steps}
@@ -133,11 +135,12 @@ class Study:
         if isinstance(bench.scorer, Judge):
             bench.scorer.purpose = purpose_of(self._definition, bench.field.made_by(self._definition))
         self._report.scored_by = f"{bench.scorer.how}, on {bench.field}"
+        self._report.field = None if bench.field == fields.Field() else str(bench.field)
 
-    def _weighable(self, half: Half) -> list[Asker]:
+    def _weighable(self, part: Part) -> list[Asker]:
         """A step that cannot change the score must stay: any model would seem to do it perfectly."""
         costs, field = Counter[str](), self._bench.field
-        for trial in half.base:
+        for trial in part.base:
             for path, cost in trial.replay.costs.items():
                 costs[place_of(path)] += cost
         askers, scored = {asker.place: asker for asker in self._askers}, field.depends_on(self._definition)
@@ -156,14 +159,14 @@ class Study:
                 weighable.append(asker)
             current, cost_usd = (
                 asker.current if asker else "its own code",
-                costs[place] / len(half.base) / NANO,
+                costs[place] / len(part.base) / NANO,
             )
             self._report.steps.append(
                 StepReport(step=place, current=current, cost_usd=cost_usd, reason=reason)
             )
         return weighable
 
-    async def _weigh(self, step: Asker, half: Half) -> list[Figures]:
+    async def _weigh(self, step: Asker, part: Part) -> list[Figures]:
         found: dict[str, Figures] = {}
         singles: dict[str, list[Trial]] = {}
 
@@ -176,9 +179,9 @@ class Study:
                 )
                 return None
             name = f"{step.place} on {option.name}"
-            trials = await self._bench.trials(name, variant, half, list(singles.values()))
+            trials = await self._bench.trials(name, variant, part, list(singles.values()))
             self._options[step.place, option.name] = option
-            found[option.name] = figures(option.name, trials, half.base)
+            found[option.name] = figures(option.name, trials, part.base)
             return trials
 
         for name in sorted(self._settings.candidates, key=lambda name: name not in self._models):
@@ -193,27 +196,27 @@ class Study:
             try:
                 trials_of = {name: singles[name] for name in cheaper}
                 option, result = options.learned(
-                    step, half.base, trials_of, self._settings.quality, self._scratch
+                    step, part.base, trials_of, self._settings.quality, self._scratch
                 )
             except NoRouter as why:
                 self._report.notes.append(f"{step.place}: no learned router, because {why}")
             else:
                 self._options[step.place, option.name] = option
-                cost = figures("", half.base, half.base).cost_usd * (1 - result.saving)
+                cost = figures("", part.base, part.base).cost_usd * (1 - result.saving)
                 found[option.name] = Figures(
                     name=option.name, cost_usd=cost, saving=result.saving, quality=result.quality
                 )
-        return list(found.values())
+        return list(map(self._bench.bounded, found.values()))
 
-    async def _check(self, askers: list[Asker], rungs: list[Rung], half: Half) -> None:
+    async def _check(self, askers: list[Asker], rungs: list[Rung], part: Part) -> None:
         report, done = self._report, list[list[Trial]]()
 
         async def measure(name: str, plan: Plan) -> Figures:
-            trials = half.base
+            trials = part.base
             if plan:
                 variant = variant_of(self._definition, plan)
-                done.append(trials := await self._bench.trials(f"check of {name}", variant, half, done[::-1]))
-            return figures(name, trials, half.base)
+                done.append(trials := await self._bench.trials(f"check of {name}", variant, part, done[::-1]))
+            return self._bench.bounded(figures(name, trials, part.base))
 
         report.current = await measure("as it is", {})
         for model in self._models:

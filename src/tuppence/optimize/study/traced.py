@@ -7,7 +7,7 @@ from tuppence.engine.resources import shared_resources
 from tuppence.engine.start import Start
 from tuppence.errors import UsageError
 from tuppence.optimize.study import findings
-from tuppence.optimize.study.bench import Bench, Settings, halves
+from tuppence.optimize.study.bench import Bench, Settings, split
 from tuppence.optimize.study.ladder import ladder, why_not
 from tuppence.optimize.study.measures import Trial, best_bound, figures, rows_needed
 from tuppence.optimize.study.replays import Replay, Replays, Variant
@@ -54,7 +54,7 @@ class TracedStudy:
         report.left_out, report.notes = dict(self._left_out.most_common()), bench.notes
         if not any(step.options for step in report.steps):
             report.summary = ["Nothing was weighed: no step has two different captured prompts with a price."]
-        return findings.concluded(report, bench.replays)
+        return await findings.concluded(report, bench.replays)
 
     def _variant(self, model: str) -> Variant:
         step = {"id": "prompt", "model": model, "instructions": "{{.system}}", "memory": MAX_TURNS}
@@ -75,7 +75,7 @@ class TracedStudy:
             )
         base = [Trial(r, float(await bench.scorer.score(s, r.output, r.output))) for s, r, _ in found]
         result = StepReport(step=step, current=current, cost_usd=figures("", base, base).cost_usd)
-        choosing, checking = halves([each.sample for each in found], base)
+        choosing, checking = split([each.sample for each in found], base, target)
         if not any(trial.score for trial in base):
             return result.model_copy(update={"reason": "its own answers all score 0"})
         if len(found) > report.rows_chosen_on + report.rows_checked_on:  # the report gives the fullest step's
@@ -83,12 +83,12 @@ class TracedStudy:
             report.rows_needed = rows_needed(base, target)
         for name, variant in self._variants.items():
             trials = await bench.trials(f"{step} on {name}", variant, choosing)
-            result.options.append(figures(name, trials, choosing.base))
+            result.options.append(bench.bounded(figures(name, trials, choosing.base)))
         result.reason = why_not(result.options, target)
         for rung in ladder({step: result.options}, target, best_bound(choosing.base)):
             name = rung[step].name
             trials = await bench.trials(f"check of {step} on {name}", self._variants[name], checking)
-            measured = figures(name, trials, checking.base)
+            measured = bench.bounded(figures(name, trials, checking.base))
             check = Check(**dict(measured), moves={step: name}, passed=measured.quality.low >= target)
             if not (check.passed and check.saving > 0):
                 if not result.chosen:
