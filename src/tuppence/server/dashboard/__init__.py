@@ -5,7 +5,7 @@ from pathlib import Path
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from tuppence.server.dashboard import flows, lists, overview, reference, run, trace
+from tuppence.server.dashboard import flows, lists, optimize, overview, reference, run, trace
 from tuppence.server.dashboard.pages import View, endpoint
 
 PAGES: dict[str, View] = {
@@ -18,6 +18,8 @@ PAGES: dict[str, View] = {
     "/traces/{id}": trace.page,
     "/traces/{id}/span": trace.download,
     "/approvals": lists.approvals,
+    "/optimize": optimize.index,
+    "/optimize/{id}": optimize.page,
     "/start": flows.start,
     "/docs": reference.page,
 }
