@@ -13,7 +13,7 @@ def test_two_workflows_each_get_their_own_modules(write):
     flows = {}
     for name in ("one", "two"):
         write(f"WHO = '{name}'", f"{name}/their_names.py")
-        write("from their_names import WHO\ndef who(): return WHO", f"{name}/tools.py")
+        write("from their_names import WHO\ndef who(ctx=None): return WHO", f"{name}/tools.py")
         flows[name] = load(write("steps: [{id: a, call: 'tools:who'}]", f"{name}/workflow.yaml"))
     for name, flow in flows.items():
         function = Definition.thaw(flow.frozen).steps[0].call.load(flow.folder)

@@ -70,11 +70,9 @@ def show(
         say_json({"run_id": run_id, "mermaid": draw(stored)}) if as_json else say(draw(stored))
     elif as_json:
         metadata = {place: step.metadata for place, step, _ in stored.definition.walk()}
-        document = result.to_json() | {
-            "input": progress.created["input"],
-            "metadata": stored.definition.metadata,
-        }
-        steps: list[dict[str, Any]] = list(document["steps"])
+        document = result.to_json()
+        steps = list(document["steps"])
+        document |= {"input": progress.created["input"], "metadata": stored.definition.metadata}
         for step in steps:
             known = progress.steps.get(step["id"])
             step |= {

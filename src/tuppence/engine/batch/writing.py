@@ -69,7 +69,8 @@ class Output:
                 yield values | dict(zip(added, chain(own, map(parts.get, fields)), strict=True))
 
         header = [*columns, *added]
-        table = chain([header], ([record.get(name) for name in header] for record in records()))
+        body = ([record.get(name) for name in header] for record in records())
+        table: Iterable[list[Any]] = chain([header], body)
         try:
             draft = self._draft()
             try:
