@@ -1,5 +1,6 @@
 """Runs and traces side by side. Each query reads daily totals, an index or a bounded number of rows."""
 
+import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from tuppence.store.events import Event
 from tuppence.store.ledger import basis_of, day_of
 from tuppence.store.runs import RunRow
 from tuppence.store.spans import TraceRow
-from tuppence.store.texts import unpack
+from tuppence.store.texts import dumps, unpack
 
 SEARCHED = 20_000  # runs, and as many traces, for one page of a search
 SAMPLE = 1000  # the newest runs and traces, from which error rates and latencies are taken
@@ -46,9 +47,13 @@ class Health(NamedTuple):
     """`ended` counts the completed and the failed among the newest, and the rest describe those."""
 
     ended: int
-    error_rate: float | None
+    failed: int
     median: float | None
     p95: float | None
+
+    @property
+    def error_rate(self) -> float | None:
+        return self.failed / self.ended if self.ended else None
 
 
 class _Table(NamedTuple):
@@ -85,7 +90,9 @@ def page(
     stops: list[Cursor] = []
     for table, (tests, values) in _by_status(kind, status).items():
         if workflow:
-            tests, values = [*tests, f"{table.workflow} = ?"], [*values, workflow]
+            # The rarer statuses have an index, and `|| ''` keeps the workflow's from being chosen over it.
+            column = table.workflow if status in ("", "completed") else f"{table.workflow} || ''"
+            tests, values = [*tests, f"{column} = ?"], [*values, workflow]
         if before:
             tests, values = [*tests, f"({table.time}, id) < (?, ?)"], [*values, *before]
         if search:
@@ -97,8 +104,10 @@ def page(
             if edge:
                 stops.append((edge[0], ""))
                 tests, values = [*tests, f"{table.time} >= ?"], [*values, edge[0]]
-            tests = [*tests, f"lower({table.searched}) LIKE lower(?) ESCAPE '!'"]
-            values = [*values, f"%{search.replace('!', '!!').replace('%', '!%').replace('_', '!_')}%"]
+            spellings = {search, dumps(search)[1:-1]}  # attributes are stored as JSON, in ASCII
+            like = f"lower({table.searched}) LIKE lower(?) ESCAPE '!'"
+            tests = [*tests, f"({' OR '.join(like for _ in spellings)})"]
+            values = [*values, *("%" + re.sub("[!%_]", r"!\g<0>", text) + "%" for text in spellings)]
         tail = f"WHERE {' AND '.join(tests)} ORDER BY {table.time} DESC, id DESC LIMIT {limit + 1}"
         if table is _RUNS:
             found += map(_run_entry, runs.select(db, tail, values))
@@ -152,9 +161,9 @@ def health(db: Connection, since: float, workflow: str | None = None) -> Health:
         ).fetchall()
     ended = [row for row in sorted(sample, reverse=True)[:SAMPLE] if row[1] in ("completed", "failed")]
     if not (times := sorted(row[2] for row in ended)):
-        return Health(0, None, None, None)
+        return Health(0, 0, None, None)
     failed = sum(row[1] == "failed" for row in ended)
-    return Health(len(ended), failed / len(ended), *(times[-(-len(times) * n // 100) - 1] for n in (50, 95)))
+    return Health(len(ended), failed, *(times[-(-len(times) * n // 100) - 1] for n in (50, 95)))
 
 
 def newest_runs(db: Connection, workflow: str, since: float, limit: int) -> list[RunRow]:

@@ -38,9 +38,9 @@ def palette(names: Sequence[str]) -> dict[str, str]:
 
 
 def ticks(top: float) -> list[float]:
-    """Round values from 0 that reach `top` in four steps at most."""
-    unit = 10 ** math.floor(math.log10(top / 4))
-    step = next(unit * n for n in (1, 2, 2.5, 5, 10) if unit * n * 4 >= top)
+    """Round values from 0 that reach `top` in five steps at most."""
+    unit = 10 ** math.floor(math.log10(top / 5))
+    step = next(unit * n for n in (1, 2, 5, 10, 20) if unit * n * 5 >= top)
     return [step * n for n in range(math.ceil(top / step) + 1)]
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fastapi import Response
+from markupsafe import Markup
 
 from tuppence.engine.stored import Stored
 from tuppence.errors import UsageError
@@ -28,7 +29,7 @@ class Summary(NamedTuple):
     name: str
     kind: str
     total: Total
-    count: int
+    runs: int  # or traces
     health: activity.Health
 
 
@@ -53,7 +54,7 @@ def page(visit: Visit) -> Response:
         raise NotFound(f"there is no workflow or app '{name[:80]}'; {suggest(name, names, 'names')}")
     lines, notes = activity.lines_to_reprice(db, spend.Selection(since, workflow=name))
     definition, ranges = definition_of(visit, name), activity.cost_ranges(db, name, since)
-    steps = {group.key or "": group for group in spend.grouped(lines, "step")}
+    steps = spend.grouped(lines, "step")
     if definition:
         drawing = diagrams.drawing(definition)
     else:
@@ -70,8 +71,8 @@ def page(visit: Visit) -> Response:
         days=days,
         flow=summaries(visit, {name: names[name]}, lines, since, 1)[0],
         definition=definition,
-        graph=_graph(visit, drawing, name, steps) if drawing.nodes else None,
-        steps=list(steps.values())[:MAX_ROWS],
+        graph=_graph(visit, drawing, name, lines) if drawing.nodes else None,
+        steps=steps[:MAX_ROWS],
         more_steps=max(0, len(steps) - MAX_ROWS),
         ranges=ranges,
         models=models[:MAX_ROWS],
@@ -132,19 +133,23 @@ def savings(db: Connection, lines: Sequence[Line]) -> Savings:
     return Savings(found, sum(s.saved for s in found.values()), sum(s.baseline for s in found.values()))
 
 
-def _graph(visit: Visit, drawing: Drawing, title: str, steps: dict[str, Total]) -> Any:
+def _graph(visit: Visit, drawing: Drawing, title: str, lines: Sequence[Line]) -> Markup | None:
+    steps = {group.key: group for group in spend.grouped(lines, "step")}
     whole, dearest = sum(s.cost for s in steps.values()), max((s.cost for s in steps.values()), default=0)
 
+    def figures(of: Total) -> str:
+        return f"{formats.amount(of.cost, of.basis)} · {formats.percent(formats.share(of.cost, whole))}"
+
     def dress(node: Node) -> Node:
+        if node.inner:
+            within = spend.total(line for line in lines if line.step.startswith(f"{node.id}/"))
+            return replace(node, detail=f"{figures(within)}\n{node.detail}") if within.calls else node
         if not (step := steps.get(node.id)):
             return node
-        spent = (
-            f"{formats.amount(step.cost, step.basis)} · {formats.percent(formats.share(step.cost, whole))}"
-        )
         chosen = " selected" if node.id == visit.text("step") else ""
         return replace(
             node,
-            detail=f"{spent}\n{node.detail}",
+            detail=f"{figures(step)}\n{node.detail}",
             css_class=f"{node.css_class} {graphs.shade(step.cost, dearest)}{chosen}",
             link=f"{visit.link(step=node.id)}#panel",
         )

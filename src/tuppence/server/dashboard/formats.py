@@ -24,6 +24,10 @@ def url(path: str, id: str | None = None, /, **query: Any) -> str:
     return f"{path}?{urlencode(given, errors='replace')}" if given else path
 
 
+def event_url(run_id: str, number: int) -> str:
+    return f"{url('/runs', run_id)}/event?number={number}"
+
+
 def command(*words: str) -> str:
     return shlex.join(("tuppence", *words))
 
@@ -86,6 +90,9 @@ def excerpt(value: Any, limit: int = SHOWN) -> Excerpt:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{f.__name__: f for f in (ago, amount, counted, duration, excerpt, moment, percent, plain, share)},
+    **{
+        f.__name__: f
+        for f in (ago, amount, counted, duration, event_url, excerpt, moment, percent, plain, share)
+    },
     "number": "{:,}".format,
 }

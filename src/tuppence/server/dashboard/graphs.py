@@ -12,7 +12,7 @@ from tuppence.workflow.drawing import Drawing, Node, to_svg
 
 MAX_STEPS = 1000  # a larger drawing tells nothing, and the tables say it all
 _SHADES = 4
-_NARROWEST = 150  # so that boxes keep their places while a run's figures change
+_NARROWEST = 140  # so that boxes keep their places while a run's figures change
 
 
 def svg(drawing: Drawing, title: str, dress: Callable[[Node], Node]) -> Markup | None:

@@ -43,7 +43,7 @@ def page(visit: Visit) -> Response:
         total=spend.total(lines),
         today=sum(cost for (day, _), cost in daily.items() if day == ledger.day_of(dates[-1])),
         count=sum(activity.count(db, name, since) for name in names.keys() - {f.name for f in workflows})
-        + sum(flow.count for flow in workflows),
+        + sum(flow.runs for flow in workflows),
         health=activity.health(db, since),
         sample=activity.SAMPLE,
         savings=flows.savings(db, lines),

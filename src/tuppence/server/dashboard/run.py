@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fastapi import Response
+from markupsafe import Markup
 
 from tuppence.engine.progress import Spend, StepProgress
 from tuppence.server.dashboard import formats, graphs, waterfall
@@ -17,9 +18,10 @@ from tuppence.workflow.drawing import Node
 from tuppence.workflow.findings import suggest
 from tuppence.workflow.paths import place_of
 
-EVENTS, PARTS, REQUESTS = 60, 50, 10  # on one page
+EVENTS, PARTS, REQUESTS = 40, 50, 10  # on one page
 # What a box shows when its instances differ, the most pressing first.
 _PRESSING = ("running", "waiting", "over_budget", "failed", "interrupted", "cancelled", "blocked", "pending")
+_UNTOLD = ("step_started", "step_finished", "state_started")
 
 
 @dataclass
@@ -88,7 +90,7 @@ def _places(story: Story) -> dict[str, Place]:
     return places
 
 
-def _graph(visit: Visit, story: Story, places: dict[str, Place]) -> Any:
+def _graph(visit: Visit, story: Story, places: dict[str, Place]) -> Markup | None:
     selected = place_of(visit.text("step"))
 
     def dress(node: Node) -> Node:
@@ -100,7 +102,7 @@ def _graph(visit: Visit, story: Story, places: dict[str, Place]) -> Any:
             repeated = [] if waterfall.is_group(instances[0]) else instances[0].parts
         facts = [status.replace("_", " ")]
         if repeated:
-            facts.append(f"{sum(step.final for step in repeated):,} of {len(repeated):,}")
+            facts.append(f"{sum(step.final for step in repeated):,} done")
         elif instances and status == "completed":
             facts.append(formats.duration(instances[0].duration))
         spent = [step.spend for step in instances if step.spend.calls]
@@ -137,7 +139,7 @@ def _step(visit: Visit, story: Story, path: str, places: dict[str, Place]) -> di
     shown = visit.paged("event", numbers, EVENTS)
     entries = []
     for number in shown.items:
-        if (entry := _entry(visit, story, number)).type not in ("step_started", "step_finished"):
+        if (entry := _entry(visit, story, number)).type not in _UNTOLD:
             if ended := story.ends.get(number):
                 entry.end = _entry(visit, story, ended)
             entries.append(entry)

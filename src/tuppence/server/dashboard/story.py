@@ -9,8 +9,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from tuppence.engine.progress import Progress, Request, StepProgress
+from tuppence.engine.progress import Progress, StepProgress
 from tuppence.engine.results import is_open
 from tuppence.engine.stored import Stored
 from tuppence.store import events, inbox, runs
@@ -19,8 +20,17 @@ from tuppence.store.events import Event
 from tuppence.store.runs import RunRow
 from tuppence.workflow.definition import Definition
 
-_KEPT = 32
+_KEPT, _KEPT_STEPS = 32, 200_000
 _BULKY = ("input", "variables", "history", "output", "state", "kept")
+
+
+class Asked(NamedTuple):
+    """A request for approval."""
+
+    id: str
+    path: str
+    text: str
+    number: int  # of its event
 
 
 class Story:
@@ -34,6 +44,7 @@ class Story:
         self.models: dict[str, list[str]] = defaultdict(list)  # of each path's calls
         self._open: dict[tuple[object, ...], int] = {}
         self.times: dict[str, tuple[float, float]] = {}  # each path's first start and last end, by `clock`
+        self._asked: dict[str, int] = {}
         self._read = 0
 
     def catch_up(self, db: Connection, row: RunRow) -> None:
@@ -60,13 +71,15 @@ class Story:
         times = self.times.get(step.path)
         return (times[0], now) if times and self.status(step) == "running" else times
 
-    def waiting(self, db: Connection) -> list[Request]:
+    def waiting(self, db: Connection) -> list[Asked]:
         """The requests that still need a person. A decision lies in the inbox until the run reads it."""
         if self.row.status in ("completed", "failed", "cancelled"):
             return []
         decided = inbox.read(db, self.row.id)
         return [
-            r for id, r in self.progress.requests.items() if id not in decided and is_open(self.progress, id)
+            Asked(id, r.path, r.text, self._asked[id])
+            for id, r in self.progress.requests.items()
+            if id not in decided and is_open(self.progress, id)
         ]
 
     def _apply(self, event: Event) -> None:
@@ -79,13 +92,17 @@ class Story:
             self.numbers[event.step].append(self._read)
         if event.type in ("call_started", "tool_started"):
             self._open[call] = self._read
+        elif event.type == "approval_requested":
+            self._asked[data["id"]] = self._read
         elif event.type == "call_finished" and not data.get("reused"):
             self.models[event.step].append(data["model"])
         light = {name: None if name in _BULKY else value for name, value in data.items()}
         light.pop("writes", None)
         self.progress.apply(replace(event, data=light))
         now = self.clock(event.at)
-        if event.type == "step_started" or (event.step in self.times and self.progress.status == "running"):
+        # A lost call's event is written by whoever finds the owner dead, perhaps days later.
+        lost = event.type == "call_finished" and "reply" not in data
+        if event.type == "step_started" or (event.step in self.times and not lost):
             self.times[event.step] = (self.times.get(event.step, (now,))[0], now)
         if event.type == "run_stopped":  # a step that is stopped with its run has no last event of its own
             for path, (start, _) in self.times.items():
@@ -107,5 +124,5 @@ def story_of(db: Connection, row: RunRow) -> Iterator[Story]:
     yield story
     with _lock:
         _stories[key] = story
-        if len(_stories) > _KEPT:
+        while len(_stories) > _KEPT or sum(len(kept.times) for kept in _stories.values()) > _KEPT_STEPS:
             del _stories[next(iter(_stories))]

@@ -73,9 +73,19 @@ function schedule(took = 0) {
   if (every) timer = setTimeout(() => document.hidden || refresh(), Math.max(every, 4 * took));
 }
 
+// Scrolls only the graph, and not the page.
+function revealChosenStep() {
+  const graph = document.getElementById("graph"), node = graph?.querySelector(".selected");
+  if (!node) return;
+  const frame = graph.getBoundingClientRect(), box = node.getBoundingClientRect();
+  if (box.top < frame.top || box.top > frame.bottom) graph.scrollTop += box.top - frame.top - frame.height / 2;
+  if (box.left < frame.left || box.right > frame.right) graph.scrollLeft += box.left - frame.left - 20;
+}
+
 async function visit(address) {
   history.pushState(null, "", address);
   await refresh();
+  revealChosenStep();
   const panel = location.hash === "#panel" && document.getElementById("panel");
   if (!panel) return;
   panel.scrollTop = 0;
@@ -152,5 +162,6 @@ document.addEventListener("visibilitychange", () => document.hidden || !+documen
 addEventListener("DOMContentLoaded", () => {
   const graph = document.getElementById("graph");
   if (graph) graph.scrollLeft = (graph.scrollWidth - graph.clientWidth) / 2;
+  revealChosenStep();
   schedule();
 });

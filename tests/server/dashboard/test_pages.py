@@ -1,0 +1,214 @@
+"""What the pages say, read over HTTP."""
+
+import asyncio
+import html
+import re
+import time
+
+import pytest
+
+from tests.support.flows import QUICK, flow, query
+from tests.support.ledger import call, record
+from tests.support.server import serving
+from tests.tracing.samples import TRACE, costing, otlp, span
+from tuppence import Tracer
+from tuppence.models.protocol import ModelError
+from tuppence.store.store import open_store
+from tuppence.testing import Replies, ScriptedModel, tool_call
+
+PAGES = ["/", "/flows", "/runs", "/approvals", "/start", "/docs"]
+# A token costs a tenth of a cent on one, and a cent on the other.
+MODELS = {
+    "cheap": {"model": "openai:small", "price": {"input": 1000, "output": 1000}, "max_tokens": 10},
+    "strong": {"model": "openai:large", "price": {"input": 10_000, "output": 10_000}, "max_tokens": 10},
+}
+
+
+@pytest.fixture
+def server():
+    with serving() as server:
+        yield server
+
+
+def words(server, address, status=200):
+    response = server.http.get(address)
+    assert response.status_code == status, response.text
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
+
+
+def critical(server, address):
+    return re.findall(r'id="bar-([^"]*)" class="on-path"', server.http.get(address).text)
+
+
+def two_models(**keys):
+    steps = [{"id": "sort", "model": "cheap"}, {"id": "reply", "model": "strong", "depends_on": "sort"}]
+    return flow(*steps, models=MODELS, **keys)
+
+
+def test_an_empty_store_says_what_to_do(server):
+    assert all("tuppence init research" in words(server, page) for page in ("/", "/flows", "/runs"))
+    assert "Nothing is waiting" in words(server, "/approvals")
+    assert "tuppence serve workflow.yaml" in words(server, "/start")
+
+
+def test_the_overview_has_spend_budgets_errors_and_the_saving(server):
+    with ScriptedModel(Replies("four", "four", ModelError("no"))):
+        for _ in range(2):
+            two_models(budget=5, daily_budget=10).run_sync("four")
+    said = words(server, "/")
+    assert "Spend $0.022 $0.022 today" in said
+    assert "Error rate 50% 1 of the latest 2" in said
+    assert "Saved by routing $0.018 45% below" in said
+    assert "test today $0.022 of $10.00" in said
+    assert "fullest recent run $0.022 of $5.00" in said
+
+
+def test_a_period_leaves_older_calls_out(server):
+    record(call(cost=10**9, at=time.time()), call(cost=2 * 10**9, at=time.time() - 10 * 86_400))
+    assert "Spend $1.00" in words(server, "/?days=7")
+    assert "Spend $3.00 $1.00 today" in words(server, "/?days=30&by=workflow")
+
+
+def test_estimated_and_unpriced_costs_are_marked(server):
+    with ScriptedModel(steps={"lost": ModelError("cut", billed=True), "odd": "fine"}):
+        flow({"id": "lost", "model": "cheap"}, models=MODELS).run_sync("x", run_id="lost")
+        assert re.search(r"Spend ≈ \$.* estimated", words(server, "/"))
+        flow({"id": "odd", "model": "openai:unheard-of"}).run_sync("x", run_id="odd")
+    assert re.search(r"Spend ≥ \$.* some unpriced", words(server, "/"))
+    assert "Estimated: its usage never arrived" in words(server, "/runs/lost?step=lost")
+    assert "no price for openai:unheard-of" in words(server, "/runs/odd")
+
+
+def test_a_flow_has_shares_ranges_and_the_cost_on_another_model(server):
+    with ScriptedModel(steps={"sort": "four", "reply": Replies("four", "eight ch")}):
+        for _ in range(2):
+            two_models().run_sync("four")
+    assert "reply 2 2 in · 3 out $0.05 93% $0.02 – $0.03" in words(server, "/flow?name=test")
+    assert "$0.009 in place of $0.054 83% less" in words(server, "/flow?name=test&step=reply&model=cheap")
+    assert "no price is known for acme:x" in words(server, "/flow?name=test&model=acme:x")
+    assert re.search(r'class="node agent heat4"><title>reply', server.http.get("/flow?name=test").text)
+
+
+def test_a_step_shows_its_prompts_attempts_tools_and_routing(server):
+    def weather(city: str):
+        return f"Rain in {city}"
+
+    router = {"by": "input", "choices": {"hard": "strong"}, "default": "cheap"}
+    step = {
+        "id": "ask",
+        "model": router,
+        "instructions": "Be brief.",
+        "tools": [weather],
+        "retry_policy": QUICK,
+    }
+    with ScriptedModel(
+        Replies(ModelError("busy", "passing"), tool_call("weather", city="Oslo"), "Take a coat")
+    ):
+        flow(step, models=MODELS).run_sync("hard", run_id="r")
+    said = words(server, "/runs/r?step=ask")
+    expected = [
+        "Attempts 2",
+        "Output Take a coat",
+        "chose openai:large : input is 'hard'",
+        "attempt failed busy",
+    ]
+    expected += ["system Be brief. user hard", 'arguments { "city": "Oslo" } result Rain in Oslo']
+    assert [text for text in expected if text not in said] == []
+
+
+def test_the_critical_path_follows_what_each_step_waited_for(server):
+    async def last(request):
+        while len(model.requests) < 4:  # until the other branch has got as far as it can
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.2)
+        return "done"
+
+    steps = [{"id": "quick"}, {"id": "aside", "depends_on": "quick"}, {"id": "each", "for_each": "[1, 2]"}]
+    with ScriptedModel("done", steps={"each[0]": last}) as model:
+        flow(*steps, {"id": "end", "depends_on": ["quick", "each"]}).run_sync("x", run_id="r")
+    assert critical(server, "/runs/r") == ["each", "each%5B0%5D", "end"]
+
+
+def test_a_trace_has_a_waterfall_and_its_app_a_graph_even_with_loops(server):
+    sent = [span(1, name="top", end=9), span(2, 1, "slow", costing(0.5), end=5), span(3, 1, "fast", end=2)]
+    sent += [span(4, 1, "end", costing(0.25), start=5, end=9), span(5, 4, "top", start=6, end=7)]
+    server.http.post("/v1/traces", content=otlp(sent), headers={"content-type": "application/json"})
+    assert [int(id, 16) for id in critical(server, f"/traces/{TRACE}")] == [1, 2, 4, 5]
+    assert "slow 1 0 in · 0 out $0.50 67%" in words(server, f"/traces/{TRACE}")
+    tracer = Tracer("loop")
+    with tracer.trace("a"), tracer.trace("b"), tracer.trace("a"), tracer.trace("a") as inner:
+        inner.record_cost(cost_usd=1)
+    tracer.shutdown()
+    assert server.http.get("/flow?name=loop").text.count('class="box"') == 2
+
+
+def test_a_run_with_many_items_and_a_huge_output_makes_a_small_page(server):
+    each = {"id": "each", "for_each": "input", "value": "{{ 1 / item }}", "on_error": "continue"}
+    flow(each, {"id": "huge", "value": "{{ 'x' * 5000000 }}"}).run_sync(list(range(-400, 200)), run_id="r")
+    pages = [server.http.get(f"/runs/r?step={step}").text for step in ("", "each", "each[599]", "huge")]
+    assert max(map(len, pages)) < 100_000
+    assert 'id="bar-each%5B400%5D"' in pages[0]  # the one that failed
+    assert "each[599]" in words(server, "/runs/r?step=each&part=550")
+    whole = server.http.get(re.search(r'href="([^"]*)">Download all', pages[3])[1])
+    assert len(whole.json()["output"]) == 5_000_000
+    assert whole.headers["content-disposition"].startswith("attachment")
+
+
+def test_a_workflow_that_is_not_served_gets_commands_and_no_buttons(server):
+    waiting = flow({"id": "ask", "approval": "Go?"}).run_sync(run_id="r")
+    assert f"tuppence approve r {waiting.approvals[0].id}" in words(server, "/approvals")
+    with ScriptedModel("four"):
+        short = two_models().run_sync("x", run_id="short", budget=0.0001)
+    assert f"tuppence resume short --budget {short.needed_usd}" in words(server, "/runs/short")
+    assert not any(
+        re.search("/approve|/resume", server.http.get(p).text) for p in ("/approvals", "/runs/short")
+    )
+
+
+def test_a_run_whose_process_died_shows_as_interrupted(server):
+    flow({"id": "a", "value": "1"}).run_sync(run_id="r")
+    with open_store() as store:
+        store.write_sync(lambda db: db.execute("UPDATE runs SET status = 'running'"))
+        store.write_sync(
+            lambda db: db.execute("DELETE FROM events WHERE type IN ('step_finished', 'run_stopped')")
+        )
+    assert "a interrupted Close" in words(server, "/runs/r?step=a")
+    assert "Nothing matches" in words(server, "/runs?status=running")
+    assert 'id="run-r"' in server.http.get("/runs?status=interrupted").text
+
+
+def test_bad_addresses_get_a_page_that_helps(server):
+    with ScriptedModel("four"):
+        two_models().run_sync("x", run_id="first-run")
+    assert "Did you mean first-run?" in words(server, "/runs/first-ru", 404)
+    assert "reply" in words(server, "/runs/first-run?step=repl", 404)
+    assert "'test'" in words(server, "/flow?name=tesst", 404)
+    assert "no trace" in words(server, "/traces/%00", 404)
+    assert "one of 7, 30, 90, 365" in words(server, "/?days=soon", 400)
+    names = ["days", "by", "q", "status", "kind", "workflow", "before", "id", "from", "step", "model", "row"]
+    names += ["event", "part", "request", "number", "self", "path"]
+    for page in ("/", "/runs", "/approvals", "/flow", "/runs/first-run", "/runs/first-run/event"):
+        for value in ("nan", "-1", "9" * 14, "1e999", "%00%ff%25'", "a:b"):
+            for some in (
+                names[::3],
+                names[1::3],
+                names[2::3],
+                ["q", "workflow", "model"],
+                ["row", "from", "number"],
+            ):
+                address = f"{page}?name=test&" + "&".join(f"{name}={value}" for name in some)
+                response = server.http.get(address)
+                assert response.status_code in (200, 400, 404) and "</main>" in response.text, address
+
+
+def test_the_reference_has_every_route_of_the_api_and_no_page(server):
+    said, paths = words(server, "/docs"), server.http.get("/openapi.json").json()["paths"]
+    assert all(f"{method.upper()} {path} " in said for path in paths for method in paths[path])
+    assert "/v1/runs" in paths and not set(PAGES) & set(paths)
+
+
+def test_pages_write_nothing(server):
+    flow({"id": "ask", "approval": "Go?"}).run_sync(run_id="r")
+    before = query("SELECT * FROM runs"), query("SELECT * FROM events")
+    assert all(server.http.get(page).is_success for page in (*PAGES, "/runs/r"))
+    assert (query("SELECT * FROM runs"), query("SELECT * FROM events")) == before
