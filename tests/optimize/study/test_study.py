@@ -23,7 +23,7 @@ from tests.support.studies import (
     weak_at_solving,
     workflow,
 )
-from tuppence.errors import UsageError
+from tuppence.errors import StepError, UsageError
 from tuppence.optimize.study import samples
 from tuppence.workflow import loading
 
@@ -240,3 +240,37 @@ def test_after_a_kill_or_ctrl_c_only_the_call_in_flight_is_made_again(tmp_path, 
     assert (len(provider.requests), distinct(provider)) == (9, 8)
     assert options(found, "tidy")["cheap"]["saving"] == pytest.approx(0.95)
     assert found["spent_usd"] == query("SELECT sum(cost) / 1e9 FROM calls")[0][0]
+
+
+def test_a_candidate_with_no_key_is_an_error_and_not_a_bad_model(tmp_path, monkeypatch):
+    with Provider(answering()) as provider:
+        keyed = {
+            "model": "compatible:cheap",
+            "base_url": provider.url,
+            "api_key_env": "LATE_KEY",
+            "price": "free",
+        }
+        file = workflow(tmp_path, provider, TIDY, models={**models(provider), "cheap": keyed})
+        with pytest.raises(StepError, match=r"cheap gave no reply on any row: .*LATE_KEY"):
+            report(file, "--data", data(tmp_path))
+        monkeypatch.setenv("LATE_KEY", "secret-value")
+        assert moves(report(file, "--data", data(tmp_path), "--out", tmp_path / "out.yaml")) == {
+            "tidy": "cheap"
+        }
+    written = (tmp_path / "out.yaml").read_text()
+    assert ("api_key_env: LATE_KEY" in written, "secret-value" in written) == (True, False)
+
+
+def test_steps_of_an_included_workflow_are_weighed_and_routed_models_count_as_single_ones(tmp_path):
+    inner = {**TIDY, "model": {"cascade": ["strong", "tiny"]}}
+    write(tmp_path, inner, name="inner.yaml", id="inner", daily_budget=0)
+    with Provider(answering(lambda model, *_: model == "tiny")) as provider:
+        found = report(
+            workflow(tmp_path, provider, {"id": "sub", "workflow": "inner.yaml"}), "--data", data(tmp_path)
+        )
+    assert moves(found) == {"sub/tidy": "cheap"}
+    assert {each["name"]: each["quality"]["value"] for each in found["single_models"]} == {
+        "cheap": 1,
+        "strong": 1,
+        "tiny": 0,
+    }

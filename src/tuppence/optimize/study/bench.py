@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
-from tuppence.errors import UsageError
+from tuppence.errors import StepError, UsageError
 from tuppence.optimize.study.fields import Field
 from tuppence.optimize.study.measures import Trial, rows_to_set_aside
 from tuppence.optimize.study.replays import Replays, Variant
@@ -15,6 +15,7 @@ from tuppence.optimize.study.samples import Sample
 from tuppence.optimize.study.scoring import Agreement, Expected, Function, Judge, Scorer, Unscored
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.findings import suggest
+from tuppence.workflow.paths import place_of
 from tuppence.workflow.values import to_text
 
 _CAUSE = 300  # characters
@@ -109,6 +110,15 @@ class Bench:
             self.notes.append(
                 f"{name}: {counts.total():,} of {len(causes):,} rows {what}. {because}: {cause}"
             )
+
+
+def require_replies(model: str, place: str, trials: list[Trial]) -> None:
+    """A model that never answered, for want of a key say, must not be reported as a bad one."""
+    failure = next((trial.replay.failure for trial in trials if trial.replay.failure), None)
+    if failure and not any(place_of(path) == place for trial in trials for path in trial.replay.costs):
+        raise StepError(
+            f"{model} gave no reply on any row: {failure}. Mend that, or take it out of --candidates"
+        )
 
 
 def split(samples: list[Sample], base: list[Trial], target: float) -> tuple[Part, Part]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tuppence.errors import UsageError
+from tuppence.gate.routing import options_of
 from tuppence.money import to_usd
 from tuppence.optimize.evaluation import Result
 from tuppence.optimize.outcomes import Outcome, Row
@@ -52,8 +53,17 @@ class Asker(NamedTuple):
             return self.ref
         return self.ref.model if isinstance(self.ref, ModelSpec) else "its own router"
 
-    def has(self, model: str, definition: Definition) -> bool:
+    def has(self, model: ModelRef, definition: Definition) -> bool:
         return self.owner.resolve(self.ref) == definition.resolve(model)
+
+    def models(self, ref: ModelRef | None = None) -> Iterator[Option]:
+        """Those that answer for it now, through any routers."""
+        target = self.owner.resolve(ref := ref or self.ref)
+        if isinstance(target, ModelSpec):
+            yield Option(ref if isinstance(ref, str) else target.model, ref)
+        else:
+            for option in options_of(target):
+                yield from self.models(option)
 
 
 class NoRouter(Exception):

@@ -8,7 +8,7 @@ from tuppence.errors import WorkflowError
 from tuppence.money import NANO
 from tuppence.optimize.evaluation import Result, random_mix
 from tuppence.optimize.study import fields, findings, options
-from tuppence.optimize.study.bench import Bench, Part, Settings, split
+from tuppence.optimize.study.bench import Bench, Part, Settings, require_replies, split
 from tuppence.optimize.study.ladder import Rung, ladder, why_not
 from tuppence.optimize.study.measures import Trial, best_bound, figures, rows_needed
 from tuppence.optimize.study.options import Asker, NoRouter, Option, Plan, variant_of
@@ -188,6 +188,7 @@ class Study:
             if not step.has(name, self._definition):
                 trials = await weigh(Option(name, name))
                 if trials and name in self._models:
+                    require_replies(name, step.place, trials)
                     singles[name] = trials
         cheaper = sorted((name for name in singles if found[name].saving > 0), key=lambda n: -found[n].saving)
         for option in options.cascades(step, cheaper):
@@ -219,15 +220,16 @@ class Study:
             return self._bench.bounded(figures(name, trials, part.base))
 
         report.current = await measure("as it is", {})
-        for model in self._models:
-            plan = {
-                step.place: Option(model, model) for step in askers if not step.has(model, self._definition)
-            }
-            report.single_models.append(await measure(model, plan))
-        first = askers[0].owner.resolve(askers[0].ref)
-        alone = isinstance(first, ModelSpec) and all(s.owner.resolve(s.ref) == first for s in askers)
-        if alone and not any(askers[0].has(model, self._definition) for model in self._models):
-            report.single_models.append(await measure(askers[0].current, {}))
+        singles = [Option(model, model) for model in self._models]
+        resolve = self._definition.resolve
+        for step, used in ((asker, option) for asker in askers for option in asker.models()):
+            known = any(resolve(each.ref) == resolve(used.ref) or each.name == used.name for each in singles)
+            # An alias that only an included workflow has cannot be given to other steps.
+            if not known and resolve(used.ref) == step.owner.resolve(used.ref):
+                singles.append(used)
+        for single in singles:
+            plan = {step.place: single for step in askers if not step.has(single.ref, self._definition)}
+            report.single_models.append(await measure(single.name, plan))
         for rung in rungs:
             plan = {step: self._options[step, option.name] for step, option in rung.items()}
             moves = {step: option.name for step, option in plan.items()}
@@ -238,11 +240,10 @@ class Study:
                 break
             if check.saving > (report.chosen.saving if report.chosen else 0):
                 report.chosen, self.plan = check, plan
-        if report.single_models:
-            singles = {each.name: Result(each.saving, each.quality) for each in report.single_models}
-            report.best_single_model = max(
-                singles, key=lambda n: (singles[n].quality.value, singles[n].saving)
-            )
-            report.random_mix = random_mix(
-                singles, report.chosen.quality.value if report.chosen else report.target
-            )
+        results = {each.name: Result(each.saving, each.quality) for each in report.single_models}
+        report.best_single_model = max(
+            results, key=lambda n: (results[n].quality.value, results[n].saving), default=None
+        )
+        report.random_mix = random_mix(
+            results, report.chosen.quality.value if report.chosen else report.target
+        )

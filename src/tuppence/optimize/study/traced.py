@@ -7,7 +7,7 @@ from tuppence.engine.resources import shared_resources
 from tuppence.engine.start import Start
 from tuppence.errors import UsageError
 from tuppence.optimize.study import findings
-from tuppence.optimize.study.bench import Bench, Settings, split
+from tuppence.optimize.study.bench import Bench, Settings, require_replies, split
 from tuppence.optimize.study.ladder import ladder, why_not
 from tuppence.optimize.study.measures import Trial, best_bound, figures, rows_needed
 from tuppence.optimize.study.replays import Replay, Replays, Variant
@@ -83,6 +83,7 @@ class TracedStudy:
             report.rows_needed = rows_needed(base, target)
         for name, variant in self._variants.items():
             trials = await bench.trials(f"{step} on {name}", variant, choosing)
+            require_replies(name, "prompt", trials)
             result.options.append(bench.bounded(figures(name, trials, choosing.base)))
         result.reason = why_not(result.options, target)
         for rung in ladder({step: result.options}, target, best_bound(choosing.base)):
