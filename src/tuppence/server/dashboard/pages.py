@@ -18,7 +18,14 @@ from tuppence.store.runs import RunNotFound
 from tuppence.store.texts import storable
 from tuppence.workflow.definition import Definition
 
-NAVIGATION = {"Overview": "/", "Flows": "/flows", "Runs": "/runs", "Approvals": "/approvals", "API": "/docs"}
+NAVIGATION = {
+    "Overview": "/",
+    "Flows": "/flows",
+    "Runs": "/runs",
+    "Approvals": "/approvals",
+    "Optimise": "/optimize",
+    "API": "/docs",
+}
 PERIODS = (7, 30, 90, 365)  # days
 DAY_S = 86_400
 
