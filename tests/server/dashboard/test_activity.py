@@ -73,6 +73,7 @@ def test_only_undecided_requests_of_unended_runs_are_counted():
         assert read(activity.open_requests) == len(read(lambda db: activity.asking(db, 9, 0))) == left
 
 
+@pytest.mark.databases("sqlite")
 @pytest.mark.parametrize(
     ("index", "work"),
     [

@@ -4,11 +4,13 @@ import asyncio
 import html
 import re
 import time
+from urllib.parse import quote
 
 import pytest
 
-from tests.support.flows import QUICK, flow, query
+from tests.support.flows import QUICK, flow, query, stored
 from tests.support.ledger import call, record
+from tests.support.random_flows import answer, random_flow
 from tests.support.server import serving
 from tests.tracing.samples import TRACE, costing, otlp, span
 from tuppence import Tracer
@@ -127,6 +129,25 @@ def test_the_critical_path_follows_what_each_step_waited_for(server):
     with ScriptedModel("done", steps={"each[0]": last}) as model:
         flow(*steps, {"id": "end", "depends_on": ["quick", "each"]}).run_sync("x", run_id="r")
     assert critical(server, "/runs/r") == ["each", "each%5B0%5D", "end"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_step_of_any_workflow_has_a_page_and_the_costs_add_up(server, seed):
+    workflow = random_flow(seed)
+    with ScriptedModel(answer):
+        result = workflow.run_sync("go", run_id="r")
+        while result.approvals:
+            assert result.approvals[0].id in words(server, "/runs/r")
+            result = asyncio.run(workflow.approve("r", result.approvals[0].id))
+        asyncio.run(workflow.rerun("r"))
+    for (run,) in query("SELECT id FROM runs"):
+        record = stored(run)
+        for step in [*record.progress.steps][::3] + [place for place, _, _ in record.definition.walk()][::2]:
+            assert "Close" in words(server, f"/runs/{run}?step={quote(step)}")
+    table = words(server, "/runs/r").partition("Cost by step")[2].partition("Input")[0]
+    shown = sum(map(float, re.findall(r"\$([\d.]+)", table)))
+    assert shown == pytest.approx(result.cost_usd, rel=0.01)
+    assert "Graph" in words(server, "/flow?name=random")
 
 
 def test_a_trace_has_a_waterfall_and_its_app_a_graph_even_with_loops(server):
