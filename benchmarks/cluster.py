@@ -25,8 +25,10 @@ from tests.support.temporal import Temporal, Worker
 from tuppence.cluster.client import Cluster
 from tuppence.cluster.placement import Placement
 from tuppence.engine import stored
+from tuppence.engine.run import Run
 from tuppence.engine.start import Start
 from tuppence.store.store import open_store
+from tuppence.testing import ScriptedModel
 from tuppence.workflow.definition import Overrides
 from tuppence.workflow.loading import load
 
@@ -169,6 +171,30 @@ def peak(servers, runs):
     print(f"  {size / runs / 1000:.1f} KB a run in PostgreSQL; {memory / 1e6:.0f} MB a worker")
 
 
+def journal_alone(servers, runs):
+    """What PostgreSQL allows: the same runs in this process, with no Temporal and no provider."""
+    postgres, trial = servers[0], Trial(servers, Provider("unused"), 1)
+
+    async def runner(store, starts):
+        for start in starts:
+            run_id = await store.write(lambda db, start=start: stored.submit(db, trial.definition, start))
+            assert (await Run(store).resume(run_id)).status == "completed"
+
+    async def all_of(count):
+        starts = (Start("x") for _ in range(count))
+        with open_store() as store:
+            await asyncio.gather(*(runner(store, starts) for _ in range(100)))
+
+    with ScriptedModel("ok"):
+        asyncio.run(all_of(20))
+        began, before = time.monotonic(), cpu(postgres.process.pid)
+        asyncio.run(all_of(runs))
+    rate, spent = runs / (time.monotonic() - began), (cpu(postgres.process.pid) - before) / runs
+    print(
+        f"The journal alone, from one process: {rate:.0f} runs/s; PostgreSQL's CPU a run {spent * 1000:.1f} ms"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=600, help="for the peak rate")
@@ -179,6 +205,7 @@ def main():
         recovery(servers)
         scaling(servers)
         peak(servers, runs)
+        journal_alone(servers, runs)
     print(f"Load average at the end {os.getloadavg()[0]:.1f}")
 
 

@@ -10,11 +10,30 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# Between them these reach every statement that the store has.
+# These run on both databases, so that the store's statements are proven on each.
 ON_BOTH = (
     "tests/store/test_store.py",
     "tests/store/test_spend.py",
+    "tests/gate/test_budgets.py",
+    "tests/gate/test_routing.py",
+    "tests/engine/test_approvals.py",
+    "tests/engine/test_conversations.py",
+    "tests/engine/test_rerunning.py",
+    "tests/engine/batch/test_batch.py",
+    "tests/tracing/test_charging.py",
+    "tests/tracing/test_reading.py",
+    "tests/tracing/test_export.py::test_a_run_exported_to_its_own_database",
+    "tests/server/test_service.py",
+    "tests/server/dashboard/test_activity.py",
+    "tests/server/dashboard/test_pages.py",
+    "tests/cli/test_costs.py::test_bad_arguments",
+    "tests/cli/test_estimate.py",
+    "tests/optimize/test_estimate.py::test_remembered_turns",
+    "tests/optimize/study/test_replays.py::test_history_is_replayed",
+    "tests/optimize/study/test_study.py::test_a_budget_stop",
+    "tests/optimize/study/test_traced.py",
 )
+NOT_ON_BOTH = ("test_rare_rows_are_found_by_their_own_index",)  # it reads SQLite's query plans
 
 
 def pytest_addoption(parser):
@@ -23,9 +42,11 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     """A test has a SQLite store, unless it is in ON_BOTH or its `databases` mark lists other kinds."""
-    if mark := metafunc.definition.get_closest_marker("databases"):
+    test = metafunc.definition
+    on_both = test.nodeid.startswith(ON_BOTH) and test.name not in NOT_ON_BOTH
+    if mark := test.get_closest_marker("databases"):
         metafunc.parametrize("database", mark.args)
-    elif metafunc.definition.nodeid.startswith(ON_BOTH) and not metafunc.config.getoption("--postgres"):
+    elif on_both and not metafunc.config.getoption("--postgres"):
         metafunc.parametrize("database", ["sqlite", "postgres"])
 
 

@@ -34,7 +34,7 @@ def test_any_text_comes_back_unchanged(text, times):
 
 
 def test_a_column_takes_any_text_and_sorts_it_by_its_bytes():
-    texts = ["", "\0", "\0a", "\1", "\1\1", "\2", " b", "!", "B", "a", "a\0", "a b", "a!", "\\'", "é"]
+    texts = ["", "\0", "\0a", "\1", "\1\1", "\2", " b", "!", "B", "\\'", "a", "a\0", "a b", "a!", "é"]
     with open_store() as store:
         store.write_sync(lambda db: db.executemany("INSERT INTO owners VALUES (?, 0)", zip(texts[::-1])))
     assert query("SELECT id FROM owners ORDER BY id") == list(zip(texts))

@@ -4,11 +4,6 @@ from tuppence.store.store import open_store
 
 
 @pytest.fixture
-def db(tmp_path):
-    return tmp_path / "traces.db"
-
-
-@pytest.fixture
 def store(db):
     with open_store(db) as store:
         yield store
