@@ -226,3 +226,20 @@ def test_a_named_provider_sets_the_price_and_no_prompt_or_key_is_kept_unasked(st
 def test_something_else_is_returned_untouched_with_a_warning(tracer, caplog):
     assert tracer.wrap("client") == "client"
     assert "OpenAI or Anthropic client" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("reported", "billed"),
+    [
+        ({"total_tokens": 1100}, Usage(100, 1000, reasoning_tokens=950)),
+        ({"completion_tokens_details": {"reasoning_tokens": 950}}, Usage(100, 1000, reasoning_tokens=950)),
+        ({"cache_read_input_tokens": 8000}, Usage(8100, 50, cached_tokens=8000)),
+        ({"prompt_cache_hit_tokens": 80}, Usage(100, 50, cached_tokens=80)),
+    ],
+)
+def test_tokens_that_a_server_counts_in_its_own_way_are_charged(store, tracer, reported, billed):
+    body = {"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 50, **reported}}
+    with Provider(Answer(body=body)) as provider:
+        use(tracer, tracer.wrap(connect("chat", "sync", provider.url)), "chat", "whole")
+    (call,) = calls(store)
+    assert (Usage(*call[9:14]), call.estimated) == (billed, 0)

@@ -47,7 +47,7 @@ def _usage(read: int, written: int, cached: int = 0, stored: int = 0, reasoning:
     return Usage(read, written, cached, stored, reasoning) if read or written else None
 
 
-def _openai_usage(counts: Any, input_name: str, output_name: str) -> Usage | None:
+def openai_usage(counts: Any, input_name: str, output_name: str) -> Usage | None:
     read, written = _count(counts, input_name), _count(counts, output_name)
     cached = _count(counts, f"{input_name}_details", "cached_tokens")
     cached = cached or _count(counts, "prompt_cache_hit_tokens") or _count(counts, "cache_read_input_tokens")
@@ -66,6 +66,14 @@ def _openai_usage(counts: Any, input_name: str, output_name: str) -> Usage | Non
     return _usage(read, written + hidden, cached, stored, reasoning or hidden)
 
 
+def anthropic_usage(counts: Event) -> Usage | None:
+    cached = _count(counts, "cache_read_input_tokens")
+    stored = _count(counts, "cache_creation_input_tokens")
+    thinking = _count(counts, "output_tokens_details", "thinking_tokens")
+    read = _count(counts, "input_tokens") + cached + stored
+    return _usage(read, _count(counts, "output_tokens"), cached, stored, thinking)
+
+
 class ChatReading(Reading):
     def read(self, event: Event) -> None:
         if not isinstance(event.get("choices"), list) and not (self.understood and "usage" in event):
@@ -81,7 +89,7 @@ class ChatReading(Reading):
             elif reason:
                 self.finish = "length" if reason in ("length", "max_tokens", "model_length") else "stop"
         if self.finish:
-            self.usage = _openai_usage(event.get("usage"), "prompt_tokens", "completion_tokens") or self.usage
+            self.usage = openai_usage(event.get("usage"), "prompt_tokens", "completion_tokens") or self.usage
 
     def as_event(self, document: Event) -> Event:
         for choice in document.get("choices") or ():
@@ -102,7 +110,7 @@ class ResponsesReading(Reading):
         self._name(response.get("model"), response.get("service_tier"))
         if kind not in ("response.completed", "response.incomplete", "response.failed"):
             return
-        self.usage = _openai_usage(response.get("usage"), "input_tokens", "output_tokens")
+        self.usage = openai_usage(response.get("usage"), "input_tokens", "output_tokens")
         if kind == "response.failed":
             self.error = response.get("error") or "the model failed in mid-reply"
         elif self.refusal or (response.get("incomplete_details") or {}).get("reason") == "content_filter":
@@ -129,16 +137,9 @@ class AnthropicReading(Reading):
                 self.finish = "refusal" if reason == "refusal" else "length" if cut else "stop"
                 self.refusal = (event["delta"].get("stop_details") or {}).get("explanation") or ""
             if self.finish and event.get("usage"):
-                self._settle(event["usage"])
+                newest = {name: count for name, count in event["usage"].items() if count}
+                self.usage = anthropic_usage(self._counts | newest)
             event["usage"] = event.get("usage") or {"output_tokens": 0}
-
-    def _settle(self, newest: Event) -> None:
-        counts = self._counts | {name: count for name, count in newest.items() if count}
-        cached = _count(counts, "cache_read_input_tokens")
-        stored = _count(counts, "cache_creation_input_tokens")
-        thinking = _count(counts, "output_tokens_details", "thinking_tokens")
-        read = _count(counts, "input_tokens") + cached + stored
-        self.usage = _usage(read, _count(counts, "output_tokens"), cached, stored, thinking)
 
 
 class GoogleReading(Reading):

@@ -1,8 +1,10 @@
 """Reading usage and text out of Chat Completions, Responses and Anthropic replies, whole or streamed."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from tuppence.models.protocol import Usage
+from tuppence.models.readings import anthropic_usage, openai_usage
 from tuppence.tracing import conventions as names
 
 CHARACTERS_PER_TOKEN = 4
@@ -50,18 +52,7 @@ class Reading:
 
     def attributes(self, request: dict[str, Any]) -> dict[str, Any]:
         """The call as a span reports it. Usage that never came is estimated from the text."""
-        usage = self.usage
-        read = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-        wrote = usage.get("completion_tokens_details") or usage.get("output_tokens_details")
-        hits, writes = usage.get("cache_read_input_tokens", 0), usage.get("cache_creation_input_tokens", 0)
-        counts = {
-            # Anthropic counts cached tokens beside the input, and OpenAI inside it.
-            "input_tokens": usage.get("prompt_tokens") or usage.get("input_tokens", 0) + hits + writes,
-            "output_tokens": usage.get("completion_tokens") or usage.get("output_tokens", 0),
-            "cached_tokens": hits or _at(read, "cached_tokens"),
-            "cache_write_tokens": writes or _at(read, "cache_write_tokens"),
-            "reasoning_tokens": _at(wrote, "reasoning_tokens"),
-        }
+        counts = asdict(self._counted() or Usage())
         if self.final and counts["input_tokens"]:
             return self.facts | names.usage_attributes(counts)
         asked = characters(
@@ -70,6 +61,13 @@ class Reading:
         counts["input_tokens"] = counts["input_tokens"] or asked // CHARACTERS_PER_TOKEN + 1
         counts["output_tokens"] = max(counts["output_tokens"], self.written // CHARACTERS_PER_TOKEN + 1)
         return self.facts | names.usage_attributes(counts) | {names.ESTIMATED: True}
+
+    def _counted(self) -> Usage | None:
+        if "prompt_tokens" in self.usage:
+            return openai_usage(self.usage, "prompt_tokens", "completion_tokens")
+        if self.usage.keys() & {"total_tokens", "input_tokens_details"}:
+            return openai_usage(self.usage, "input_tokens", "output_tokens")
+        return anthropic_usage(self.usage)
 
     def _say(self, text: Any) -> None:
         if isinstance(text, str):
