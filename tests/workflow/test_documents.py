@@ -64,6 +64,9 @@ def test_anchors_and_merge_keys_work(write):
     [
         ("steps:\n- id: a\n  input: {{.input}}", 3, "in quotes"),
         ("steps:\n- id: a\n  input: {{.input}} and more", 3, "in quotes"),
+        ("steps:\n- id: a\n  input: {input}", 3, '"{{.input}}"'),
+        ("steps:\n- id: a\n  input: Fix issue #{{.input}}", 3, "in quotes"),
+        ("steps:\n- id: a\n  input: Rule #1: answer {{.input}}", 3, "in quotes"),
         ("steps:\n- id: a\n  input: x\n  input: y", 4, "also on line 3"),
         ("steps:\n- id: a\n\tinput: x", 3, "spaces, not tabs"),
         ("steps:\n- id: a\n  input: Note: this", 3, "must be in quotes"),
@@ -101,3 +104,8 @@ def test_a_file_past_the_size_limit_is_refused(faults):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(WorkflowError, match=r"workflow\.yaml: cannot read the file"):
         load(tmp_path)
+
+
+def test_a_comment_may_speak_of_a_template(write):
+    (step,) = load(write("steps:\n- id: a #1\n  input: Hello  # was {{.input}}")).steps
+    assert (step.id, step.input) == ("a", "Hello")

@@ -170,3 +170,26 @@ def test_defaults_are_not_stored():
 def test_an_empty_assignment_does_not_clear_a_step_s_model(write, faults):
     write("assign:\n  a:", "tuppence.yaml")
     assert "gives no model for 'a'" in faults(FLOW)[0].message
+
+
+@pytest.mark.parametrize(
+    ("prompt", "advice"),
+    [
+        ("Sum up {input}", "{input} is sent as it stands; to fill it in, write {{.input}}"),
+        ("Use ${a.title}", "${a.title} is sent as it stands; to fill it in, write {{.a.title}}"),
+        ("query {user {name}} {{.input}} {{input}} {{ input }} {other}", None),
+    ],
+)
+def test_a_known_name_in_single_braces_is_kept_with_a_notice(write, prompt, advice):
+    loaded = load(path := write(f"steps:\n- id: a\n- id: b\n  input: '{prompt}'"))
+    assert loaded.steps[1].input == prompt
+    assert loaded.notices == ((f"{path}:4: {advice}",) if advice else ())
+
+
+def test_a_variable_that_is_a_list_or_an_object_is_given_as_json(write, faults):
+    text = "variables: {topics: [a], who: {name: b}}\nsteps: [{id: s}]"
+    given = Overrides(variables={"topics": '["X", 1]', "who": '{"name": "Y"}'})
+    assert load(write(text), given).variables == {"topics": ["X", 1], "who": {"name": "Y"}}
+    for wrong in ("x,y", '"x"', "[NaN]"):
+        (fault,) = faults(text, variables={"topics": wrong})
+        assert "'topics' must be a list in JSON" in fault.message

@@ -24,6 +24,8 @@ _CONSTANTS = {
 }
 # With a leading zero, digits are a code and not a number.
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,99})(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]{1,2})?")
+_ONE_BRACE = re.compile(r"(?<!\{)\{ *+\.?+([\w.-]{1,200}+) *+\}")
+_CUT_OFF = re.compile(r" ++#(?:[0-9].*)?\{\{")  # as in `Fix issue #{{.input}}`
 _QUOTE = 'put the template in quotes, as in input: "{{.input}}"'
 
 
@@ -123,7 +125,7 @@ def read(path: Path, faults: list[Fault]) -> Map:
         text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
 
     try:
-        data = builder.build(YAML(typ="safe", pure=True).parse(text))
+        data = builder.build(YAML(typ="safe", pure=True).parse(text), text)
     except MarkedYAMLError as error:  # not str(error): that quotes the line, which may hold a key
         marks = [mark for mark in (error.context_mark, error.problem_mark) if mark]
         unclosed = "quoted scalar" in str(error.context) or "simple key" in str(error.context)
@@ -183,12 +185,13 @@ class _Builder:
         earlier = [fault for fault in self.faults if (fault.file, fault.line) != (self.file, line)]
         raise WorkflowError([*earlier, Fault(message, self.file, line, hint)]) from None
 
-    def build(self, events: Iterable[Any]) -> Any:
+    def build(self, events: Iterable[Any], text: str) -> Any:
         for event in events:
             kind, self.line = type(event).__name__, event.start_mark.line + 1
             tag = str(getattr(event, "tag", None) or "").replace("tag:yaml.org,2002:", "!!")
             if tag not in ("", "!!str", "!!int", "!!float", "!!bool", "!!null", "!!map", "!!seq"):
                 self.stop("YAML tags are not supported", self.line, "put text that starts with ! in quotes")
+            self._notice_lost_template(kind, event, text)
             if kind == "ScalarEvent":
                 is_key = self.open and isinstance(self.open[-1].value, Map) and not self.open[-1].key
                 value = _scalar(event.value, bool(is_key or event.style or tag == "!!str"))
@@ -207,6 +210,17 @@ class _Builder:
                 # What stands in for an unquoted template is sound both as text and as an expression.
                 self._add("input" if done.template else done.value, done.line, done.anchor, size)
         return self.documents[0] if self.documents else None
+
+    def _notice_lost_template(self, kind: str, event: Any, text: str) -> None:
+        """Valid YAML that would send a model something other than what was written."""
+        if kind == "MappingStartEvent" and (found := _ONE_BRACE.match(text, event.start_mark.index)):
+            hint = f'a template has two braces and quotes, as in "{{{{.{found[1]}}}}}"'
+            self.faults.append(
+                Fault(f"YAML reads `{found[0]}` as a key with no value", self.file, self.line, hint)
+            )
+        elif kind == "ScalarEvent" and not event.style and _CUT_OFF.match(text, event.end_mark.index):
+            message = "YAML reads ` #` and the template after it as a comment"
+            self.faults.append(Fault(message, self.file, event.end_mark.line + 1, "put the text in quotes"))
 
     def _alias(self, name: str) -> None:
         if name not in self.anchors:

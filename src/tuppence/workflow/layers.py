@@ -1,5 +1,6 @@
 """Lays configuration files and the caller's overrides over a workflow's data, before it is validated."""
 
+import json
 import os
 import re
 import shlex
@@ -11,7 +12,7 @@ from tuppence.errors import Fault
 from tuppence.workflow.documents import Map, Place, Seq
 from tuppence.workflow.fields import json_value
 from tuppence.workflow.findings import Finding, suggest, unknown_key
-from tuppence.workflow.values import listed
+from tuppence.workflow.values import kind_of, listed
 
 SECTIONS = ("models", "routers", "agents", "tools", "variables", "assign")
 BUDGETS = ("budget", "daily_budget")
@@ -124,24 +125,28 @@ def lay_over(data: Map, config: Map, faults: list[Fault]) -> None:
 
 
 def typed_variables(given: dict[str, Any], declared: Map, faults: list[Fault]) -> Map:
-    """`--var` gives text, which becomes a number or a boolean where the workflow declares one."""
+    """`--var` gives text, which becomes the kind of value that the workflow declares."""
     typed = Map()
     for name, value in given.items():
         typed[name] = value
         like = getattr(declared.get(name), "value", declared.get(name))
-        if not isinstance(value, str) or not isinstance(like, int | float):
+        if not isinstance(value, str) or not isinstance(like, int | float | list | dict):
             continue
         try:
-            typed[name] = _like(like, value.strip().lower())
-        except (KeyError, ValueError):
-            expected = "true or false" if isinstance(like, bool) else "a number"
+            typed[name] = _like(like, value.strip())
+        except (KeyError, ValueError, RecursionError):
+            expected = kind_of(like) + (" in JSON" if isinstance(like, list | dict) else "")
             faults.append(Fault(f"the variable '{name}' must be {expected}, like its value in the workflow"))
     return typed
 
 
-def _like(declared: float, text: str) -> Any:
+def _like(declared: Any, text: str) -> Any:
+    if isinstance(declared, list | dict):
+        if kind_of(value := json.loads(text)) != kind_of(declared):
+            raise ValueError(text)
+        return json_value(value)
     if isinstance(declared, bool):
-        return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}[text]
+        return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}[text.lower()]
     return int(text) if text.lstrip("+-").isdecimal() else json_value(float(text))
 
 

@@ -1,6 +1,7 @@
 """Builds a checked definition from a file, or from the Python API's data."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from tuppence.workflow.validation import validate
 MAX_STEPS = 100_000
 MAX_NESTING = 20
 _NO_OVERRIDES = Overrides()
+_PLACEHOLDER = re.compile(r"(?<!\{)\$?\{\.?(([\w-]++)[\w.-]*+)\}(?!\})")
 
 
 def load(
@@ -60,6 +62,18 @@ def _from_python(value: Any) -> Map:
 
 def _workflow_file(path: str) -> Path:
     return Path(path, "workflow.yaml") if os.path.isdir(path) else Path(path)
+
+
+def _single_braces(data: Map) -> Iterator[str]:
+    """Other tools fill in `{input}`. Here it is text, which may be meant, so it is no fault."""
+    steps = [step for _, step in steps_in(data)]
+    names = {"input", "item", "previous", *data.peek("variables"), *(str(step.get("id")) for step in steps)}
+    for holder in (*steps, *layers.members(data.get("agents"))):
+        for key in ("input", "instructions"):
+            for found in _PLACEHOLDER.finditer(text) if isinstance(text := holder.get(key), str) else ():
+                if found[2] in names:
+                    message = f"{found[0]} is sent as it stands; to fill it in, write {{{{.{found[1]}}}}}"
+                    yield str(fault_at(holder.places.get(key), Finding((), message)))
 
 
 class _Loader:
@@ -140,6 +154,8 @@ class _Loader:
 
         self.include(data, ())
         layers.assign(data, self.faults)
+        if notice := next(_single_braces(data), None):
+            data["notices"] = [*data.get("notices", ()), notice]
         return validate(data, self.faults, lambda found: check(found, self.import_code, declared))
 
     def _callers(self, data: Map, given: Map) -> Iterator[Map]:
