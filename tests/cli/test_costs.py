@@ -120,3 +120,18 @@ def test_only_a_free_run_ends_with_a_hosted_price(tmp_path, monkeypatch, price, 
         done = tuppence("run", write(tmp_path, {"id": "a", "model": model}), "hi", *flags)
     assert ("The same tokens would cost about $0.0" in done.stderr) == said
     assert "same tokens" not in done.stdout
+
+
+def test_a_saving_says_when_it_is_estimated_or_spans_workflows():
+    record(call("acme:small", 10**9, workflow="one", estimated=1), call("acme:large", 5 * 10**9))
+    text = tuppence("costs").stdout
+    assert "would cost ~$10.00, against ~$6.00: ~$4.00 (40%) saved" in text
+    assert "The baseline moves all 2 workflows" in text
+    assert "moves all" not in tuppence("costs", "--workflow", "one", "--against", "acme:small").stdout
+
+
+def test_goagents_server_file_can_name_the_model_to_compare_with(tmp_path):
+    record(call(input_tokens=5))
+    (file := tmp_path / "server.yaml").write_text("llm: {provider: ollama, model: own}\napi: {}")
+    saving = tuppence_json("costs", "--config", file, "--against", "default")["saving"]
+    assert (saving["against"], saving["baseline_usd"]) == ("ollama:own", 0)

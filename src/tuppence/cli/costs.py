@@ -73,7 +73,7 @@ def costs(
     else:
         _print_groups(by, groups, whole)
         if saved:
-            _print_saving(saved)
+            _print_saving(saved, bool(whole.estimated))
 
 
 def reprice(
@@ -259,9 +259,10 @@ def _print_caveats(whole: "Total", rows: int) -> None:
         say(f"\nThe total is estimated (~): the usage of {counted(whole.estimated, 'call')} never arrived.")
 
 
-def _print_saving(saved: "Saving") -> None:
+def _print_saving(saved: "Saving", estimated: bool) -> None:
     share = f" ({_percent(abs(saved.share))})" if saved.share else ""
-    outcome = f"{dollars(abs(saved.saved))}{share} {'saved' if saved.saved >= 0 else 'more was spent'}"
-    amounts = f"{dollars(saved.baseline)}, against {dollars(saved.spent)}"
+    basis = "estimated" if estimated else "exact"
+    outcome = f"{cost(abs(saved.saved), basis)}{share} {'saved' if saved.saved >= 0 else 'more was spent'}"
+    amounts = f"{cost(saved.baseline, basis)}, against {cost(saved.spent, basis)}"
     say(f"\nAlways using {saved.model} would cost {amounts}: {outcome}.")
     say("\n".join(saved.assumptions))

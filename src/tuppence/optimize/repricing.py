@@ -73,6 +73,8 @@ def saving(tariffs: Tariffs, lines: Sequence[Line], against: str | None = None) 
     if against is None and not baseline.cost:
         return None
     notes = [*tariff.assumptions([line for line in kept if line.model != tariff.spec.model])]
+    if (workflows := len({line.workflow for line in kept})) > 1:
+        notes.append(f"The baseline moves all {workflows:,} workflows, even any that never used that model.")
     if baseline.unpriced:
         notes.append("Calls with no token counts could not be priced, so the baseline is too low.")
     if overhead := sum(line.cost for line in known if line.overhead):
