@@ -9,6 +9,7 @@ import pytest
 from tests.support.commands import COMMAND, tuppence, tuppence_json
 from tests.support.flows import query, write
 from tests.support.provider import KEY, Answer, Provider
+from tuppence.cli.options import load_env
 
 PRICE = {"input": 1, "output": 2}
 
@@ -114,7 +115,8 @@ def test_chat_remembers_its_conversation_across_processes(tmp_path, provider):
 
 def test_text_is_unchanged_through_prompt_store_and_output_whatever_the_locale(tmp_path, provider):
     model = json.dumps(provider.model("ollama:m"))
-    text = f'id: 测试\r\nmodels: {{default: {model}}}\r\nsteps:\r\n  - {{id: 步骤, input: "你好 🙂 {{{{.input}}}}"}}\r\n'
+    step = '{id: 步骤, input: "你好 🙂 {{.input}}"}'
+    text = f"id: 测试\r\nmodels: {{default: {model}}}\r\nsteps:\r\n  - {step}\r\n"
     (path := tmp_path / "w.yaml").write_bytes(text.encode("utf-8-sig"))
     (tmp_path / "in.txt").write_bytes("文件 🎉".encode("utf-8-sig"))
     env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -194,22 +196,51 @@ def test_init_copies_an_example_and_overwrites_nothing(tmp_path):
     assert copy.read_text() == "mine"
 
 
-def test_on_a_terminal_the_steps_are_live_and_approval_is_asked_at_once(tmp_path):
+@pytest.mark.parametrize("columns", [100, 40])
+def test_on_a_terminal_the_steps_are_live_and_approval_is_asked_at_once(tmp_path, columns):
     pty = pytest.importorskip("pty")
     with Provider([Answer("streamed words arrive one by one", chunk_delay=0.3)]) as provider:
         steps = {"id": "write"}, {"id": "ok", "depends_on": "write", "approval": "Publish?"}
         path = write(tmp_path, *steps, models={"default": provider.model("ollama:m")})
         ours, theirs = pty.openpty()
-        env = os.environ | {"TERM": "xterm", "COLUMNS": "100", "LINES": "40"}
+        env = os.environ | {"TERM": "xterm", "COLUMNS": str(columns), "LINES": "40"}
         with subprocess.Popen(
             [*COMMAND, "run", path, "x"], stdin=theirs, stdout=theirs, stderr=theirs, env=env
         ) as process:
+            os.write(ours, b"no\n")  # typed before there is a question
             screen = b""
             while b"Approve?" not in screen:
                 screen += os.read(ours, 65536)
             os.write(ours, b"y\nlooks good\n")
-            while b'"comment": "looks good"' not in screen:
+            while b'"comment": "looks good"' not in screen and b"rejected" not in screen:
                 screen += os.read(ours, 65536)
     live = screen.partition(b"Approve?")[0]
-    assert (process.returncode, b"running" in live, b"tokens in/out" in live) == (0, True, True)
+    assert (process.returncode, b"running" in live, b"tokens in/out" in live) == (0, True, columns == 100)
+    assert "…" not in live.decode()
     assert re.search(rb"streamed words(?! arrive one by one)", live)
+
+
+def test_a_forgotten_input_gets_a_note(path, tmp_path):
+    assert "note: the input is empty" in tuppence("run", path, "-q", stdin="piped").stderr
+    assert tuppence("run", path, "", "-q").stderr == ""
+    assert tuppence("run", write(tmp_path, {"id": "a", "value": "x"}, name="own.yaml"), "-q").stderr == ""
+
+
+def test_an_env_file_fills_in_only_what_is_unset_or_empty(tmp_path, monkeypatch):
+    monkeypatch.setenv("EMPTY_KEY", "")
+    monkeypatch.setenv("SET_KEY", "mine")
+    (file := tmp_path / "keys").write_text("EMPTY_KEY=one\nSET_KEY=two\nNO_VALUE\n")
+    load_env(file)
+    assert [os.getenv(name) for name in ("EMPTY_KEY", "SET_KEY", "NO_VALUE")] == ["one", "mine", None]
+
+
+def test_graph_does_not_write_text_under_a_pictures_name(path, tmp_path):
+    assert "Name a .svg file" in tuppence("graph", path, "--out", tmp_path / "flow.PNG", code=2).stderr
+    assert not (tmp_path / "flow.PNG").exists()
+
+
+def test_a_failed_run_says_that_an_edit_needs_a_rerun(tmp_path):
+    path = write(tmp_path, {"id": "a", "value": "{{.input.name}}"})
+    assert tuppence("run", path, "x", "--run-id", "r", code=1).stderr.endswith(
+        "with: tuppence resume r\nIf you edit the workflow first, use: tuppence rerun r\n"
+    )

@@ -42,7 +42,8 @@ class Driver:
             report.print_run(result, run.definition, run.progress)
         elif result.status == "completed":
             say(report.pretty(result.output))
-        report.advise(result, self.db, with_error=self.as_json or self.quiet or not sys.stdout.isatty())
+        unseen = self.as_json or self.quiet or not sys.stdout.isatty()
+        report.advise(result, self.db, with_error=unseen, from_file=bool(run.definition.file))
         if result.status == "completed" and not (self.as_json or self.quiet):
             note_free_run(run.progress.spend)
         raise Exit(EXIT_CODES.get(result.status, 1))
@@ -96,6 +97,10 @@ def _ask(request: Approval) -> tuple[bool, str] | None:
         print(question, end="", file=sys.stderr, flush=True)
         return input().strip()
 
+    with contextlib.suppress(ImportError):
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
     warn(f"\n{request.step} asks for approval:\n\n{request.text.strip()}\n")
     try:
         while (said := answer("Approve? [y]es, [n]o, [l]ater: ").lower()) not in ("y", "yes", "n", "no"):

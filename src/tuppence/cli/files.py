@@ -92,6 +92,8 @@ def graph(
     """Draw a workflow as Mermaid or SVG."""
     from tuppence.workflow import diagrams
 
+    if out and out.suffix.lower() in (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf"):
+        raise UsageError(f"cannot draw a {out.suffix} file. Name a .svg file, or a .mmd file for Mermaid")
     definition = o.load(workflow, o.overrides(config, model, assign, var), import_code=False)
     as_svg = format == "svg" if format else out is not None and out.suffix.lower() == ".svg"
     picture = diagrams.svg(definition) if as_svg else diagrams.mermaid(definition)

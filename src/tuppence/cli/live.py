@@ -22,6 +22,9 @@ from tuppence.store.events import Event
 
 _FRAME_S = 0.125
 _TAIL_LINES, _TAIL_CHARACTERS = 10, 4000
+_FIGURES = ("time", "tokens in/out", "cost")
+_COLUMNS = ("step", "status", *_FIGURES, "model")
+_SHORT_NAME = 20
 
 
 class LiveSteps:
@@ -72,7 +75,7 @@ class LiveSteps:
         room = max(3, self._console.height - _TAIL_LINES - 8)
         return Group(title, Text(""), self._table(run, room), *below)
 
-    def _table(self, run: Run, room: int) -> Table:
+    def _table(self, run: Run, room: int) -> RenderableType:
         known = run.progress.steps
         steps = [known.get(step.id) or StepProgress(step.id, None) for step in run.definition.steps]
         steps = [shown for step in steps for shown in _with_running_parts(step, room)]
@@ -81,18 +84,17 @@ class LiveSteps:
             hidden, steps = len(steps) - len(keep), [step for step in steps if step.path in keep]
         else:
             hidden = 0
+        rows = [self._row(step) for step in steps]
+        widths = _fitted(rows, self._console.width)
         table = Table(box=None, pad_edge=False, header_style="dim")
-        for name in ("", "step", "status", "time", "tokens in/out", "cost", "model"):
-            table.add_column(
-                name, justify="right" if name in ("time", "tokens in/out", "cost") else "left", no_wrap=True
-            )
-        for step in steps:
-            table.add_row(*self._row(step))
-        if hidden:
-            table.add_row("", Text(f"and {hidden:,} more", "dim"))
-        return table
+        table.add_column(width=1)
+        for name, width in widths.items():
+            table.add_column(name, justify="right" if name in _FIGURES else "left", no_wrap=True, width=width)
+        for step, row in zip(steps, rows, strict=True):
+            table.add_row(self._spinner if step.status == "running" else " ", *(row[name] for name in widths))
+        return Group(table, Text(f"   and {hidden:,} more", "dim")) if hidden else table
 
-    def _row(self, step: StepProgress) -> list[RenderableType]:
+    def _row(self, step: StepProgress) -> dict[str, Text]:
         status, running = step.status, step.status == "running"
         if running and step.parts:
             status += f" ({sum(part.final for part in step.parts)} done)"
@@ -106,12 +108,8 @@ class LiveSteps:
             one_line(step.model or "", 30),
         ]
         name = Text(one_line(step.path, 40), "dim" if step.status == "pending" else "")
-        return [
-            self._spinner if running else " ",
-            name,
-            Text(status, STYLES.get(step.status, "dim")),
-            *map(Text, cells),
-        ]
+        texts = name, Text(status, STYLES.get(step.status, "dim")), *map(Text, cells)
+        return dict(zip(_COLUMNS, texts, strict=True))
 
     def _bars(self) -> Iterator[RenderableType]:
         for what, data in {event.data["what"]: event.data for event in self._loading.values()}.items():
@@ -124,6 +122,19 @@ class LiveSteps:
         for step, text in islice(self._writing.values(), 1):
             lines = Text(clean(text).strip()).wrap(self._console, self._console.width)
             yield from (Text(f"\n{step}", "bold"), *lines[-_TAIL_LINES:])
+
+
+def _fitted(rows: list[dict[str, Text]], screen: int) -> dict[str, int]:
+    """Each column's width. A narrow screen loses whole columns and the ends of names, but never a cost."""
+    widths = {name: max(len(name), *(row[name].cell_len for row in rows)) for name in _COLUMNS}
+
+    def left_for_names() -> int:
+        return screen - 1 - sum(width + 2 for width in widths.values()) + widths["step"]
+
+    for name in ("model", "tokens in/out", "time"):
+        if left_for_names() < min(widths["step"], _SHORT_NAME):
+            del widths[name]
+    return widths | {"step": max(1, min(widths["step"], left_for_names()))}
 
 
 def _with_running_parts(step: StepProgress, most: int) -> Iterator[StepProgress]:

@@ -116,13 +116,14 @@ def load(workflow: Path, laid_over: "Overrides", import_code: bool = True) -> "D
 
 
 def load_env(file: Path | None) -> None:
-    """What is already in the environment wins."""
+    """What is already in the environment wins, unless it is empty."""
     if file:
         from io import StringIO
 
-        from dotenv import load_dotenv
+        from dotenv import dotenv_values
 
-        load_dotenv(stream=StringIO(_text(file.read_bytes(), file)), interpolate=False)
+        found = dotenv_values(stream=StringIO(_text(file.read_bytes(), file)), interpolate=False)
+        os.environ.update({name: value for name, value in found.items() if value and not os.getenv(name)})
 
 
 def run_input(text: str | None, as_json: str | None, file: str | None) -> Any:

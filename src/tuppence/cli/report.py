@@ -80,7 +80,7 @@ def print_run(result: RunResult, definition: Definition, progress: Progress, ful
         say("\nThe cost is estimated: a call whose usage never arrived is counted at its worst case.")
 
 
-def advise(result: RunResult, db: str | None, with_error: bool) -> None:
+def advise(result: RunResult, db: str | None, with_error: bool, from_file: bool = False) -> None:
     """Say on stderr what the user can do next."""
     sys.stdout.flush()
     id, status = result.run_id, result.status
@@ -97,6 +97,8 @@ def advise(result: RunResult, db: str | None, with_error: bool) -> None:
         warn(f"Go on with: {command(f'resume {id} --budget {amount}', db)}")
     elif status not in ("completed", "waiting") and not _only_rejected(result.steps.values()):
         warn(f"Go on from where it stopped with: {command(f'resume {id}', db)}")
+        if status == "failed" and from_file:  # a resume keeps the workflow as it was
+            warn(f"If you edit the workflow first, use: {command(f'rerun {id}', db)}")
 
 
 def _only_rejected(steps: Iterable[StepResult]) -> bool:

@@ -1,13 +1,16 @@
 """Commands that execute a run, or stop one."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from tuppence.cli import options as o
 from tuppence.cli.terminal import say, say_json, warn
 from tuppence.errors import UsageError
+
+if TYPE_CHECKING:
+    from tuppence.workflow.definition import Step
 
 Request = Annotated[
     str, Argument(metavar="STEP", help="The request's id, or its step's if that has asked once.")
@@ -45,9 +48,19 @@ def run(
     o.load_env(env_file)
     definition = o.load(workflow, o.overrides(config, model, assign, var))
     given, attributes = o.run_input(input, input_json, input_file), o.pairs("--attribute", attribute)
+    if (input, input_json, input_file) == (None, None, None) and any(map(_reads_input, definition.steps)):
+        warn("note: the input is empty. Give it after the workflow's name, or pipe it to --input-file -")
     start = Start(given, run_id, budget, attributes=attributes, conversation=conversation)
     to = o.placement(temporal, namespace, task_queue)
     Driver(db, as_json, quiet, to).report(lambda run: run.start(definition, start))
+
+
+def _reads_input(step: "Step") -> bool:
+    from tuppence.workflow.templates import names_in
+
+    if step.input is None:
+        return step.kind == "agent" and not step.depends_on and step.for_each is None
+    return "input" in names_in(step.input)
 
 
 def resume(
