@@ -170,3 +170,24 @@ def test_a_workbook_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(records, "MAX_WORKBOOK_BYTES", 1000)
     with pytest.raises(UsageError, match="unpacks to more than 1,000 bytes"):
         read(workbook(tmp_path / "rows.xlsx", Data=[["n"], [1]]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,channel,Email address\n1,phone,a@x.test\n2,email,b@x.test\n3,phone,c@x.test\n",
+        "channel,Email address\nphone,a@x.test\nemail,b@x.test\nemail,c@x.test\n",
+    ],
+)
+def test_a_value_that_is_the_name_of_a_missing_column_makes_no_header(tmp_path, text):
+    (path := tmp_path / "rows.csv").write_text(text)
+    with pytest.raises(UsageError, match=r"rows.csv:1: there is no column 'email'"):
+        list(Rows(path, ["email"]))
+
+
+@pytest.mark.parametrize("title", ["Exported,2026-01-05,by Ann", "Sales"])
+def test_a_header_is_still_found_below_a_title_as_wide_as_the_table(tmp_path, title):
+    (path := tmp_path / "rows.csv").write_text(f"{title}\nid,channel,email\n1,email,a@x.test\n")
+    assert [row.values for row in Rows(path, ["email"])] == [
+        {"id": "1", "channel": "email", "email": "a@x.test"}
+    ]

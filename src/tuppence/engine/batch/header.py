@@ -1,5 +1,6 @@
 """Finding a table's header among its first records, and with it the separator."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
@@ -37,6 +38,9 @@ def find_header(records: Iterable[Record], wanted: Collection[str], in_cells: bo
     names = set(map(plain, wanted))
     matches = [len(names.intersection(map(plain, record.cells))) for record in sample]
     at = _below_titles(sample, in_cells)
+    for index in range(at + 1, len(sample)):
+        if matches[index] > matches[at] and _is_data(sample[index], sample[at], sample[at + 1 :]):
+            matches[index] = 0
     if max(matches) > matches[at] or (matches[at] and max(matches) == matches[0]):
         at = matches.index(max(matches))
     header, rows = sample[at], sample[at + 1 :]
@@ -44,6 +48,19 @@ def find_header(records: Iterable[Record], wanted: Collection[str], in_cells: bo
     regular = sum(len(row.cells) == len(header.cells) for row in rows) / (len(rows) or 1)
     fit = matches[at], width > 1 and regular > 0.5, width > 1 and not at, regular, width
     return Header(header, at, {index for row in rows for index in filled(row.cells)}, fit)
+
+
+def _is_data(record: Record, header: Record, rows: Sequence[Record]) -> bool:
+    """A value may happen to be a wanted name, as `email` in a column of channels. That makes no header."""
+    used = filled(record.cells)
+    if not set(used) <= set(filled(header.cells)):
+        return False
+    others = [row.cells for row in rows if row.cells != record.cells]
+    return any(
+        re.fullmatch(r"[-+:./\d ]++", str(cell := record.cells[at]))
+        or any(cells[at : at + 1] == [cell] for cells in others)
+        for at in used
+    )
 
 
 def _below_titles(sample: Sequence[Record], in_cells: bool) -> int:
