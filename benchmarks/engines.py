@@ -123,13 +123,21 @@ def model_call():
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as provider:
         try:
             url = provider.stdout.readline().split()[-1]
-            ours, theirs = (
-                measure("model_call", e, url) for e in ("ours.tuppence_calls", "peers.litellm_calls")
-            )
+            theirs = measure("model_call", "peers.litellm_calls", url)
+            for name in ("compatible", "openai"):
+                ours = measure("model_call", "ours.tuppence_calls", url, name)
+                what = f"CPU a streamed `{name}:` call, with its run, journal and budget"
+                row(
+                    what,
+                    "{:.1f} ms",
+                    ours,
+                    None,
+                    {"LiteLLM's bare call": theirs},
+                    "under LiteLLM",
+                    ours < theirs,
+                )
         finally:
             provider.kill()
-    what = "CPU a model call, with its run, journal and budget"
-    row(what, "{:.1f} ms", ours, None, {"LiteLLM's bare call": theirs}, "under LiteLLM", ours < theirs)
 
 
 def scaling():

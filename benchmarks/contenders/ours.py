@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 from tuppence import Workflow
 from tuppence.store.store import close_idle
@@ -21,9 +22,15 @@ async def tuppence(db):
 
 
 @contextlib.asynccontextmanager
-async def tuppence_calls(db, url):
+async def tuppence_calls(db, url, provider):
     """A whole run for each call: journal, budget and ledger included."""
-    model = {"model": "compatible:m", "base_url": url, "price": {"input": 1, "output": 2}}
+    os.environ["BENCH_KEY"] = "none"
+    model = {
+        "model": f"{provider}:m",
+        "base_url": url,
+        "api_key_env": "BENCH_KEY",
+        "price": {"input": 1, "output": 2},
+    }
     flow = Workflow("bench", models={"default": model}, budget=1, daily_budget=1000).add_step("ask")
 
     async def call(prompt):

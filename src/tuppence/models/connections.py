@@ -109,6 +109,10 @@ def _connect(endpoint: Endpoint) -> Remote:
             from tuppence.models.ollama import Ollama
 
             return Ollama(endpoint)
+        if endpoint.model.startswith(("compatible:", "local:")):
+            from tuppence.models.compatible import Compatible
+
+            return Compatible(endpoint)
         from tuppence.models.hosted import Hosted
 
         return Hosted(endpoint)

@@ -1,4 +1,4 @@
-"""Hosted providers and compatible servers, through pydantic-ai, which knows each one's quirks."""
+"""Hosted providers, through pydantic-ai, which knows each one's quirks."""
 
 import json
 from dataclasses import replace
@@ -26,8 +26,6 @@ class Hosted(Remote):
     def takes_schema(self, request: Request) -> bool:
         if request.tools and self.provider not in ("openai", "anthropic"):
             return False
-        if self.provider == "local":
-            return True
         schema = request.schema or {}
         if schema.get("type") != "object" or not self._model.profile.get("supports_json_schema_output"):
             return False

@@ -2,13 +2,12 @@
 
 import json
 import secrets
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from tuppence.models.protocol import Message, Reply, Request, ToolCall
 from tuppence.models.readings import OllamaReading
-from tuppence.models.remote import Remote, reply_of
+from tuppence.models.remote import Remote, arguments_of, reply_of
 from tuppence.models.visible import VisibleText
 from tuppence.models.wire import Exchange
 
@@ -17,15 +16,8 @@ class Ollama(Remote):
     reading = OllamaReading
 
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
-        key = self.endpoint.key
-        post = self.client.build_request(
-            "POST",
-            f"{self.endpoint.url}/api/chat",
-            json=self._body(request),
-            headers={"authorization": f"Bearer {key}"} if key else None,
-        )
         calls = []
-        async for event in await exchange.open(self.client, post):
+        async for event in await exchange.open(self.client, self.post("/api/chat", self._body(request))):
             message = event.get("message") or {}
             text.feed(message.get("content") or "")
             for call in message.get("tool_calls") or ():
@@ -57,17 +49,9 @@ def _message(message: Message) -> dict[str, Any]:
     sent: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.tool_calls:
         sent["tool_calls"] = [
-            {"id": call.id, "function": {"name": call.name, "arguments": _arguments(call)}}
+            {"id": call.id, "function": {"name": call.name, "arguments": arguments_of(call)}}
             for call in message.tool_calls
         ]
     if message.answers:
         sent |= {"tool_name": message.answers.name, "tool_call_id": message.answers.id}
     return sent
-
-
-def _arguments(call: ToolCall) -> dict[str, Any]:
-    """Ollama takes only an object here, whatever an earlier model wrote."""
-    with suppress(ValueError):
-        if isinstance(arguments := json.loads(call.arguments), dict):
-            return arguments
-    return {}

@@ -1,6 +1,10 @@
 """What every model behind an HTTP API shares: its connections, its exchanges, and the fate of a schema."""
 
-from contextlib import aclosing
+import json
+from contextlib import aclosing, suppress
+from typing import Any
+
+import httpx2
 
 from tuppence.models import schemas
 from tuppence.models.endpoint import Endpoint
@@ -22,6 +26,13 @@ class Remote:
     def takes_schema(self, request: Request) -> bool:
         # A server that enforces a schema token by token leaves the model no way to call a tool.
         return not request.tools
+
+    def post(self, path: str, body: dict[str, Any]) -> httpx2.Request:
+        address, mark, query = self.endpoint.url.partition("?")
+        headers = {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else None
+        return self.client.build_request(
+            "POST", address.rstrip("/") + path + mark + query, json=body, headers=headers
+        )
 
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
         raise NotImplementedError
@@ -47,6 +58,14 @@ class Remote:
             self._refused.append(request.schema)
             return await self.complete(request, on_text)
         raise fault
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    """To send back. A server that parses the history refuses all of it for one call that is no object."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads(call.arguments), dict):
+            return arguments
+    return {}
 
 
 def reply_of(reading: Reading, text: str, calls: list[ToolCall]) -> Reply:

@@ -66,6 +66,17 @@ def is_closed(schema: Schema) -> bool:
     return True
 
 
+def strict(schema: Schema) -> Schema | None:
+    """A copy for a strict mode, if the schema is closed and has no optional key."""
+    schema = deepcopy(schema)
+    objects = [node for node in _nodes(schema) if isinstance(node, dict) and "properties" in node]
+    if not is_closed(schema) or any(node["properties"].keys() - node.get("required", ()) for node in objects):
+        return None
+    for node in objects:
+        node["additionalProperties"] = False
+    return schema
+
+
 def _nodes(schema: Schema) -> Iterator[Any]:
     stack: list[Any] = [schema]
     while stack:

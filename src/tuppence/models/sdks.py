@@ -25,14 +25,9 @@ class Sdk(NamedTuple):
 def connect(endpoint: Endpoint, http: wire.Client) -> Sdk:
     provider, _, name = endpoint.model.partition(":")
     builders = {"openai": _openai, "anthropic": _anthropic, "google": _google, "openrouter": _openrouter}
-    sdk = builders.get(provider, _compatible)(name, endpoint, http)
+    sdk = builders[provider](name, endpoint, http)
     _ = sdk.model.profile  # worked out on first use, which should not be during a call
     return sdk
-
-
-def _chat_profile(**changes: Any) -> ModelProfile:
-    # The library would also cut a `<think>` out of the middle of an answer; `VisibleText` does that job.
-    return cast(ModelProfile, {"thinking_tags": None, **changes})
 
 
 def _openai_client(endpoint: Endpoint, http: wire.Client, resource: str) -> Any:
@@ -60,23 +55,9 @@ def _openrouter(name: str, endpoint: Endpoint, http: wire.Client) -> Sdk:
     from pydantic_ai.providers.openrouter import OpenRouterProvider
 
     provider = OpenRouterProvider(openai_client=_openai_client(endpoint, http, "chat"))
-    return Sdk(OpenRouterModel(name, provider=provider, profile=_chat_profile()), readings.ChatReading, {})
-
-
-def _compatible(name: str, endpoint: Endpoint, http: wire.Client) -> Sdk:
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.profiles import DEFAULT_PROFILE
-    from pydantic_ai.profiles.openai import OpenAIJsonSchemaTransformer
-    from pydantic_ai.providers.openai import OpenAIProvider
-
-    # A name says nothing about somebody else's server, so none of OpenAI's rules by name apply.
-    profile = DEFAULT_PROFILE | _chat_profile(
-        supports_json_schema_output=True,
-        json_schema_transformer=None if endpoint.model.startswith("local:") else OpenAIJsonSchemaTransformer,
-        openai_chat_supports_max_completion_tokens=False,  # some servers ignore it, and so have no limit
-    )
-    provider = OpenAIProvider(openai_client=_openai_client(endpoint, http, "chat"))
-    return Sdk(OpenAIChatModel(name, provider=provider, profile=lambda _: profile), readings.ChatReading, {})
+    # The library would also cut a `<think>` out of the middle of an answer; `VisibleText` does that job.
+    profile = cast(ModelProfile, {"thinking_tags": None})
+    return Sdk(OpenRouterModel(name, provider=provider, profile=profile), readings.ChatReading, {})
 
 
 def _anthropic(name: str, endpoint: Endpoint, http: wire.Client) -> Sdk:
