@@ -173,7 +173,8 @@ def peak(servers, runs):
 
 def journal_alone(servers, runs):
     """What PostgreSQL allows: the same runs in this process, with no Temporal and no provider."""
-    postgres, trial = servers[0], Trial(servers, Provider("unused"), 1)
+    with Provider("never asked") as provider:
+        postgres, trial = servers[0], Trial(servers, provider, 1)
 
     async def runner(store, starts):
         for start in starts:
@@ -190,9 +191,7 @@ def journal_alone(servers, runs):
         began, before = time.monotonic(), cpu(postgres.process.pid)
         asyncio.run(all_of(runs))
     rate, spent = runs / (time.monotonic() - began), (cpu(postgres.process.pid) - before) / runs
-    print(
-        f"The journal alone, from one process: {rate:.0f} runs/s; PostgreSQL's CPU a run {spent * 1000:.1f} ms"
-    )
+    print(f"The journal alone, from one process: {rate:.0f} runs/s; PostgreSQL {spent * 1000:.1f} ms a run")
 
 
 def main():

@@ -28,7 +28,6 @@ ON_BOTH = (
     "tests/server/dashboard/test_pages.py",
     "tests/cli/test_costs.py::test_bad_arguments",
     "tests/cli/test_estimate.py",
-    "tests/optimize/test_estimate.py::test_remembered_turns",
     "tests/optimize/study/test_replays.py::test_history_is_replayed",
     "tests/optimize/study/test_study.py::test_a_budget_stop",
     "tests/optimize/study/test_traced.py",
@@ -67,7 +66,9 @@ def postgres():
 def db(database, request, tmp_path, monkeypatch):
     """Each test has its own default store, and none of the developer's keys or settings."""
     for name in list(os.environ):
-        if name.endswith("_API_KEY") or name.startswith(("TUPPENCE_", "LLM_", "GOAGENT_", "OTEL_", "TEMPORAL_")):
+        if name.endswith("_API_KEY") or name.startswith(
+            ("TUPPENCE_", "LLM_", "GOAGENT_", "OTEL_", "TEMPORAL_")
+        ):
             monkeypatch.delenv(name)
     location = str(tmp_path / "store.db")
     if database == "postgres":

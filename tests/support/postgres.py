@@ -1,11 +1,11 @@
 """A PostgreSQL server on loopback, for tests and benchmarks."""
 
 import os
-import pwd
 import secrets
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,6 +16,7 @@ from tests.support.commands import until
 from tests.support.programs import need
 
 PASSWORD = "hunter2-of-the-tests"
+NOBODY = 65534
 
 
 def free_port():
@@ -38,10 +39,13 @@ class Postgres:
         (self._folder / "password").write_text(PASSWORD)
         self._options = {"cwd": self._folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            nobody = pwd.getpwnam("nobody")
-            self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            self._options |= {"user": NOBODY, "group": NOBODY, "extra_groups": []}
             for path in (self._folder, self._folder / "password"):
-                os.chown(path, nobody.pw_uid, nobody.pw_gid)
+                os.chown(path, NOBODY, NOBODY)
+            if not all(folder.stat().st_mode & stat.S_IXOTH for folder in self._bin.parents):  # as in /root
+                self._bin = (
+                    shutil.copytree(self._bin.parent, self._folder / "programs", symlinks=True) / "bin"
+                )
         flags = "-D data -U tuppence --pwfile password -A scram-sha-256 -E UTF8 --no-sync --locale C"
         command = [self._bin / "initdb", *flags.split(), "--locale-provider=icu", "--icu-locale=en"]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self._options)

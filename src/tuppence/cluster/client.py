@@ -17,6 +17,7 @@ try:
     from temporalio.client import Client
     from temporalio.common import WorkflowIDConflictPolicy
     from temporalio.envconfig import ClientConfig
+    from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
     from temporalio.service import RPCError, RPCStatusCode
 
     from tuppence.cluster.workflow import SIGNAL, WORKFLOW
@@ -62,7 +63,7 @@ class Cluster:
         settings: dict[str, Any] = {**_settings(), "target_host": address, "namespace": namespace}
         try:
             async with asyncio.timeout(CONNECT_S):
-                client = await Client.connect(**settings)
+                client = await Client.connect(**settings, runtime=_runtime())
                 await client.workflow_service.describe_namespace(
                     DescribeNamespaceRequest(namespace=namespace), retry=True
                 )
@@ -120,6 +121,12 @@ class Cluster:
 @cache
 def cluster_at(placement: Placement) -> Cluster:
     return Cluster(placement)
+
+
+@cache
+def _runtime() -> Runtime:
+    """By default the SDK warns of each retry of each heartbeat, which floods the log in an outage."""
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="error")))
 
 
 def _settings() -> dict[str, Any]:

@@ -146,7 +146,7 @@ class Worker:
     async def _sweep(self) -> None:
         """Send the runs that the store says are wanted, in case their sender died or Temporal forgot them.
 
-        Most are only waiting their turn, so each is sent less and less often, and sending it again is harmless.
+        Most are only waiting their turn, so each is sent less and less often. Sending again is harmless.
         """
         sightings = Counter[tuple[str, int]]()
         while True:
