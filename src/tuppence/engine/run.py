@@ -197,6 +197,7 @@ class Run:
     async def _steps(self, row: RunRow) -> Outcome:
         definition, created = self.definition, self.progress.created
         self.input, self.replay = created["input"], created.get("replay", False)
+        self.gate.overhead = self.replay
         if created.get("rerun_of") and not self.earlier:
             await self._load_earlier(created["rerun_of"])
         await self._recall(row)

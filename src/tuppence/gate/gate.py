@@ -63,6 +63,7 @@ class Gate:
         self._workflow = workflow
         self._recorded = recorded
         self.earlier: Recordings | None = None  # the calls of the run that this one reruns
+        self.overhead = False  # none of the run's answers is put to use
         self._connect = connect
         self._teller = teller
         self._announce = announce
@@ -125,6 +126,7 @@ class Gate:
         worst_case = Call(
             _new_id(), self.journal.run_id, self._workflow, place_of(step.path), step.path, spec.model, 0.0,
             dumps(step.attributes), prices.worst_case(spec, *tokens), *tokens, estimated=1,
+            overhead=int(self.overhead),
         )  # fmt: skip
         started = {
             "call": worst_case.id,

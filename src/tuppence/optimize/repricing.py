@@ -40,7 +40,7 @@ class Saving:
     model: str
     spent: int
     baseline: int  # what the answers that were kept would have cost on that model
-    overhead: int  # the part of `spent` that went on classifying and on discarded answers
+    overhead: int  # the part of `spent` that went on classifying, discarded answers and replays
     basis: str
     assumptions: list[str]
 
@@ -54,14 +54,14 @@ class Saving:
 
 
 def saving(tariffs: Tariffs, lines: Sequence[Line], against: str | None = None) -> Saving | None:
-    """Against always using one model. With none named it is the dearest used, if there are several."""
+    """Against always using one model. With none named, and several used, it is the dearest that answered."""
     known = [line for line in lines if not line.unpriced]
     kept = [line for line in known if not line.overhead]
-    models = sorted({line.model for line in known})
+    several = len({line.model for line in known}) > 1
     if against is not None:
         options = [tariffs.require(against)]
     else:
-        options = [tariffs.find(model) for model in models] if len(models) > 1 else []
+        options = [tariffs.find(model) for model in sorted({line.model for line in kept})] if several else []
     if not options or not kept:
         return None
 
@@ -78,7 +78,8 @@ def saving(tariffs: Tariffs, lines: Sequence[Line], against: str | None = None) 
     if baseline.unpriced:
         notes.append("Calls with no token counts could not be priced, so the baseline is too low.")
     if overhead := sum(line.cost for line in known if line.overhead):
-        notes.append(f"Classifying and discarded answers cost {dollars(overhead)}, which counts against it.")
+        spent_on = "Classifying, discarded answers and the optimiser's replays"
+        notes.append(f"{spent_on} cost {dollars(overhead)}, which counts against it.")
     if unpriced := spend.total(lines).unpriced:
         notes.append(f"Calls with no price are left out of both sides: {listed(sorted(unpriced))}.")
     basis = "partial" if unpriced or baseline.unpriced else spent.basis
@@ -97,10 +98,12 @@ def reprice(
         for place in _places(step, lines)
     }
     discarding = _discarding(tariffs.definitions)
+    # A workflow that kept no answer, as with the optimiser's replays, has no work to move.
+    working = {line.workflow for line in lines if not line.overhead}
     repriced, dropped = [], 0
     moved: dict[int, tuple[Tariff, list[Line]]] = {}
     for line in lines:
-        if not (tariff := assigned.get(line.step, rest)):
+        if line.workflow not in working or not (tariff := assigned.get(line.step, rest)):
             repriced.append(line)
         elif line.overhead and (line.step not in assigned or (line.workflow, line.step) in discarding):
             dropped += line.calls

@@ -127,3 +127,18 @@ def test_a_replay_has_the_variables_and_the_conversation_of_its_run(tmp_path):
     asked = [(each.model, [message["content"] for message in each.messages]) for each in provider.requests]
     assert sorted(asked[2:]) == sorted(("cheap", messages) for _, messages in asked[:2])
     assert query("SELECT count(*) FROM turns") == [(2,)]
+
+
+def test_replays_are_overhead_and_never_a_saving(tmp_path):
+    with Provider(answering()) as provider:
+        record(file := workflow(tmp_path, provider, {**TIDY, "model": "cheap"}), tmp_path, 4)
+        spent = report(file, candidates="tiny,strong")["spent_usd"]
+    assert query("SELECT DISTINCT workflow, overhead FROM calls ORDER BY 2") == [
+        ("test", 0),
+        ("optimize:test", 1),
+    ]
+    saving = json.loads(command("costs", "--json").stdout)["saving"]
+    assert (saving["against"], saving["overhead_usd"], saving["saved_usd"]) == ("ollama:cheap", spent, -spent)
+    for move in (("--to", "cheap"), ("--assign", "tidy=cheap")):
+        repriced = json.loads(command("reprice", *move, "--json").stdout)
+        assert repriced["repriced_usd"] == repriced["total_usd"]
