@@ -14,6 +14,7 @@ from tests.tracing.samples import costing, otlp, span
 from tuppence.engine import stored
 from tuppence.engine.start import Start
 from tuppence.server.admission import PLACEMENT
+from tuppence.store import runs
 from tuppence.store.store import open_store
 
 STEPS = ({"id": "first"}, {"id": "second", "depends_on": "first"})
@@ -125,3 +126,34 @@ def test_another_processs_run_can_be_followed_and_cancelled(tmp_path, priced, sc
 def test_two_workflows_with_one_id_are_refused(tmp_path):
     files = [write(tmp_path, {"id": "a", "value": "x"}, name=name) for name in ("a.yaml", "b.yaml")]
     assert "both have the id test" in tuppence("serve", *files, "--port", 0, code=2).stderr
+
+
+def test_runs_that_may_kill_the_server_take_turns_and_are_given_up_at_five_crashes(priced, script, sent):
+    """A crash is staged by leaving what it leaves: a run that was started and has no owner."""
+    definition = flow({"id": "ask"}, models={"default": priced})._definition()
+
+    def crashed(db, input, times, *then):
+        run_id = stored.submit(db, definition, Start(input, placement=PLACEMENT))
+        started = {"workflow": "test", "attributes": {}, "conversation": None, "budget": None}
+        for _ in range(times):
+            stored._append(db, run_id, "run_started", started)
+            runs.evict(db, run_id)
+        for type, data in then:
+            stored._append(db, run_id, type, data)
+        return run_id
+
+    asked_to_stop = ("run_stopped", {"status": "interrupted", "output": None, "error": None})
+    cases = [("deadly", 5), ("one", 4), ("two", 3), ("restarted", 9, asked_to_stop)]
+    with open_store() as store:
+        ids = {case[0]: store.write_sync(lambda db, case=case: crashed(db, *case)) for case in cases}
+    script.answer = lambda asked: Answer("never", stall_after=0) if asked.prompt == "one" else "done"
+    with serving(definition) as server:
+        assert "the server died 5 times in a row" in server.settled(ids["deadly"])["error"]
+        assert server.settled(ids["restarted"])["status"] == "completed"
+        until(lambda: len(sent()) == 2)
+        assert query("SELECT status FROM runs WHERE id = ?", ids["two"]) == [("interrupted",)]
+        server.http.post(f"/v1/runs/{ids['one']}/cancel")
+        assert server.settled(ids["two"])["status"] == "completed"
+        assert sorted(asked.prompt for asked in sent()) == ["one", "restarted", "two"]
+        resumed = server.http.post(f"/v1/runs/{ids['deadly']}/resume", json={"wait": True})
+        assert resumed.json()["output"] == "done"

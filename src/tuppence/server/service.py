@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from tuppence.cluster.placement import Placement
 from tuppence.cluster.routed import RoutedRun
@@ -14,7 +15,7 @@ from tuppence.engine.results import RunResult
 from tuppence.engine.run import Listener, Run
 from tuppence.engine.start import Start
 from tuppence.errors import StoreError, UsageError
-from tuppence.server import admission
+from tuppence.server import admission, crashes
 from tuppence.server.admission import PLACEMENT, Refused
 from tuppence.store import runs
 from tuppence.store.backend import Connection
@@ -54,6 +55,7 @@ class Service:
         self._executing: set[Run] = set()
         self._broken: set[str] = set()  # executing these raised, so they wait for a resume or a restart
         self._listeners: dict[str, list[Listener]] = {}
+        self._suspects_turn = asyncio.Lock()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -214,14 +216,19 @@ class Service:
             row.placement == PLACEMENT or bool(Placement.parse(row.placement))
         ) and row.workflow in self.workflows
 
-    def _launch(self, row: RunRow) -> None:
+    def _launch(self, row: RunRow, suspect: bool = False) -> None:
         self._broken.discard(row.id)
-        self._tasks[row.id] = asyncio.create_task(self._attend(row, self._tasks.get(row.id)))
+        self._tasks[row.id] = asyncio.create_task(self._attend(row, self._tasks.get(row.id), suspect))
 
-    async def _attend(self, row: RunRow, before: asyncio.Task[RunResult | None] | None) -> RunResult | None:
+    async def _attend(
+        self, row: RunRow, before: asyncio.Task[RunResult | None] | None, suspect: bool
+    ) -> RunResult | None:
         try:
             if before:  # the run has stopped and been resumed, and its last task has yet to end
                 await before
+            if suspect:
+                async with self._suspects_turn:
+                    return None if self._stopping else await self._execute(row)
             return None if self.stopped else await self._execute(row)
         except StoreError as error:
             log.error("run %s will be tried again: %s", row.id, error)
@@ -238,12 +245,25 @@ class Service:
         while not self._stopping:
             try:
                 for row in await self.store.read(admission.unattended):
-                    known = row.id in self._tasks or row.id in self._broken
-                    if self._ours(row) and not known and self._room() > 0 and not self._stopping:
-                        self._launch(row)
+                    if self._can_take_up(row):
+                        await self._take_up(row)
             except StoreError as error:
                 log.error("%s", error)
             await asyncio.sleep(SWEEP_S)
+
+    def _can_take_up(self, row: RunRow) -> bool:
+        known = row.id in self._tasks or row.id in self._broken
+        return self._ours(row) and not known and self._room() > 0 and not self._stopping
+
+    async def _take_up(self, row: RunRow) -> None:
+        count = 0
+        if row.epoch >= crashes.SUSPECT:  # each start raises it, so most runs' events need not be read
+            count = await self.store.read(partial(crashes.in_a_row, run_id=row.id))
+        if count >= crashes.DEADLY and row.status == "interrupted":
+            if error := await self.store.write(partial(crashes.give_up, run_id=row.id)):
+                log.error("run %s failed: %s", row.id, error)
+        elif self._can_take_up(row):
+            self._launch(row, suspect=count >= crashes.SUSPECT)
 
     def _tell(self, event: Event) -> None:
         for listener in self._listeners.get(event.run_id, ()):
