@@ -122,3 +122,19 @@ def test_a_small_body_that_would_unpack_into_much_memory_is_refused(keyless, kin
     headers = {"Content-Type": kind, "Content-Encoding": "gzip"}
     reply = keyless.http.post("/v1/traces", content=gzip.compress(element * count, 1), headers=headers)
     assert reply.status_code == 413
+
+
+def test_a_request_to_the_wrong_address_is_told_the_right_one():
+    advice = {
+        ("POST", "/chat/completions", 404): "base URL ends in /v1",
+        ("POST", "/v1/responses", 404): "Use POST /v1/chat/completions",
+        ("POST", "/v1/v1/traces", 404): "at POST /v1/traces",
+        ("POST", "/v1/metrics", 405): "only traces are taken",
+        ("GET", "/agent", 405): "there is no GET /agent. /docs lists the routes",
+        ("POST", "/v1/runs", 400): "the body must be a JSON object",
+    }
+    with serving() as server:
+        for (method, path, status), words in advice.items():
+            reply = server.http.request(method, path)
+            assert (reply.status_code, words in reply.json()["error"]) == (status, True), reply.text
+        assert server.http.head("/healthz").status_code == 200

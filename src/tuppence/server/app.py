@@ -19,6 +19,7 @@ _DESCRIPTION = (
 _router = router_for("Server")
 
 
+@_router.head("/healthz", include_in_schema=False)  # as uptime monitors ask
 @_router.get("/healthz", summary="Check that the server is up")
 async def health() -> Response:
     """The one route that needs no key."""

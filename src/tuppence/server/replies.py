@@ -72,6 +72,17 @@ def no_answer(result: RunResult) -> tuple[int, str]:
     return 503, "the run was interrupted. It is stored, and goes on when the server starts again"
 
 
+def _misdirected(request: Request) -> str:
+    """What to tell a client that asks for a route that there is not."""
+    method, path = request.method, request.scope["path"]
+    advice = "/docs lists the routes"
+    if path.endswith(("/completions", "/responses", "/messages")):
+        advice = "Use POST /v1/chat/completions: an OpenAI client's base URL ends in /v1"
+    elif method == "POST" and (is_protobuf(request) or path.endswith(("/traces", "/metrics", "/logs"))):
+        advice = "Of OTLP only traces are taken, at POST /v1/traces"
+    return f"there is no {method} {path[:80]}. {advice}"
+
+
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(TuppenceError)
     async def ours(request: Request, error: TuppenceError) -> Response:
@@ -81,12 +92,15 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def http(request: Request, error: HTTPException) -> Response:
-        return error_reply(request, error.status_code, error.detail, error.headers)
+        message = _misdirected(request) if error.status_code in (404, 405) else error.detail
+        return error_reply(request, error.status_code, message, error.headers)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
         faults = [
-            f"{'.'.join(map(str, fault['loc'][1:]))[:100] or 'the body'}: {fault['msg']}"
+            f"{place[:100]}: {fault['msg']}"
+            if (place := ".".join(map(str, fault["loc"][1:])))
+            else "the body must be a JSON object. /docs has its fields"
             for fault in error.errors()[:3]
         ]
         return error_reply(request, 400, "; ".join(faults))
