@@ -8,13 +8,16 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support.flows import QUICK, flow, query, stored
+from tests.support.flows import QUICK, flow, query, stored, write
 from tests.support.ledger import call, record
 from tests.support.random_flows import answer, random_flow
 from tests.support.server import serving
 from tests.tracing.samples import TRACE, costing, otlp, span
 from tuppence import Tracer
+from tuppence.engine.stored import cancel
 from tuppence.models.protocol import ModelError
+from tuppence.server.dashboard.story import story_of
+from tuppence.store import runs
 from tuppence.store.store import open_store
 from tuppence.testing import Replies, ScriptedModel, tool_call
 
@@ -233,3 +236,38 @@ def test_pages_write_nothing(server):
     before = query("SELECT * FROM runs"), query("SELECT * FROM events")
     assert all(server.http.get(page).is_success for page in (*PAGES, "/runs/r"))
     assert (query("SELECT * FROM runs"), query("SELECT * FROM events")) == before
+
+
+def test_resume_is_offered_only_where_a_page_may_give_the_budget_that_is_needed(tmp_path):
+    inner = write(tmp_path, {"id": "ask", "model": "cheap"}, id="inner", models=MODELS, budget=0.0001)
+    flows = [
+        two_models(id="roomy", budget=5),
+        two_models(id="tight", budget=0.0001),
+        flow({"id": "nested", "workflow": str(inner)}, id="outer", budget=5),
+    ]
+    with ScriptedModel("four"), serving(*flows) as server:
+        for name, budget, offered in [
+            ("roomy", 0.0001, True),
+            ("tight", None, False),
+            ("outer", None, False),
+        ]:
+            run = server.http.post("/v1/runs", json={"workflow": name, "budget": budget, "wait": True}).json()
+            page = server.http.get(f"/runs/{run['run_id']}").text
+            assert (run["status"], 'id="resume"' in page) == ("over_budget", offered)
+            assert ("cannot raise" in page) != offered and f"--budget {run['needed_usd']}" in page
+
+
+def test_a_page_shows_no_event_that_its_own_read_cannot_see():
+    run_id = flow({"id": "ask", "approval": "Go?"}).run_sync().run_id
+
+    def status(db):
+        with story_of(db, runs.get(db, run_id)) as story:
+            return story.progress.status
+
+    def overtaken(db):
+        runs.get(db, run_id)  # from here on, this read sees the store as it is now
+        store.write_sync(lambda tx: cancel(tx, run_id))
+        return store.read_sync(status), status(db)
+
+    with open_store() as store:
+        assert store.read_sync(overtaken) == ("cancelled", "waiting")

@@ -9,6 +9,7 @@ from fastapi import Response
 from markupsafe import Markup
 
 from tuppence.engine.progress import Spend, StepProgress
+from tuppence.engine.start import nano_budget
 from tuppence.server.dashboard import formats, graphs, waterfall
 from tuppence.server.dashboard.pages import NotFound, Visit, attachment
 from tuppence.server.dashboard.story import Story, story_of
@@ -54,6 +55,7 @@ def page(visit: Visit) -> Response:
             "run.html",
             run=story.row,
             story=story,
+            can_afford=_can_afford(visit, story),
             elapsed=story.elapsed,
             selected=selected,
             graph=_graph(visit, story, places),
@@ -70,6 +72,15 @@ def download(visit: Visit) -> Response:
     if not (event := activity.event(visit.db, runs.get(visit.db, visit.id).id, number)):
         raise NotFound(f"this run has no event {number}")
     return attachment(f"{event.type}-{number}.json", json.dumps(event.data, ensure_ascii=False, indent=2))
+
+
+def _can_afford(visit: Visit, story: Story) -> bool:
+    """Whether a client may give the run the budget that it needs. A nested workflow's is not its to raise."""
+    run, needed = story.row, story.progress.stopped.get("needed")
+    if run.pool or not needed or run.workflow not in visit.served:
+        return True
+    ceiling = nano_budget(visit.served[run.workflow].budget)
+    return run.budget is not None and run.budget < needed and (ceiling is None or needed <= ceiling)
 
 
 def _places(story: Story) -> dict[str, Place]:

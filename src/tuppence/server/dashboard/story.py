@@ -53,6 +53,10 @@ class Story:
         for event in events.read(db, row.id, self._read):
             self._apply(event)
 
+    def is_ahead_of(self, db: Connection, run_id: str) -> bool:
+        """A page whose read began later may have brought it past what this read can see."""
+        return self._read > events.last_seq(db, run_id)
+
     def clock(self, at: float) -> float:
         """Seconds into the run, without those for which it was parked."""
         since = self.progress.running_since
@@ -119,7 +123,9 @@ def story_of(db: Connection, row: RunRow) -> Iterator[Story]:
     """It is taken off the shelf while in use, so that no two threads share one."""
     key = (row.id, row.created_at)
     with _lock:
-        story = _stories.pop(key, None) or Story()
+        story = _stories.pop(key, None)
+    if not story or story.is_ahead_of(db, row.id):
+        story = Story()
     story.catch_up(db, row)
     yield story
     with _lock:
