@@ -136,6 +136,13 @@ def test_headers_that_hold_keys_are_not_kept():
     assert decode([span(1, attributes=LUNA | secrets)]).spans[0].attributes == LUNA
 
 
+def test_keys_inside_an_attribute_are_not_kept():
+    request = {"headers": {"Authorization": "Bearer k", "accept": "*/*"}, "tries": [{"apiKey": "k", "n": 1}]}
+    sent = {"id": "a", "startTime": START * 1000, "attributes": {"request": request}}
+    (kept,) = ingest.decode_ladger(json.dumps({"flowName": "shop", "spans": [sent]}).encode()).spans
+    assert kept.attributes == {"request": {"headers": {"accept": "*/*"}, "tries": [{"n": 1}]}}
+
+
 def test_ladgers_children_join_a_parent_from_a_later_batch(store):
     top = {"id": "top", "name": "chat", "startTime": START * 1000, "endTime": START * 1000 + 900}
     top |= {"parentId": None, "attributes": {"customer": "acme"}, "costEvent": {"costUsd": 0.00015}}

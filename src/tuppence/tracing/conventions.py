@@ -38,6 +38,7 @@ CONTENT = {
     "output": "gen_ai.output.messages",
     "system": "gen_ai.system_instructions",
 }
+_CAPTURED = frozenset(CONTENT.values())
 # By the ledger's name for each count, in its order. The first spelling is the one that we write.
 TOKENS = {
     count: tuple(f"gen_ai.usage.{name}" for name in names)
@@ -141,7 +142,8 @@ def read_span(
     for key, value in attributes.items():
         key, label = _classify(key[:MAX_NAME])
         if key and value is not None:
-            value = kept[key] = value if type(value) is str and value.isascii() else plain(value)
+            value = value if type(value) is str and value.isascii() else plain(value)
+            kept[key] = _unkeyed(value) if type(value) in (dict, list) and key not in _CAPTURED else value
             if label and (isinstance(value, (int, float)) or (type(value) is str and len(value) <= MAX_NAME)):
                 labels[key] = value
     content = {part: _parsed(kept.pop(key)) for part, key in CONTENT.items() if key in kept}
@@ -180,6 +182,13 @@ def shared_attributes(resource: Mapping[str, Any]) -> dict[str, Any]:
 def _classify(key: str) -> tuple[str, bool]:
     """An attribute's stored name, empty if it holds a secret, and whether costs can be grouped by it."""
     return "" if _SECRET.search(key) else plain(key), key in _LABELS_ANYWAY or not _NO_LABEL.match(key)
+
+
+def _unkeyed(value: Any) -> Any:
+    """Without the secrets inside it, as in an object of headers."""
+    if isinstance(value, dict):
+        return {key: _unkeyed(item) for key, item in value.items() if not _SECRET.search(key)}
+    return [_unkeyed(item) for item in value] if isinstance(value, list) else value
 
 
 def _name(value: Any) -> str | None:
