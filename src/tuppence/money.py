@@ -23,3 +23,9 @@ def dollars(nano: int) -> str:
     places = 2 if nano >= NANO else min(9, 12 - len(str(nano)))
     whole, _, fraction = f"{Decimal(nano) / NANO:,.{places}f}".partition(".")
     return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def rounded_up(nano: int) -> int:
+    """To an amount that `dollars` shows exactly, for a figure that must not be understated."""
+    step: int = 10 ** min(7, max(0, len(str(nano)) - 3))
+    return -(-nano // step) * step

@@ -50,11 +50,16 @@ def test_every_recorded_call_counts_but_a_sum_of_inner_ones_does_not(store, db):
                 with tracer.trace("part"):
                     tracer.current.record_cost(cost_usd=usd)
             outer.record_cost(cost_usd=0.03)
+        with tracer.trace("alike") as outer:
+            with tracer.trace("alike") as inner:
+                inner.record_cost(model="a:small", cost_usd=0.002)
+            outer.record_cost(model="b:other", cost_usd=0.002)
         tracer.current.record_cost(model="openai:unheard-of", input_tokens=5)
     assert dict(rows(store, "SELECT step, sum(cost) FROM calls GROUP BY 1")) == {
         "twice": 2 * PRICE + 10**9,
         "inner": PRICE,
         "part": 30_000_000,
+        "alike": 4_000_000,
         "chat unheard-of": None,
     }
 

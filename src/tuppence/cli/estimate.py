@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuppence.cli import options as o
 from tuppence.cli.terminal import counted, say, say_json, table
-from tuppence.money import dollars, to_usd
+from tuppence.money import dollars, rounded_up, to_usd
 
 if TYPE_CHECKING:
     from tuppence.optimize.estimate.ceiling import Ceiling
@@ -91,12 +91,12 @@ def _print_verdict(
     from tuppence.errors import UsageError
 
     if not whole.reasons:
-        say(f"A run costs at most {dollars(whole.most)}.")
+        say(f"A run costs at most {dollars(rounded_up(whole.most))}.")
     else:
         say("A run has no ceiling. The figures marked + cover only what is known:")
         for place, step, _ in definition.walk():
             if (item := steps[place].per_item) and steps[place].reasons:
-                say(f"  {place}: they are for one item, at {dollars(item)}")
+                say(f"  {place}: they are for one item, at {dollars(rounded_up(item))}")
             if step.kind not in ("steps", "workflow"):
                 for reason in sorted(steps[place].reasons & whole.reasons):
                     say(f"  {place}: {reason}")
@@ -115,7 +115,8 @@ def _print_verdict(
 
 def _cells(ceiling: "Ceiling", usual: "Range | None") -> list[str]:
     def amount(nano: int) -> str:
-        return dollars(nano) if not ceiling.reasons else f"{dollars(nano)} +" if nano else "unknown"
+        most = dollars(rounded_up(nano))
+        return most if not ceiling.reasons else f"{most} +" if nano else "unknown"
 
     cells = [amount(ceiling.most), amount(ceiling.plain)]
     return [*cells, " to ".join(dict.fromkeys(map(dollars, (usual.low, usual.high))))] if usual else cells

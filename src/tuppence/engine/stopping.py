@@ -1,10 +1,9 @@
 """What a run says when it cannot afford its next call."""
 
-import math
 from typing import Any
 
 from tuppence.gate.holds import OverBudget
-from tuppence.money import dollars
+from tuppence.money import dollars, rounded_up
 from tuppence.store import budgets
 from tuppence.store.backend import Connection
 
@@ -22,11 +21,5 @@ def over_budget(db: Connection, run_id: str, shortfall: OverBudget) -> dict[str,
         return {"error": f"{error}. Resume after midnight UTC, or raise daily_budget and rerun"}
     if kind == "run":
         spent = budgets.balance(db, budgets.run_account(run_id)).spent
-    needed = _rounded_up(spent + shortfall.amount)
+    needed = rounded_up(spent + shortfall.amount)
     return {"error": f"{error}. To go on it needs a budget of at least {dollars(needed)}", "needed": needed}
-
-
-def _rounded_up(nano: int) -> int:
-    """To an amount that `dollars` shows exactly."""
-    step = 10 ** min(7, max(0, len(str(nano)) - 3))
-    return int(math.ceil(nano / step) * step)

@@ -27,8 +27,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 log = logging.getLogger("tuppence.tracing")
 
 _NO_PARENT = Context()
-_Figures = tuple[float, float, float]  # tokens in, tokens out, and dollars where they were given
-_NOTHING: _Figures = (0, 0, 0)
+# Tokens in, tokens out, dollars where they were given, and the model: "unknown" if there were several calls.
+_Figures = tuple[float, float, float, str]
+_NOTHING: _Figures = (0, 0, 0, "")
 _INPUT, _OUTPUT = names.TOKENS["input_tokens"][0], names.TOKENS["output_tokens"][0]
 
 
@@ -243,7 +244,9 @@ class Span:
         self._span.end()
 
     def _repeats_inner_calls(self, call: dict[str, Any]) -> bool:
-        tokens_in, tokens_out, usd = _figures(call)
+        tokens_in, tokens_out, usd, model = _figures(call)
+        if len({model, self._inner[3]} - {"unknown"}) > 1:  # another model, which happens to cost the same
+            return False
         same_tokens = (tokens_in, tokens_out) == self._inner[:2] != (0, 0)
         return same_tokens or (usd > 0 and abs(usd - self._inner[2]) < 1e-10)
 
@@ -269,11 +272,11 @@ class Span:
 
 
 def _figures(call: dict[str, Any]) -> _Figures:
-    return call.get(_INPUT, 0), call.get(_OUTPUT, 0), call.get(names.COST, 0)
+    return call.get(_INPUT, 0), call.get(_OUTPUT, 0), call.get(names.COST, 0), call[names.MODEL]
 
 
 def _sum(a: _Figures, b: _Figures) -> _Figures:
-    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], "unknown" if a[3] and b[3] else a[3] or b[3]
 
 
 def content(**parts: Any) -> dict[str, str]:
