@@ -98,7 +98,7 @@ def command_reference():
                 text = re.sub(r"\n +(-h, --help|--help, -h) .*", "", shown.output).strip()
                 yield f"## {' '.join([*words, name])}\n\n```text\n{text}\n```\n"
 
-    intro = "# Commands\n\nThis page is the commands' own `--help`. [Running](../running.md) has the exit codes.\n"
+    intro = "# Commands\n\nEach command's own `--help`. [Running](../running.md) has the exit codes.\n"
     return "\n".join([intro, *sections(typer.main.get_command(app), [])])
 
 

@@ -9,7 +9,10 @@ PROVIDERS = ["openai", "anthropic", "google", "openrouter", "compatible"]
 
 def run(answer, name="compatible", step=(), **price):
     with Provider([answer]) as provider:
-        model = provider.model(f"{name}:maker/m" if name == "openrouter" else f"{name}:m", price=price or {"input": 1, "output": 10})
+        model = provider.model(
+            f"{name}:maker/m" if name == "openrouter" else f"{name}:m",
+            price=price or {"input": 1, "output": 10},
+        )
         return flow({"id": "a", **dict(step)}, models={"default": model}).run_sync("x")
 
 

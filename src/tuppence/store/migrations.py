@@ -23,7 +23,9 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_time ON runs (created_at);
 CREATE INDEX runs_by_workflow ON runs (workflow, created_at);
 CREATE TABLE owners (id TEXT PRIMARY KEY, lease_until {float} NOT NULL);
-CREATE TABLE inbox (run_id TEXT NOT NULL, subject TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run_id, subject));
+CREATE TABLE inbox (
+    run_id TEXT NOT NULL, subject TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run_id, subject)
+);
 
 CREATE TABLE events (
     run_id TEXT NOT NULL, seq INTEGER NOT NULL, at {float} NOT NULL, type TEXT NOT NULL, path TEXT NOT NULL,
@@ -44,14 +46,17 @@ CREATE TABLE calls (
 CREATE INDEX calls_by_run ON calls (run_id);
 CREATE INDEX calls_by_time ON calls (started_at);
 CREATE TABLE spend (
-    day TEXT NOT NULL, workflow TEXT NOT NULL, step TEXT NOT NULL, model TEXT NOT NULL, overhead INTEGER NOT NULL,
+    day TEXT NOT NULL, workflow TEXT NOT NULL, step TEXT NOT NULL, model TEXT NOT NULL,
+    overhead INTEGER NOT NULL,
     calls BIGINT NOT NULL, cost BIGINT NOT NULL, estimated BIGINT NOT NULL, unpriced BIGINT NOT NULL,
     input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, cached_tokens BIGINT NOT NULL,
     cache_write_tokens BIGINT NOT NULL, reasoning_tokens BIGINT NOT NULL,
     PRIMARY KEY (day, workflow, step, model, overhead)
 );
 CREATE TABLE accounts (name TEXT PRIMARY KEY, cap BIGINT, spent BIGINT NOT NULL, held BIGINT NOT NULL);
-CREATE TABLE holds (id TEXT PRIMARY KEY, run_id TEXT NOT NULL, accounts TEXT NOT NULL, worst_case TEXT NOT NULL);
+CREATE TABLE holds (
+    id TEXT PRIMARY KEY, run_id TEXT NOT NULL, accounts TEXT NOT NULL, worst_case TEXT NOT NULL
+);
 CREATE INDEX holds_by_run ON holds (run_id);
 
 CREATE TABLE turns (
@@ -109,8 +114,10 @@ CREATE TABLE batch_rows (
 _DASHBOARD = """
 CREATE INDEX runs_not_completed ON runs (status, created_at) WHERE status <> 'completed';
 CREATE INDEX traces_failed ON traces (started_at, id) WHERE errors > 0;
-CREATE INDEX events_of_approval ON events (run_id, type) WHERE type IN ('approval_requested', 'approval_decided');
-CREATE INDEX calls_unusual ON calls (started_at) WHERE (input_tokens > 30000 OR input_tokens + output_tokens = 0)
+CREATE INDEX events_of_approval ON events (run_id, type) WHERE type IN ('approval_requested',
+    'approval_decided');
+
+    REATE INDEX calls_unusual ON calls (started_at) WHERE (input_tokens > 30000 OR input_tokens + output_tokens = 0)
 """
 
 _CLUSTER = """
@@ -127,7 +134,9 @@ CREATE TABLE copies (content TEXT NOT NULL, at {float} NOT NULL)
 """
 
 _REPORTS = """
-CREATE TABLE reports (id TEXT PRIMARY KEY, workflow TEXT NOT NULL, created_at {float} NOT NULL, body TEXT NOT NULL)
+CREATE TABLE reports (
+    id TEXT PRIMARY KEY, workflow TEXT NOT NULL, created_at {float} NOT NULL, body TEXT NOT NULL
+)
 """
 
 MIGRATIONS = [_RUNS, _TRACES, _BATCHES, _DASHBOARD, _CLUSTER, _REPORTS]

@@ -32,7 +32,8 @@ class Owner:
 
     def renew(self, db: Connection) -> None:
         db.execute(
-            "INSERT INTO owners VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET lease_until = excluded.lease_until",
+            "INSERT INTO owners VALUES (?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET lease_until = excluded.lease_until",
             (self.id, time.time() + LEASE_S),
         )
 
@@ -74,5 +75,5 @@ def _machine() -> str:
 
 
 def _birth(process: psutil.Process) -> float:
-    """Tells a process from a later one with its number. Linux's figure moves with the clock, unless from boot."""
+    """Tells a process from a later one with its number. On Linux only the time since boot is steady."""
     return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 2)

@@ -264,7 +264,7 @@ def _charge(db: Connection, rows: list[TraceRow], trees: dict[str, Tree]) -> lis
     gone = [call for call in ledger.retract(db, earlier) if trees[call.run_id].stored]
     calls = [call for call in charges.values() if call]
     ledger.record(db, calls)
-    totals = {row.id: [row[8:14]] for row in rows}
+    totals: dict[str, list[tuple[int, ...]]] = {row.id: [row[8:14]] for row in rows}
     for sign, some in ((1, calls), (-1, gone)):
         for c in some:
             figures = (1, c.cost or 0, c.estimated, c.cost is None, c.input_tokens, c.output_tokens)
