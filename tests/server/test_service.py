@@ -157,3 +157,10 @@ def test_runs_that_may_kill_the_server_take_turns_and_are_given_up_at_five_crash
         assert sorted(asked.prompt for asked in sent()) == ["one", "restarted", "two"]
         resumed = server.http.post(f"/v1/runs/{ids['deadly']}/resume", json={"wait": True})
         assert resumed.json()["output"] == "done"
+
+
+def test_an_option_that_suits_only_one_workflow_names_the_other(tmp_path):
+    one = write(tmp_path, {"id": "a", "value": "{{.tone}}"}, name="one.yaml", variables={"tone": "dry"})
+    other = write(tmp_path, {"id": "a", "value": "x"}, name="other.yaml", id="other")
+    said = " ".join(tuppence("serve", one, other, "--var", "tone=warm", "--port", 0, code=2).stderr.split())
+    assert "other.yaml cannot be served. Options apply to every workflow" in said

@@ -12,8 +12,10 @@ from typer import Argument, Option
 
 from tuppence.cli import options as o
 from tuppence.cli.terminal import warn
+from tuppence.errors import UsageError
 
 OPEN_FILES = 10_240  # each run may hold its client's connection and its provider's
+_SHARED = ". Options apply to every workflow; for one alone, use a tuppence.yaml in its own folder"
 
 
 def serve(
@@ -46,9 +48,15 @@ def serve(
 
     o.load_env(env_file)
     api_key = os.environ.get("TUPPENCE_API_KEY", "").strip() or None
-    definitions = [o.load(file, o.overrides(config, model, assign, var)) for file in workflows or ()]
-    for definition in definitions:
-        Start().rows(definition, "pending")  # one that could never start is refused now, not at each request
+    definitions, laid_over = [], o.overrides(config, model, assign, var)
+    for file in workflows or ():
+        try:
+            definitions.append(o.load(file, laid_over))
+            Start().rows(definitions[-1], "pending")  # refused now, and not at each request
+        except UsageError:
+            if len(workflows or ()) > 1:
+                warn(f"note: {file} cannot be served{_SHARED if config or model or assign or var else ''}")
+            raise
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     _allow_open_files()
     with bind(host, port, api_key) as listening, open_store(db) as store:
