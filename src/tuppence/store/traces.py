@@ -1,4 +1,4 @@
-"""Reading traces. Each query reads daily totals or a bounded number of rows, however much is stored.
+"""Reading traces. Each query reads daily totals, one trace or a bounded sample, however much is stored.
 
 Times are seconds since 1970, days are UTC dates such as 2027-01-31, and money is nano-dollars.
 """
@@ -103,8 +103,11 @@ def recent(
     return [TraceRow(*row) for row in rows]
 
 
-def get(db: Connection, trace_id: str, limit: int = 10_000) -> Trace | None:
-    """A trace with its first `limit` spans and their calls. The summary counts them all."""
+def get(db: Connection, trace_id: str, limit: int = 10_000, texts_of: str | None = None) -> Trace | None:
+    """A trace with its first `limit` spans and their calls. The summary counts them all.
+
+    Given `texts_of`, only the span of that id has its attributes and content; if it is empty, the first.
+    """
     summary = spans.find(db, storable(trace_id, 1000).lower())
     if not summary:
         return None
@@ -126,7 +129,8 @@ def get(db: Connection, trace_id: str, limit: int = 10_000) -> Trace | None:
             row, depth = waiting.pop()
             if row[0] in unseen:
                 unseen.remove(row[0])
-                texts = (unpack(db, row[8]), row[9] and unpack(db, row[9]))
+                wanted = texts_of in (None, row[0]) or not (texts_of or ordered)
+                texts = (unpack(db, row[8]), row[9] and unpack(db, row[9])) if wanted else ({}, None)
                 ordered.append(SpanRow._make((*row[:8], *texts, depth, calls.get(row[0]))))
                 waiting += [(child, depth + 1) for child in children[row[0]]]
     return Trace(summary, ordered, [span.call for span in ordered if span.call])

@@ -17,8 +17,9 @@ from tuppence import Tracer
 from tuppence.engine.stored import cancel
 from tuppence.models.protocol import ModelError
 from tuppence.server.dashboard.story import story_of
-from tuppence.store import runs
+from tuppence.store import runs, traces
 from tuppence.store.store import open_store
+from tuppence.store.texts import unpack
 from tuppence.testing import Replies, ScriptedModel, tool_call
 
 PAGES = ["/", "/flows", "/runs", "/approvals", "/start", "/docs"]
@@ -271,3 +272,29 @@ def test_a_page_shows_no_event_that_its_own_read_cannot_see():
 
     with open_store() as store:
         assert store.read_sync(overtaken) == ("cancelled", "waiting")
+
+
+def traced_pair():
+    """The id of a trace with a priced call and an unpriced one."""
+    tracer = Tracer("bot", capture=True)
+    with tracer.session():
+        for name, cost in (("priced", 0.01), ("unknown", None)):
+            with tracer.trace(name) as made:
+                made.record_cost(model=f"house:{name}", input_tokens=5, cost_usd=cost, prompt=f"to {name}")
+    tracer.shutdown()
+    return query("SELECT id FROM traces")[0][0]
+
+
+def test_what_has_no_price_is_given_no_share(server):
+    for page in (f"/traces/{traced_pair()}", "/", "/flow?name=bot"):
+        said = words(server, page)
+        assert "$0.01 100%" in said and "no price" in said and not re.search("no price (· )?0%", said)
+
+
+def test_a_traces_page_unpacks_only_the_span_that_it_shows(server, monkeypatch):
+    address, unpacked = f"/traces/{traced_pair()}", []
+    monkeypatch.setattr(traces, "unpack", lambda db, text: unpacked.append(text) or unpack(db, text))
+    ((second,),) = query("SELECT id FROM spans WHERE name = 'unknown'")
+    assert "to priced" in words(server, address)
+    assert "to unknown" in words(server, f"{address}?step={second}")
+    assert len(unpacked) == 4  # attributes and content, for each page

@@ -138,7 +138,8 @@ def _graph(visit: Visit, drawing: Drawing, title: str, lines: Sequence[Line]) ->
     whole, dearest = sum(s.cost for s in steps.values()), max((s.cost for s in steps.values()), default=0)
 
     def figures(of: Total) -> str:
-        return f"{formats.amount(of.cost, of.basis)} · {formats.percent(formats.share(of.cost, whole))}"
+        amount, share = formats.amount(of.cost, of.basis), formats.percent(formats.share(of.cost, whole))
+        return f"{amount} · {share}" if of.cost or of.basis != "partial" else amount
 
     def dress(node: Node) -> Node:
         if node.inner:

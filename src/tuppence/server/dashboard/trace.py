@@ -32,7 +32,7 @@ def download(visit: Visit) -> Response:
 
 
 def _trace(visit: Visit) -> traces.Trace:
-    if not (trace := traces.get(visit.db, visit.id)):
+    if not (trace := traces.get(visit.db, visit.id, texts_of=visit.text("step"))):
         raise NotFound(f"there is no trace {visit.id[:80]}. It may not have arrived yet, or have been pruned")
     return trace
 
