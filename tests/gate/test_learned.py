@@ -3,10 +3,16 @@ import math
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
+from tests.support.flows import flow
+from tests.support.provider import Provider
+from tuppence.engine.batch.columns import columns_read
+from tuppence.engine.review import review
 from tuppence.errors import TuppenceError
+from tuppence.gate import learned
 from tuppence.gate.learned import FittedRouter, shape_of, terms_of
 
 SHAPE = 22
@@ -140,3 +146,35 @@ def test_another_kind_of_file_is_refused(path, content):
 def test_a_missing_file_says_how_to_make_one(tmp_path):
     with pytest.raises(TuppenceError, match="router fit"):
         FittedRouter.load(tmp_path / "absent.json")
+
+
+def test_a_run_asks_the_model_that_was_picked_and_reads_the_file_off_the_event_loop(path, monkeypatch):
+    threads, read = set(), learned._read
+    monkeypatch.setattr(learned, "_read", lambda *key: threads.add(threading.get_ident()) or read(*key))
+    loops = set()
+
+    async def where(ctx):
+        loops.add(threading.get_ident())
+
+    steps = {"id": "where", "call": where}, {"id": "reply", "model": "thrifty"}
+    with Provider("ok") as provider:
+        models = {name: provider.model(f"ollama:{name}") for name in ("cheap", "strong")}
+        routed = flow(*steps, models=models, routers={"thrifty": {"learned": str(path)}})
+        used = [routed.run_sync(text).steps["reply"].model for text in ("Say hello", "Prove it")]
+    assert used == ["ollama:cheap", "ollama:strong"]
+    assert threads and loops and not threads & loops
+
+
+@pytest.mark.parametrize(
+    ("router", "said"), [("thrifty", "it picks 'cheap', which is neither"), ("cheap", "leads back")]
+)
+def test_a_name_in_the_file_that_the_workflow_cannot_use_is_refused(path, router, said):
+    with Provider("ok") as provider:
+        models, routers = {"strong": provider.model("ollama:strong")}, {router: {"learned": str(path)}}
+        routed = flow({"id": "reply", "model": router}, models=models, routers=routers)
+        with pytest.raises(TuppenceError, match=said):
+            review(routed._definition())
+        with pytest.raises(TuppenceError, match=said):
+            columns_read(routed._definition())
+        assert said in routed.run_sync("Say hello").error
+    assert not provider.requests

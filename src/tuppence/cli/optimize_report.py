@@ -18,6 +18,10 @@ from tuppence.optimize.study.report import INTERVALS, Figures, Report, percent, 
 LINE_EVERY_S = 5.0
 _WIDTH = 100
 _FIGURES = ("COST", "SAVING", "QUALITY", "INTERVAL")
+_KINDS = {
+    "cascade: ": "A cascade asks a cheaper model first, and moves up if its answer is invalid or disputed.",
+    "learned: ": "A learned router picks one of its models for each prompt, with no extra call.",
+}
 
 
 class Progress:
@@ -93,6 +97,8 @@ def _print_steps(report: Report) -> None:
         say(f"\nOne step moved at a time, on the {rows} used for choosing (costs are of a whole run):\n")
     if lines:
         say(table(("STEP", "OPTION", *_FIGURES), lines, right=_FIGURES[:3]))
+    if kinds := [said for kind, said in _KINDS.items() if any(line[1].startswith(kind) for line in lines)]:
+        say("\n" + "\n".join(kinds))
     say()
     for step in report.steps:
         _paragraph(step.outcome())

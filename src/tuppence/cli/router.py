@@ -1,6 +1,5 @@
 """`tuppence router`: fit a learned router, measure it, and ask it."""
 
-import json
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -8,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tuppence.cli.options import AsJson
+from tuppence.cli.terminal import counted, say_json
 from tuppence.errors import UsageError
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ Outcomes = Annotated[
     list[Path], typer.Argument(metavar="OUTCOMES...", help="JSON Lines of each model's score and cost.")
 ]
 RouterFile = Annotated[Path, typer.Argument(metavar="FILE", help="A file written by `router fit`.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
 @app.command()
@@ -52,7 +52,7 @@ def fit(
             "thin_steps": router.thin_steps,
             "only_best_because": router.only_best_because,
         }
-        typer.echo(json.dumps(report))
+        say_json(report)
         return
     _say(f"Wrote {out}, fitted on {_rows(fitted.rows, fitted.rows_left_out)}.")
     if router.only_best_because:
@@ -78,7 +78,7 @@ def evaluate(file: RouterFile, outcomes: Outcomes, as_json: AsJson = False) -> N
 
     report = evaluation.evaluate(FittedRouter.load(file), read_outcomes(outcomes))
     if as_json:
-        typer.echo(json.dumps(asdict(report)))
+        say_json(asdict(report))
     else:
         _show(report)
 
@@ -96,7 +96,7 @@ def pick(
     router = FittedRouter.load(file)
     picks = [router.pick(row.task, row.prompt) for row in read_prompts(rows)]
     if as_json:
-        typer.echo(json.dumps([asdict(each) for each in picks]))
+        say_json([asdict(each) for each in picks])
         return
     for each in picks:
         _say(each.model)
@@ -131,7 +131,7 @@ def _show(report: "Evaluation") -> None:
 
 
 def _rows(count: int, left_out: int = 0) -> str:
-    text = "1 row" if count == 1 else f"{count:,} rows"
+    text = counted(count, "row")
     return f"{text} ({left_out:,} more left out for lack of a model's outcome)" if left_out else text
 
 

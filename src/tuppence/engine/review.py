@@ -58,5 +58,5 @@ def _inverted_tiers(definition: Definition, ref: ModelRef | None) -> Iterator[st
             if below is not None and above is not None and below > above:
                 name = f"the router {ref}" if isinstance(ref, str) else "a router"
                 yield f"in {name}, the lower tier {low.model} is priced above the higher tier {high.model}"
-    for option in options_of(router):
+    for option in options_of(definition, router):
         yield from _inverted_tiers(definition, option)

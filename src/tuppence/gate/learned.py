@@ -12,6 +12,7 @@ import math
 import os
 import re
 import string
+import threading
 import zlib
 from collections.abc import Sized
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ from tuppence.errors import UsageError
 FORMAT = "tuppence-router"
 VERSION = 1
 BUCKETS = 1 << 18
+_READING = threading.Lock()  # steps that start together must not each parse the file
 
 # Only this much of a prompt is read, so that a decision takes the same time however long it is.
 _WINDOW = 400
@@ -169,7 +171,8 @@ class FittedRouter(_Data):
         """Reads a saved router, or returns the one already read if the file has not changed."""
         try:
             stat = os.stat(path)
-            return _read(os.path.abspath(path), (stat.st_mtime_ns, stat.st_size, stat.st_ino))
+            with _READING:
+                return _read(os.path.abspath(path), (stat.st_mtime_ns, stat.st_size, stat.st_ino))
         except OSError as error:
             raise UsageError(
                 f"{path}: cannot read the router: {error.strerror}. `tuppence router fit` writes one."

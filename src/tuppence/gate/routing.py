@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from tuppence.errors import StepError
+from tuppence.errors import StepError, UsageError
 from tuppence.gate.attempt import Attempt, Situation
 from tuppence.gate.gate import Gate, with_fallbacks
 from tuppence.gate.recordings import Mark
@@ -21,6 +21,9 @@ from tuppence.workflow.definition import (
 )
 from tuppence.workflow.paths import place_of
 from tuppence.workflow.templates import evaluate, names_in_expression, to_text
+
+if TYPE_CHECKING:
+    from tuppence.gate.learned import FittedRouter
 
 T = TypeVar("T")
 
@@ -60,7 +63,7 @@ class Routing:
             case ByRouter():
                 return await self.route(self._by(name, target), last)
             case LearnedRouter():
-                return await self.route(self._learned(name, target), last)
+                return await self.route(await self._learned(name, target), last)
             case CascadeRouter():
                 return await self._cascade(name, target, last)
             case AgreeRouter():
@@ -83,10 +86,9 @@ class Routing:
         self._decided(name, choice, reason, classifying)
         return choice
 
-    def _learned(self, name: str, router: LearnedRouter) -> ModelRef:
-        from tuppence.gate.learned import FittedRouter
-
-        pick = FittedRouter.load(router.learned).pick(place_of(self.attempt.step.path), self.prompt)
+    async def _learned(self, name: str, router: LearnedRouter) -> ModelRef:
+        fitted = await asyncio.to_thread(_fitted, self.attempt.step.definition, router)
+        pick = fitted.pick(place_of(self.attempt.step.path), self.prompt)
         self._decided(name, pick.model, pick.reason)
         return pick.model
 
@@ -140,8 +142,14 @@ class Routing:
         self.gate.note(self.attempt, "routed", {"router": router, "model": model, "reason": reason}, overhead)
 
 
-def options_of(router: Router) -> list[ModelRef]:
+def options_of(definition: Definition, router: Router) -> list[ModelRef]:
     """Whatever a router can send a question to."""
+    if isinstance(router, LearnedRouter):
+        return list(_fitted(definition, router).models)
+    return _named_in(router)
+
+
+def _named_in(router: Router) -> list[ModelRef]:
     match router:
         case ByRouter():
             return [*router.choices.values(), *filter(None, [router.default])]
@@ -161,8 +169,28 @@ def models_behind(definition: Definition, ref: ModelRef | None) -> Iterator[Mode
     if isinstance(target, ModelSpec):
         yield from with_fallbacks(definition, target)
     else:
-        for option in options_of(target):
+        for option in options_of(definition, target):
             yield from models_behind(definition, option)
+
+
+def _fitted(definition: Definition, router: LearnedRouter) -> "FittedRouter":
+    """Loading a workflow cannot check the names in a router's file, so they are checked here."""
+    from tuppence.gate.learned import FittedRouter
+
+    fitted = FittedRouter.load(router.learned)
+    for name in fitted.models:
+        if ":" not in name and name not in (*definition.models, *definition.routers, "default"):
+            raise UsageError(
+                f"{router.learned}: it picks '{name}', which is neither provider:name nor an alias. "
+                "Add it under `models`"
+            )
+    refs: list[ModelRef] = list(fitted.models)
+    for ref in refs:
+        if (target := definition.resolve(ref)) == router:
+            raise UsageError(f"{router.learned}: it picks a name that leads back to this router. Rename that")
+        if not isinstance(target, ModelSpec):
+            refs += [option for option in _named_in(target) if option not in refs]
+    return fitted
 
 
 async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:

@@ -12,7 +12,7 @@ from tuppence.optimize.outcomes import Outcome, Row, rows_with
 
 CONFIDENCE = 0.95  # of each end of an interval, taken alone
 CHECK_ROWS = 2000
-_Z = NormalDist().inv_cdf(CONFIDENCE)
+Z = NormalDist().inv_cdf(CONFIDENCE)
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ def quality_kept(scores: Sequence[float], reference: Sequence[float]) -> Interva
         return Interval(1.0, 0.0, 1.0)
     ratio = math.fsum(scores) / total
     spread = math.dist(scores, [ratio * score for score in reference])
-    unseen = _Z**2 * max(reference) / 2
-    margin = (unseen + math.hypot(unseen, _Z * spread)) / total
+    unseen = Z**2 * max(reference) / 2
+    margin = (unseen + math.hypot(unseen, Z * spread)) / total
     return Interval(ratio, max(0.0, ratio - margin), ratio + margin)
 
 
@@ -84,7 +84,7 @@ def keeps_quality(scores: Sequence[float], reference: Sequence[float], target: f
     other check on new rows. So the mean must also clear it by one standard error of such a check.
     """
     kept = quality_kept(scores, reference)
-    check_error = (kept.high - kept.value) / _Z * math.sqrt(1 + len(scores) / CHECK_ROWS)
+    check_error = (kept.high - kept.value) / Z * math.sqrt(1 + len(scores) / CHECK_ROWS)
     return min(kept.low, kept.value - check_error) >= target
 
 

@@ -1,8 +1,10 @@
 import random
 
+import pytest
+
 from tuppence.optimize.evaluation import Interval
 from tuppence.optimize.study.ladder import ladder
-from tuppence.optimize.study.measures import Trial, best_bound, figures
+from tuppence.optimize.study.measures import Trial, best_bound, figures, saving_range
 from tuppence.optimize.study.replays import Replay
 from tuppence.optimize.study.report import Figures
 
@@ -39,3 +41,22 @@ def test_the_luckiest_of_many_models_that_all_miss_the_target_is_seldom_accepted
         accepted += bool(rungs) and measured(int(rungs[0]["step"].name)).quality.low >= 0.9
     assert tempted > 180
     assert accepted <= 10
+
+
+def test_rounding_error_does_not_put_a_router_before_a_plain_model():
+    options = {"a": [option("cheap", 0.3, 1), option("learned", 0.1 + 0.2, 1)]}
+    assert names(ladder(options, 0.95, 0.98)) == [{"a": "cheap"}]
+
+
+def test_rows_that_are_left_out_count_as_lost():
+    base = [Trial(Replay("", cost=100), 1.0)] * 10
+    found = figures("", [Trial(Replay("", cost=10), 1.0)] * 7 + [Trial(Replay(""), None)] * 3, base)
+    assert (found.quality.value, found.saving) == (0.7, 0.9)
+    assert found.quality.high >= 1
+
+
+def test_a_saving_is_as_uncertain_as_the_costs_vary():
+    base = [Trial(Replay("", cost=100), 1.0)] * 100
+    free = [Trial(Replay(""), 1.0)] * 100
+    assert saving_range(free, base) == (1, 1)
+    assert saving_range(free[:50] + base[50:], base) == pytest.approx((0.418, 0.582), abs=0.001)

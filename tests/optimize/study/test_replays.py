@@ -70,8 +70,8 @@ def test_a_side_effect_is_never_repeated_and_rows_left_out_do_not_flatter_a_mode
         found = report(file, quality=0.5)
     assert sent() == 24
     quality = options(found, "tidy")["cheap"]["quality"]
-    assert (quality["value"], found["chosen"]) == (1, None)
-    assert quality["low"] < 0.5
+    assert (found["verdict"], found["best_single_model"]) == ("nothing_safe", "strong")
+    assert quality["low"] < quality["value"] < 0.5 < quality["high"]
     assert any("left out" in note and "safe: true" in note for note in found["notes"])
 
 

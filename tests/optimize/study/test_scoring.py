@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from tests.support.provider import Provider
+from tests.support.provider import Answer, Provider
 from tests.support.studies import SOLVE, TIDY, answering, data, moves, number, options, report, workflow
-from tuppence.errors import UsageError
+from tuppence.errors import StepError, UsageError
 from tuppence.optimize.study.fields import same
 
 OTHER = {"id": "other", "model": "strong", "input": "other {{.input.n}}"}
@@ -48,12 +48,15 @@ def test_a_function_scores_with_the_arguments_that_it_names(tmp_path):
     (tmp_path / "marks.py").write_text(
         "def near(output, expected):\n    print('noise')\n    return 4 if output == expected else 1\n"
         "def wordy(output):\n    return 'good'\n"
+        "def brittle(output):\n    return 1 / int(output)\n"
     )
     with Provider(answering(lambda model, *_: model == "cheap")) as provider:
         given = workflow(tmp_path, provider, TIDY), "--data", data(tmp_path, 4), "--expected", "answer"
         assert options(report(*given, "--score", "marks:near"), "tidy")["cheap"]["quality"]["value"] == 0.25
         with pytest.raises(UsageError, match="gave 'good', not a number"):
             report(*given, "--score", f"{tmp_path / 'marks.py'}:wordy")
+        with pytest.raises(UsageError, match="failed on the output '0': ZeroDivisionError"):
+            report(*given, "--score", "marks:brittle")
 
 
 def fair(first, second):
@@ -95,3 +98,18 @@ def test_free_text_that_never_agrees_gets_advice(tmp_path):
     with Provider(lambda asked: f"A fine long answer from {asked.model}") as provider:
         found = report(workflow(tmp_path, provider, TIDY), "--data", data(tmp_path, 2))
     assert any("--judge" in note for note in found["notes"])
+
+
+def test_a_judge_that_never_replies_is_an_error_and_not_a_verdict(tmp_path):
+    with (
+        Provider(lambda asked: Answer(status=401) if asked.model == "tiny" else asked.model) as provider,
+        pytest.raises(StepError, match="the judge tiny gave no reply on any row"),
+    ):
+        report(workflow(tmp_path, provider, TIDY), "--data", data(tmp_path, 4), "--judge", "tiny")
+
+
+def test_agreement_with_an_output_that_never_varies_comes_with_a_warning(tmp_path):
+    done = {"id": "done", "depends_on": "tidy", "value": "filed"}
+    with Provider(answering(lambda model, *_: model == "cheap")) as provider:
+        found = report(workflow(tmp_path, provider, TIDY, done), "--data", data(tmp_path, 12))
+    assert "Take care: the output was 'filed' on all of those rows" in " ".join(found["summary"])

@@ -139,6 +139,7 @@ def test_a_cascade_is_chosen_where_a_schema_catches_the_errors_and_pays_for_both
     assert moves(found) == {"tidy": "cascade: cheap, then strong"}
     assert found["chosen"]["saving"] == pytest.approx(1 - 1 / 20 - sum(n % 2 for n in aside) / 12)
     assert sum(asked.model == "strong" for asked in provider.requests) == 24
+    assert "The saving varies by row" in " ".join(found["summary"])
     assert any("failed, and score 0" in note for note in found["notes"])
 
 
@@ -176,6 +177,20 @@ def test_a_learned_router_is_written_beside_the_configuration(tmp_path):
         for text in ("500 hi", "501 prove that x^2 + y^2 > 0, at length"):
             command("run", file, "--input-json", json.dumps({"n": text}), "--config", moved / "out.yaml")
     assert [asked.model for asked in provider.requests[-2:]] == ["cheap", "strong"]
+
+
+def test_a_learned_router_that_would_always_pick_one_model_is_no_option(tmp_path):
+    with Provider(answering()) as provider:
+        found = report(workflow(tmp_path, provider, TIDY), "--data", data(tmp_path, 40))
+    assert moves(found) == {"tidy": "cheap"}
+    assert found["notes"] == ["tidy: no learned router, because it would always pick cheap"]
+    assert len(found["summary"]) == 4  # the move, the saving, the quality and the cost, with no doubts
+
+
+def test_candidates_that_are_all_in_use_are_refused_before_anything_is_spent(tmp_path):
+    with Provider(answering()) as provider, pytest.raises(UsageError, match="already uses strong"):
+        report(workflow(tmp_path, provider), "--data", data(tmp_path), candidates="strong")
+    assert not provider.requests
 
 
 def test_without_scikit_learn_the_other_options_are_weighed(tmp_path, monkeypatch):

@@ -45,5 +45,5 @@ def _routing(owner: Definition, ref: ModelRef | None) -> Iterator[_Source]:
     if isinstance(router, ByRouter | CascadeRouter):
         yield router.by if isinstance(router, ByRouter) else router.accept, True
     if not isinstance(router, ModelSpec):
-        for option in options_of(router):
+        for option in options_of(owner, router):
             yield from _routing(owner, option)

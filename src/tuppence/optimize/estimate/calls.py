@@ -83,7 +83,7 @@ class Question:
             case AgreeRouter():  # the two run together, so one attempt can waste a call of each
                 both = _combined(sum, [self._route(one, False) for one in target.agree])
                 return _in_turn([both, self._route(target.otherwise, last)])
-        return _combined(max, [self._route(option, last) for option in options_of(target)])
+        return _combined(max, [self._route(option, last) for option in options_of(self._definition, target)])
 
     def _turns(self, spec: ModelSpec, last: bool) -> Worst:
         agent, models = self._agent, with_fallbacks(self._definition, spec)

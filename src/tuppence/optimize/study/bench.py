@@ -84,10 +84,10 @@ class Bench:
                 return Trial(replace(replay, left_out=str(why)), None)
 
         trials = await self.replays.each(name, range(len(part.samples)), trial)
+        if isinstance(self.scorer, Judge):
+            self.scorer.require_replies()
         self._note(name, "failed, and score 0", [trial.replay.failure for trial in trials])
-        self._note(
-            name, "are left out, and count as lost in the lower bound", [t.replay.left_out for t in trials]
-        )
+        self._note(name, "are left out, and count as lost", [trial.replay.left_out for trial in trials])
         self._doubt_agreement(trials, part)
         return trials
 

@@ -95,7 +95,7 @@ def _names(definition: Definition, ref: ModelRef) -> Iterator[str]:
     if isinstance(ref, str):
         yield ref
     if not isinstance(target := definition.resolve(ref), ModelSpec):
-        for option in options_of(target):
+        for option in options_of(definition, target):
             yield from _names(definition, option)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 
 from tuppence.money import dollars, to_nano, to_usd
 from tuppence.optimize.study.replays import Replays
@@ -12,14 +13,15 @@ from tuppence.store.backend import Connection
 _EARLIER_REPORTS = 100
 
 
-async def concluded(report: Report, replays: Replays) -> Report:
-    """A report that already has a summary ended early, and keeps it."""
+async def concluded(report: Report, replays: Replays, doubts: Sequence[str] = ()) -> Report:
+    """A report that already has a summary ended early, and keeps it. `doubts` are about its choice."""
     report.spent_usd = to_usd(replays.spent)
     if report.chosen and report.current:
         saved = report.current.cost_usd - report.chosen.cost_usd
         report.repaid_after_runs = math.ceil(report.spent_usd / saved)
     if not report.summary:
         report.summary = _of_traces(report) if report.traced else _of_workflow(report)
+    report.summary += doubts
     tried = await replays.store.read(lambda db: _failed_before(db, report))
     if report.chosen and tried:
         report.summary.append(

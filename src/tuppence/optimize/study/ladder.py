@@ -29,7 +29,7 @@ def ladder(options: Mapping[str, Sequence[Figures]], target: float, safe_bound: 
         ]
         if not moves:
             return rungs
-        step, option = max(moves, key=lambda move: (min(move[1].quality.low, safe_bound), move[1].saving))
+        step, option = max(moves, key=lambda move: _merit(move[1], safe_bound))
         rungs.append(rung := rung | {step: option})
 
 
@@ -41,6 +41,11 @@ def why_not(options: Sequence[Figures], target: float) -> str:
     if all(option.quality.value < target for option in cheaper):
         return "every cheaper option loses too much quality"
     return "with the other moves, it would lose too much quality"
+
+
+def _merit(option: Figures, safe_bound: float) -> tuple[float, float]:
+    """Rounded, so that of two equal options the first, which is the simpler, wins."""
+    return round(min(option.quality.low, safe_bound), 9), round(option.saving, 9)
 
 
 def _expected(rung: Rung) -> float:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tuppence.money import NANO
-from tuppence.optimize.evaluation import Interval, quality_kept
+from tuppence.optimize.evaluation import Interval, Z, quality_kept
 from tuppence.optimize.study.replays import Replay
 from tuppence.optimize.study.report import Figures
 
@@ -20,7 +20,7 @@ class Trial(NamedTuple):
 
 
 def figures(name: str, trials: Sequence[Trial], base: Sequence[Trial]) -> Figures:
-    """Rows that are left out count as lost in the lower bound.
+    """Rows that are left out count as lost, except at the upper end of the interval.
 
     They are seldom a fair sample: a tool has no recorded result just when the new model asks it
     something else. Without them the rest would flatter that model.
@@ -34,10 +34,19 @@ def figures(name: str, trials: Sequence[Trial], base: Sequence[Trial]) -> Figure
         quality = Interval(1, 1, 1)
     if len(pairs) < len(base):
         worst = quality_kept(*([trial.score or 0 for trial in side] for side in (trials, base)))
-        quality = replace(quality, low=min(quality.low, worst.low))
+        quality = replace(worst, high=max(quality.high, worst.high))
     cost, before = (sum(trial.replay.cost for trial in side) for side in zip(*pairs, strict=True))
     saving = 1 - cost / before if before else 0.0
     return Figures(name=name, cost_usd=usual_cost * (1 - saving), saving=saving, quality=quality)
+
+
+def saving_range(trials: Sequence[Trial], base: Sequence[Trial]) -> tuple[float, float]:
+    """One-sided 95% bounds on the saving, from how it varies between these rows."""
+    pairs = [(t.replay.cost, b.replay.cost) for t, b in zip(trials, base, strict=True) if t.score is not None]
+    costs, before = zip(*pairs, strict=True)
+    ratio = sum(costs) / sum(before)
+    margin = Z * math.dist(costs, [ratio * cost for cost in before]) / sum(before)
+    return 1 - ratio - margin, min(1.0, 1 - ratio + margin)
 
 
 def best_bound(base: Sequence[Trial]) -> float:

@@ -62,7 +62,7 @@ class Asker(NamedTuple):
         if isinstance(target, ModelSpec):
             yield Option(ref if isinstance(ref, str) else target.model, ref)
         else:
-            for option in options_of(target):
+            for option in options_of(self.owner, target):
                 yield from self.models(option)
 
 
@@ -115,6 +115,8 @@ def learned(
     found = fit(rows, quality, best=best)
     if why := found.router.only_best_because:
         raise NoRouter(why)
+    if len(found.shares) == 1:
+        raise NoRouter(f"it would always pick {next(iter(found.shares))}")
     found.router.save(file := folder / f"{digest(found.router.model_dump_json())[:8]}.json")
     configs: tuple[str, ...] = ()
     if not isinstance(step.ref, str):  # a router's file knows models by name only

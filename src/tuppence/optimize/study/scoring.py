@@ -93,7 +93,8 @@ class Function:
         try:
             score = await invoke(self._function, **{name: given[name] for name in self._wanted})
         except Exception as error:
-            raise UsageError(f"{self.how} failed: {describe(error)}. {again}") from None
+            failed = f"{self.how} failed on the output {repr(output)[:80]}"
+            raise UsageError(f"{failed}: {describe(error)}. {again}") from None
         if not (isinstance(score, SupportsFloat) and math.isfinite(score) and 0 <= float(score) <= MAX_SCORE):
             raise UsageError(f"{self.how} gave {repr(score)[:80]}, not a number from 0 up. {again}")
         return float(score)
@@ -109,6 +110,7 @@ class Judge:
         self.how = f"the judge {model}"
         self.purpose = ""  # what the answers are for
         self._replays = replays
+        self._replied, self._failure = False, ""
 
         def asking(id: str, first: str, second: str) -> dict[str, Any]:
             parts = {"task": "task", "answer_A": first, "answer_B": second}
@@ -140,6 +142,8 @@ class Judge:
             task.append(f"A right answer is: {to_text(sample.expected)}")
         asked = {"task": "\n\n".join(filter(None, task)), "new": to_text(output), "current": to_text(current)}
         replay = await self._replays.run(self._variant, Start(asked))
+        self._replied |= bool(replay.costs)
+        self._failure = replay.failure or self._failure
         if fault := replay.failure or replay.left_out:
             raise Unscored(f"the judge gave no verdict: {fault}")
         return (
@@ -148,6 +152,13 @@ class Judge:
             )
             / 2
         )
+
+    def require_replies(self) -> None:
+        """A judge that never answered, for want of a key say, must not make every candidate look bad."""
+        if self._failure and not self._replied:
+            raise StepError(
+                f"{self.how} gave no reply on any row: {self._failure}. Mend that, or name another"
+            )
 
 
 def purpose_of(definition: Definition, steps: set[str]) -> str:

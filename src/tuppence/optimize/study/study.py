@@ -1,26 +1,29 @@
 """A study of one workflow: weigh each step's options on some rows, then check the choice on the rest."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from tuppence.engine.resources import shared_resources
-from tuppence.errors import WorkflowError
+from tuppence.errors import UsageError, WorkflowError
 from tuppence.money import NANO
 from tuppence.optimize.evaluation import Result, random_mix
 from tuppence.optimize.study import fields, findings, options
 from tuppence.optimize.study.bench import Bench, Part, Settings, require_replies, split
 from tuppence.optimize.study.ladder import Rung, ladder, why_not
-from tuppence.optimize.study.measures import Trial, best_bound, figures, rows_needed
+from tuppence.optimize.study.measures import Trial, best_bound, figures, rows_needed, saving_range
 from tuppence.optimize.study.options import Asker, NoRouter, Option, Plan, variant_of
 from tuppence.optimize.study.replays import Replay, Replays, Variant
-from tuppence.optimize.study.report import Check, Figures, Report, StepReport
+from tuppence.optimize.study.report import Check, Figures, Report, StepReport, percent
 from tuppence.optimize.study.samples import REPEATED, Sample, Samples
-from tuppence.optimize.study.scoring import Expected, Judge, purpose_of
+from tuppence.optimize.study.scoring import Agreement, Expected, Judge, purpose_of
 from tuppence.store.texts import digest
 from tuppence.workflow.definition import Definition, ModelSpec
 from tuppence.workflow.paths import place_of
+from tuppence.workflow.values import to_text
 
 FIRST_ROWS = 10  # replayed before the rest is paid for: a cause that spoils them all would spoil all
+_WORTH_A_RANGE = 0.01  # between the bounds on a saving
 
 
 class Study:
@@ -42,6 +45,12 @@ class Study:
             for place, step, owner in definition.walk()
             if step.kind == "agent" or (step.kind == "call" and step.safe)
         ]
+        if self._askers and all(
+            s.has(name, definition) for s in self._askers for name in settings.candidates
+        ):
+            raise UsageError(
+                f"every step already uses {settings.candidates[0]}. Give --candidates other models"
+            )
         self._models = [
             name for name in settings.candidates if isinstance(definition.resolve(name), ModelSpec)
         ]
@@ -50,6 +59,7 @@ class Study:
         self._bench = Bench(replays, settings.scorer(definition, replays))
         self._options: dict[tuple[str, str], Option] = {}  # by step and name
         self.plan: Plan = {}  # what passed the check
+        self._doubts: list[str] = []  # about that plan
         self._report = Report(workflow=definition.id, target=settings.quality, source=samples.source)
 
     async def run(self) -> Report:
@@ -60,7 +70,7 @@ class Study:
             if why := await self._study():
                 report.summary = [why]
         report.notes += self._bench.notes
-        return await findings.concluded(report, replays)
+        return await findings.concluded(report, replays, self._doubts)
 
     async def _study(self) -> str | None:
         """Returns why there was nothing to weigh, if so."""
@@ -240,6 +250,7 @@ class Study:
                 break
             if check.saving > (report.chosen.saving if report.chosen else 0):
                 report.chosen, self.plan = check, plan
+                self._doubts = list(self._doubts_about(done[-1], part))
         results = {each.name: Result(each.saving, each.quality) for each in report.single_models}
         report.best_single_model = max(
             results, key=lambda n: (results[n].quality.value, results[n].saving), default=None
@@ -247,3 +258,15 @@ class Study:
         report.random_mix = random_mix(
             results, report.chosen.quality.value if report.chosen else report.target
         )
+
+    def _doubts_about(self, trials: list[Trial], part: Part) -> Iterator[str]:
+        low, high = saving_range(trials, part.base)
+        if high - low >= _WORTH_A_RANGE:
+            yield f"The saving varies by row: on others like these, expect {percent(low)} to {percent(high)}."
+        field = self._bench.field
+        first, *rest = (field.of(trial.replay) for trial in part.base)
+        if isinstance(self._bench.scorer, Agreement | Judge) and all(fields.same(first, v) for v in rest):
+            yield (
+                f"Take care: {field} was {to_text(first)[:40]!r} on all of those rows, so matching it may "
+                "show nothing. If it is not the answer that matters, name a step with --field."
+            )
