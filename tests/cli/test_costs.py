@@ -124,7 +124,8 @@ def test_only_a_free_run_ends_with_a_hosted_price(tmp_path, monkeypatch, price, 
 
 def test_a_saving_says_when_it_is_estimated_or_spans_workflows():
     record(call("acme:small", 10**9, workflow="one", estimated=1), call("acme:large", 5 * 10**9))
-    text = tuppence("costs").stdout
+    assert "saved" not in tuppence("costs").stdout  # neither workflow chose between models
+    text = tuppence("costs", "--against", "acme:large").stdout
     assert "would cost ~$10.00, against ~$6.00: ~$4.00 (40%) saved" in text
     assert "The baseline moves all 2 workflows" in text
     assert "moves all" not in tuppence("costs", "--workflow", "one", "--against", "acme:small").stdout

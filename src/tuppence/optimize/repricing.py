@@ -57,7 +57,8 @@ def saving(tariffs: Tariffs, lines: Sequence[Line], against: str | None = None) 
     """Against always using one model. With none named, and several used, it is the dearest that answered."""
     known = [line for line in lines if not line.unpriced]
     kept = [line for line in known if not line.overhead]
-    several = len({line.model for line in known}) > 1
+    # Workflows that each keep to one model have saved nothing by differing from one another.
+    several = len({(line.workflow, line.model) for line in known}) > len({line.workflow for line in known})
     if against is not None:
         options = [tariffs.require(against)]
     else:
