@@ -33,9 +33,8 @@ async def ratios(db):
 async def main():
     with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as folder:
         async for what, ratio in ratios(f"{folder}/bench.db"):
-            print(
-                f"| Time for ten times the {what} | {ratio:.1f}x | | | at most 12x: {'met' if ratio <= 12 else 'MISSED'} |"
-            )
+            verdict = "met" if ratio <= 12 else "MISSED"
+            print(f"| Time for ten times the {what} | {ratio:.1f}x | | | at most 12x: {verdict} |")
         close_idle()
 
 

@@ -60,10 +60,7 @@ def print_run(result: RunResult, definition: Definition, progress: Progress, ful
     else:
         for step in steps:
             known = progress.steps.get(step.id)
-            notes = [
-                f"routed to {r['model']} by {r['router']}: {r['reason']}"
-                for r in (known.routing if known else ())
-            ]
+            notes = [routed(r) for r in (known.routing if known else ())]
             if full and (metadata := defined[place_of(step.id)].metadata):
                 notes.append(f"metadata: {_labels(metadata)}")
             _print_step(
@@ -139,6 +136,11 @@ def _flattened(steps: Iterable[StepResult], full: bool, nested: bool = False) ->
         if full or not nested or count < _PARTS_SHOWN or (trouble and troubled <= _PARTS_SHOWN):
             yield step
             yield from _flattened(step.steps.values(), full, nested=True)
+
+
+def routed(decision: dict[str, str]) -> str:
+    by = "" if decision["router"] == "inline" else f" by {decision['router']}"
+    return f"routed to {decision['model']}{by}: {decision['reason']}"
 
 
 def _figures(step: StepResult) -> list[str]:

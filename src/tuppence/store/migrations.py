@@ -114,8 +114,8 @@ CREATE TABLE batch_rows (
 _DASHBOARD = """
 CREATE INDEX runs_not_completed ON runs (status, created_at) WHERE status <> 'completed';
 CREATE INDEX traces_failed ON traces (started_at, id) WHERE errors > 0;
-CREATE INDEX events_of_approval ON events (run_id, type) WHERE type IN ('approval_requested',
-    'approval_decided');
+CREATE INDEX events_of_approval ON events (run_id, type)
+    WHERE type IN ('approval_requested', 'approval_decided');
 CREATE INDEX calls_unusual ON calls (started_at)
     WHERE (input_tokens > 30000 OR input_tokens + output_tokens = 0)
 """
