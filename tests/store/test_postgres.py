@@ -1,3 +1,4 @@
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -149,6 +150,7 @@ def test_a_server_that_stays_away_is_reported_in_the_end(postgres, db, monkeypat
         ("postgresql://tuppence:a@s3cret@127.0.0.1:{closed}/postgres", "%40"),
         ("postgresql://tuppence:a/s3cret@127.0.0.1:{closed}/postgres", "%2F"),
         ("postgresql://tuppence:s3cret%zz@127.0.0.1:{closed}/postgres", "%25"),
+        ("postgresql://127.0.0.1:{closed}/postgres&password=s3cret", "cannot be read"),
         ("mysql://tuppence:s3cret@127.0.0.1:{closed}/x", "not supported"),
     ],
 )
@@ -156,6 +158,29 @@ def test_a_wrong_url_is_explained_without_its_password(postgres, url, message):
     with pytest.raises((StoreError, UsageError), match=message) as raised:
         ONE_STEP.run_sync(db=url.format(port=postgres.port, closed=free_port(), password=PASSWORD))
     assert "s3cret" not in str(raised.value) and PASSWORD not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "host=127.0.0.1 password=s3cret",
+        "Host=127.0.0.1;Password=s3cret",
+        "postgresql:/tuppence:s3cret@127.0.0.1/postgres",
+        "tuppence:s3cret@127.0.0.1:5432/postgres",
+    ],
+)
+def test_a_mistyped_url_is_neither_shown_nor_made_a_file(typed, tmp_path, monkeypatch):
+    (folder := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(folder)
+    with pytest.raises(UsageError, match="postgresql://USER") as raised:
+        ONE_STEP.run_sync(db=typed)
+    assert "s3cret" not in str(raised.value) + tuppence("runs", "--db", typed, code=2).stderr
+    assert list(folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("path", ["me@work.db", "/data/day=1/a.db", "./host=a.db", r"C:\me@work\a.db"])
+def test_an_unusual_path_is_still_a_path(path):
+    assert backend.locate(path) == os.path.abspath(path)
 
 
 def test_the_commands_that_are_suggested_hold_no_password(db, tmp_path):

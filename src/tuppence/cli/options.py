@@ -152,8 +152,10 @@ def placement(temporal: str | None, namespace: str | None, task_queue: str | Non
 
 def existing(db: str | None) -> str | None:
     """For a command that only looks up runs: a mistyped path must not make an empty database."""
+    from tuppence.store.backend import locate
+
     named = db or os.environ.get("TUPPENCE_DB")
-    if named and "://" not in named and named != ":memory:" and not Path(named).expanduser().exists():
+    if named and "://" not in locate(named) and named != ":memory:" and not Path(named).expanduser().exists():
         raise UsageError(f"there is no database at {named}")
     return db
 

@@ -1,6 +1,7 @@
 """What the store needs from a database. Statements are written once, with `?` for each value."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,11 @@ T = TypeVar("T")
 
 MEMORY = ":memory:"
 OUTAGE_S = 60.0  # how long reads and writes wait for a server that has gone away
+
+# Taken for a file's path, one of these would put its password in messages and in the file's name.
+_MISTYPED_URL = re.compile(
+    r"\s*((host|hostaddr|port|dbname|user|password|server)\s*=|postgres(ql)?:(?!//)|[\w.-]{2,}:[^/@]*@)", re.I
+)
 
 
 class Cursor(Protocol):
@@ -80,6 +86,8 @@ def locate(db: str | os.PathLike[str] | None) -> str:
         from platformdirs import user_data_path
 
         return str(user_data_path("tuppence", appauthor=False) / "tuppence.db")
+    if _MISTYPED_URL.match(location):
+        raise UsageError("name a database server as postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
     if location == MEMORY or "://" in location:
         return location
     return os.path.abspath(os.path.expanduser(location))

@@ -51,6 +51,8 @@ class Postgres:
             raise UsageError(_BAD_URL) from None
         if not str(given.get("port", "")).replace(",", "").isdigit() and "port" in given:
             raise UsageError(_BAD_URL)
+        if "password=" in f"{given.get('host')} {given.get('dbname')}".lower():  # its ? was left out
+            raise UsageError(_BAD_URL)
         port = f":{given['port']}" if "port" in given else ""
         self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
         self._settings: dict[str, Any] = {**_UNLESS_IN_URL, **given, "client_encoding": "UTF8"}
