@@ -1,5 +1,6 @@
 import asyncio
 import random
+import sys
 import time
 
 import pytest
@@ -84,6 +85,17 @@ def test_an_owner_on_another_machine_lives_as_long_as_its_lease():
             lease = (f"elsewhere/ 1 1.0 {name}", time.time() + left)
             store.write_sync(lambda db, lease=lease: db.execute("INSERT INTO owners VALUES (?, ?)", lease))
             assert store.read_sync(lambda db, id=lease[0]: owners.is_alive(db, id, "r")) == (left > 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux names its boots")
+def test_a_machine_with_the_same_name_is_still_another_machine(tmp_path, monkeypatch):
+    with monkeypatch.context() as clone:
+        (boot := tmp_path / "boot_id").write_text("another-boot\n")
+        clone.setattr(owners, "_BOOT_ID", boot)
+        twin = f"{owners._machine.__wrapped__()} {2**22 + 1} 1.0 x"  # no process here has that number
+    with open_store() as store:
+        store.write_sync(lambda db: db.execute("INSERT INTO owners VALUES (?, ?)", (twin, time.time() + 60)))
+        assert store.read_sync(lambda db: owners.is_alive(db, twin, "r"))
 
 
 def test_pruning_keeps_the_ledger_waiting_runs_and_the_texts_that_they_share():

@@ -8,6 +8,7 @@ import time
 import weakref
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
 import psutil
 
@@ -15,6 +16,7 @@ from tuppence.store.backend import Connection
 
 LEASE_S = 30.0
 
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _HERE: "weakref.WeakValueDictionary[str, Owner]" = weakref.WeakValueDictionary()
 
 
@@ -67,11 +69,13 @@ def describe(owner: str) -> str:
 
 @cache
 def _machine() -> str:
-    """Containers can share a host name while each has its own process numbers."""
-    namespace = ""
+    """Containers and cloned machines can share a host name while each has its own process numbers."""
+    namespace = boot = ""
     with contextlib.suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")
-    return f"{socket.gethostname()}/{namespace}"
+    with contextlib.suppress(OSError):
+        boot = _BOOT_ID.read_text()[:8]
+    return f"{socket.gethostname()}/{namespace}{boot}"
 
 
 def _birth(process: psutil.Process) -> float:
