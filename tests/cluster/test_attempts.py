@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import json
 
 import pytest
 from temporalio.exceptions import ApplicationError
@@ -64,10 +65,11 @@ def test_a_run_that_is_sent_while_its_workflow_is_ending_gets_another_round(clus
     assert (len(rounds), stored(run_id).row.status) == (2, "completed")
 
 
-def test_an_errors_text_stays_out_of_temporal(cluster, monkeypatch, caplog):
+def test_an_errors_text_stays_out_of_temporal(cluster, tmp_path, monkeypatch, caplog):
     async def fail(*_, **__):
         raise ValueError("a private prompt")
 
+    cluster.submit(write(tmp_path, {"id": "a", "value": 1}), "r", send=False)
     monkeypatch.setattr(Run, "resume", fail)
     with pytest.raises(ApplicationError) as raised:
         attempt(cluster, "r")
@@ -79,6 +81,27 @@ def test_a_worker_on_another_database_says_so(cluster, caplog):
     with pytest.raises(ApplicationError) as raised:
         attempt(cluster, "r")
     assert raised.value.non_retryable and "run r is not in postgresql://" in caplog.text
+
+
+@pytest.mark.parametrize("moved_to", [None, "another queue"])
+def test_a_run_that_has_left_the_queue_is_left_alone(cluster, tmp_path, moved_to):
+    cluster.submit(write(tmp_path, {"id": "a", "value": 1}), "r", send=False)
+    placement = moved_to and cluster.placement._replace(task_queue=moved_to).stored
+    with open_store() as store:
+        store.write_sync(lambda db: db.execute("UPDATE runs SET placement = ?", (placement,)))
+    assert (attempt(cluster, "r"), stored("r").row.status) == (False, "pending")
+
+
+def test_a_run_that_no_worker_can_read_fails_in_the_end(cluster, tmp_path):
+    cluster.submit(write(tmp_path, {"id": "a", "value": 1}), "r", send=False)
+    newer = json.dumps({**json.loads(stored("r").frozen), "a_later_key": "private"})
+    with open_store() as store:
+        store.write_sync(lambda db: db.execute("UPDATE definitions SET body = ?", (newer,)))
+    with pytest.raises(ApplicationError):
+        attempt(cluster, "r", number=4)
+    assert stored("r").row.status == "interrupted"
+    assert (attempt(cluster, "r", number=5), (row := stored("r").row).status) == (False, "failed")
+    assert "same version" in row.error and "private" not in row.error
 
 
 @pytest.mark.parametrize(("deaths", "status"), [(4, "completed"), (5, "failed")])

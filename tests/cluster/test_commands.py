@@ -66,6 +66,7 @@ def test_cancel_and_ctrl_c_stop_it_and_resume_sends_it_back_with_a_new_budget(cl
         assert (following.wait(120), stored("r").row.status) == (130, "cancelled")
         following = spawn("resume", "r")
         until(lambda: len(barrier.held) == 2)
+        assert "is being executed by process" in tuppence("resume", "r", "--local", code=2).stderr
         tuppence("cancel", "r")
         assert following.wait(120) == 130
         barrier.set()
@@ -85,6 +86,17 @@ def test_a_run_that_was_stored_and_never_sent_is_found_and_other_queues_are_left
     status_is("ours", "completed")
     assert stored("theirs").row.status == "pending"
     assert tuppence("resume", "theirs", "--local", "-q").stdout == "1\n"
+
+
+def test_a_batch_that_goes_on_here_takes_its_rows_off_the_cluster(cluster, tmp_path):
+    (rows := tmp_path / "rows.csv").write_text("text\nx\n")
+    batch = "batch", write(tmp_path, {"id": "a", "value": 1}), rows, "--out", tmp_path / "out.csv"
+    sender = spawn(*batch, *cluster.flag)
+    until(lambda: query("SELECT status FROM runs") == [("pending",)])
+    sender.kill()
+    sender.wait()
+    tuppence(*batch)
+    assert query("SELECT status, placement FROM runs") == [("completed", None)]
 
 
 def test_a_worker_uses_its_own_keys_and_code_and_says_when_it_lacks_them(cluster, tmp_path):

@@ -147,9 +147,12 @@ async def on_cluster(store: Store, to: Placement) -> Callable[[str, Definition],
 
 
 def withdraw(db: Connection, run_id: str) -> None:
-    """Take a run off its cluster, unless a worker is executing it."""
-    if runs.get(db, run_id).status != "running":
-        db.execute("UPDATE runs SET placement = NULL WHERE id = ?", (run_id,))
+    """Take a run off its cluster."""
+    if (row := runs.get(db, run_id)).status == "running":
+        raise runs.RunBusy(
+            f"run {run_id} is being executed by {owners.describe(row.owner or '')}. Cancel it first"
+        )
+    db.execute("UPDATE runs SET placement = NULL WHERE id = ?", (run_id,))
 
 
 def _since(db: Connection, run_id: str, seen: int) -> tuple[str, list[Event]]:

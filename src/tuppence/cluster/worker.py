@@ -123,25 +123,49 @@ class Worker:
             self._runs.discard(run)
 
     async def _execute(self, run: Run, run_id: str) -> bool:
-        epoch = None
-        if activity.info().attempt > MOST_DEATHS:
-            await self._store.write(lambda db: _give_up_if_deadly(db, run_id))
+        tries = activity.info().attempt
         while True:
+            row = await self._store.read(lambda db: runs.get(db, run_id))
+            if not self._cluster.placement.serves(row.placement):
+                return False  # it has left this queue since it was sent
+            if row.status == "running":
+                # Temporal refuses this from an attempt that it has replaced. If it accepts, the owner
+                # just seen is an older attempt; and if a newer one takes the run meanwhile, the epoch moves.
+                client = await self._cluster.connect()
+                await client.get_async_activity_handle(task_token=activity.info().task_token).heartbeat()
+            if tries > MOST_DEATHS:
+                await self._store.write(lambda db: _give_up_if_deadly(db, run_id))
             try:
-                result = await run.resume(run_id, recovering=True, force=lambda row: row.epoch == epoch)  # noqa: B023
+                result = await run.resume(
+                    run_id,
+                    recovering=True,
+                    force=lambda now: row.status == "running" and now.epoch == row.epoch,  # noqa: B023
+                )
                 break
             except runs.RunBusy:
-                row = await self._store.read(lambda db: runs.get(db, run_id))
-            if not self._cluster.placement.serves(row.placement):
+                continue
+            except StoreError:
+                raise
+            except Exception:
+                # Until then another worker may do better, as it does in the middle of an upgrade.
+                if tries < MOST_DEATHS or not await self._store.write(lambda db: self._give_up(db, run_id)):
+                    raise
+                log.exception("run %s failed", run_id)
                 return False
-            # Temporal refuses this from an attempt that it has replaced. If it accepts, the owner that was
-            # just seen is an older attempt; and if a newer one takes the run meanwhile, the epoch moves.
-            client = await self._cluster.connect()
-            await client.get_async_activity_handle(task_token=activity.info().task_token).heartbeat()
-            epoch = row.epoch
         if result.status == "failed":
             log.warning("run %s failed: %s", run_id, result.error)
         return result.status in runs.UNFINISHED
+
+    def _give_up(self, db: Connection, run_id: str) -> bool:
+        """Fail a run that this worker took and dropped, unless another has it by now."""
+        row = (found := stored.Stored.load(db, run_id)).row
+        if dropped := row.status == "interrupted" and row.owner == self._store.owner.id:
+            error = (
+                f"the workers could not execute it: see the log of {self._name}. Check that they have the "
+                "same version of Tuppence as the sender, and then resume"
+            )
+            stored.end(db, found, "failed", error)
+        return dropped
 
     async def _sweep(self) -> None:
         """Send the runs that the store says are wanted, in case their sender died or Temporal forgot them.

@@ -211,6 +211,9 @@ class Batch:
             stored.submit(db, definition, start)
         elif row.definition != digest(definition.frozen):  # the workflow's own budget may be another now
             db.execute("UPDATE runs SET budget = ? WHERE id = ?", (nano_budget(definition.budget), run_id))
+        if row and row.placement and not settings.placement and row.status != "running":
+            # It is to execute here, and a worker would take it away in the middle of a call.
+            db.execute("UPDATE runs SET placement = NULL WHERE id = ?", (run_id,))
         register.point(db, self.id, entry, run_id)
 
     def _record(self, number: int, result: Result) -> None:
