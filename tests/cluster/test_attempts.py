@@ -113,7 +113,7 @@ def test_a_run_whose_workers_keep_dying_fails_in_the_end(cluster, tmp_path, deat
     with open_store() as store:
         store.write_sync(lambda db: (events.insert(db, "r", 1, spell * deaths), runs.evict(db, "r")))
     assert (attempt(cluster, "r", number=20), stored("r").row.status) == (False, status)
-    assert ("died or fell silent at a" in str(stored("r").result().error)) == (status == "failed")
+    assert ("fell silent 5 times in a row at a" in str(stored("r").result().error)) == (status == "failed")
 
 
 def test_a_write_made_just_before_a_freeze_is_not_acted_on_if_the_run_has_moved(

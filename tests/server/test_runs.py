@@ -56,6 +56,13 @@ def test_agent_remembers_a_conversation(server, sent):
     assert [message["content"] for message in sent()[1].messages] == ["one", "You said one", "two"]
 
 
+@pytest.mark.parametrize(("key", "status"), [("budget", 400), ("conversationId", 400), ("client", 200)])
+def test_agent_refuses_a_key_that_would_seem_to_work(server, key, status):
+    assert (
+        server.http.post("/agent", json={"message": "hi", "workflow": "echo", key: 1}).status_code == status
+    )
+
+
 @pytest.mark.parametrize("body", [None, {}, {"message": " "}, {"message": None}, {"text": "hi"}])
 def test_agent_requires_a_message(server, body):
     reply = server.http.post("/agent", json=body)

@@ -148,7 +148,7 @@ def test_runs_that_may_kill_the_server_take_turns_and_are_given_up_at_five_crash
         ids = {case[0]: store.write_sync(lambda db, case=case: crashed(db, *case)) for case in cases}
     script.answer = lambda asked: Answer("never", stall_after=0) if asked.prompt == "one" else "done"
     with serving(definition) as server:
-        assert "the server died 5 times in a row" in server.settled(ids["deadly"])["error"]
+        assert "died or fell silent 5 times in a row" in server.settled(ids["deadly"])["error"]
         assert server.settled(ids["restarted"])["status"] == "completed"
         until(lambda: len(sent()) == 2)
         assert query("SELECT status FROM runs WHERE id = ?", ids["two"]) == [("interrupted",)]

@@ -13,7 +13,7 @@ from temporalio.worker import Worker as TemporalWorker
 
 from tuppence.cluster.client import Cluster
 from tuppence.cluster.workflow import ACTIVITY, RunWorkflow
-from tuppence.engine import stored
+from tuppence.engine import crashes, stored
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.run import Run
 from tuppence.errors import StoreError, TuppenceError
@@ -25,7 +25,6 @@ from tuppence.store.store import Store
 HEARTBEAT_S = 1.0
 SWEEP_S = 3.0
 TURN_WAIT_S = 10.0  # then a turn gives up its slot, which the turn before it may be waiting for
-MOST_DEATHS = 5  # of its workers, with nothing gained between them; then the run may be what kills them
 
 log = logging.getLogger("tuppence.cluster")
 
@@ -133,8 +132,8 @@ class Worker:
                 # just seen is an older attempt; and if a newer one takes the run meanwhile, the epoch moves.
                 client = await self._cluster.connect()
                 await client.get_async_activity_handle(task_token=activity.info().task_token).heartbeat()
-            if tries > MOST_DEATHS:
-                await self._store.write(lambda db: _give_up_if_deadly(db, run_id))
+            if tries > crashes.DEADLY:
+                await self._store.write(lambda db: crashes.give_up(db, run_id, overdue=True))
             try:
                 result = await run.resume(
                     run_id,
@@ -148,7 +147,9 @@ class Worker:
                 raise
             except Exception:
                 # Until then another worker may do better, as it does in the middle of an upgrade.
-                if tries < MOST_DEATHS or not await self._store.write(lambda db: self._give_up(db, run_id)):
+                if tries < crashes.DEADLY or not await self._store.write(
+                    lambda db: self._give_up(db, run_id)
+                ):
                     raise
                 log.exception("run %s failed", run_id)
                 return False
@@ -191,21 +192,3 @@ class Worker:
             for row in runs.select(db, f"WHERE {placed} ORDER BY created_at")
             if row.status != "running" and self._cluster.placement.serves(row.placement)
         ]
-
-
-def _give_up_if_deadly(db: Connection, run_id: str) -> None:
-    found, deaths = stored.Stored.load(db, run_id), 0
-    for event in reversed(found.events):
-        if event.type in ("run_stopped", "step_finished", "tool_finished") or "reply" in event.data:
-            break
-        deaths += event.type == "run_started"
-    if deaths >= MOST_DEATHS and found.row.status in ("running", "interrupted"):
-        at = next(
-            (event.step for event in reversed(found.events) if event.type == "step_started"), "its start"
-        )
-        error = (
-            f"{deaths} workers in a row died or fell silent at {at}. Look for a function that uses up the "
-            "memory, or an async one that blocks, and then resume"
-        )
-        stored.end(db, found, "failed", error)
-        log.error("run %s failed: %s", run_id, error)

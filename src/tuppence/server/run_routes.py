@@ -45,6 +45,13 @@ async def ask(service: Served, body: shapes.Message | None = None, key: Key = No
     """Run a workflow on a message, and wait for its answer."""
     if not (body and body.message and body.message.strip()):
         raise Refused(400, "Message is required")
+    for extra in (
+        body.model_extra or ()
+    ):  # other keys are the client's own, but these would seem to have worked
+        if extra.lower().startswith(("budget", "conversation")):
+            raise Refused(
+                400, "/agent takes message, conversation_id and workflow. For a budget, use /v1/runs"
+            )
     start = Start(body.message, conversation=body.conversation_id or None)
     run_id = await service.submit(body.workflow, start, key)
     result = await service.wait(run_id)

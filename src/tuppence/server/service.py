@@ -9,13 +9,13 @@ from functools import partial
 
 from tuppence.cluster.placement import Placement
 from tuppence.cluster.routed import RoutedRun
-from tuppence.engine import stored
+from tuppence.engine import crashes, stored
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.results import RunResult
 from tuppence.engine.run import Listener, Run
 from tuppence.engine.start import Start
 from tuppence.errors import StoreError, UsageError
-from tuppence.server import admission, crashes
+from tuppence.server import admission
 from tuppence.server.admission import PLACEMENT, Refused
 from tuppence.store import runs
 from tuppence.store.backend import Connection

@@ -20,6 +20,8 @@ Budget = Annotated[
 
 
 class Message(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
     message: str | None = Field(
         None, description="The run's input. Required.", examples=["Where is my order?"]
     )

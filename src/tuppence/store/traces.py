@@ -121,7 +121,7 @@ def get(db: Connection, trace_id: str, limit: int = 10_000, texts_of: str | None
     for row in reversed(rows):
         children[row[1]].append(row)
     unseen = {row[0] for row in rows}
-    ordered = []
+    ordered: list[Any] = []
     # Every span is offered as a top, those without a parent here first: a sender's ids may form a loop.
     for top in sorted(rows, key=lambda row: row[1] in unseen):
         waiting = [(top, 0)]

@@ -272,7 +272,12 @@ class Span:
 
 
 def _figures(call: dict[str, Any]) -> _Figures:
-    return call.get(_INPUT, 0), call.get(_OUTPUT, 0), call.get(names.COST, 0), call[names.MODEL]
+    return (
+        call.get(_INPUT, 0),
+        call.get(_OUTPUT, 0),
+        call.get(names.COST, 0),
+        call.get(names.MODEL, "unknown"),
+    )
 
 
 def _sum(a: _Figures, b: _Figures) -> _Figures:

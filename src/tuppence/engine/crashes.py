@@ -1,4 +1,4 @@
-"""Runs that were being executed when a server died. One of them may be what kills it, at every start."""
+"""Runs that were being executed when a server or a worker died. One may be what kills each in turn."""
 
 from tuppence.engine import stored
 from tuppence.store import events, runs
@@ -21,15 +21,19 @@ def in_a_row(db: Connection, run_id: str) -> int:
     return count
 
 
-def give_up(db: Connection, run_id: str) -> str | None:
-    """Fail a deadly run, and give its error. None if it has been taken up or stopped meanwhile."""
-    if runs.get(db, run_id).status != "interrupted" or (count := in_a_row(db, run_id)) < DEADLY:
+def give_up(db: Connection, run_id: str, overdue: bool = False) -> str | None:
+    """Fail a deadly run, and give its error. `overdue` is for an owner that has fallen silent."""
+    status = runs.get(db, run_id).status
+    if (
+        not (status == "interrupted" or (overdue and status == "running"))
+        or (count := in_a_row(db, run_id)) < DEADLY
+    ):
         return None
     found = stored.Stored.load(db, run_id)
     at = next((event.step for event in reversed(found.events) if event.type == "step_started"), "its start")
     error = (
-        f"the server died {count} times in a row while this run was at {at}. Look for a function that uses "
-        "up the memory or ends the process, and then resume"
+        f"its process died or fell silent {count} times in a row at {at}. Look for a function that uses "
+        "up the memory or ends the process, or an async one that blocks, and then resume"
     )
     stored.end(db, found, "failed", error)
     return error
