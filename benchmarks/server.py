@@ -123,8 +123,8 @@ def kill(folder, options):
             senders = [pool.submit(load, send, numbers) for send in (run,) * 6 + (trace,) * 2]
             until(lambda: len(accepted) >= options.requests // 2)
             server.process.kill()
-        for sender in senders:
-            sender.result()
+            for sender in senders:
+                sender.result()
         unfinished = "SELECT 1 FROM runs WHERE status IN ('pending', 'running', 'interrupted')"
         cut = len(query(unfinished, db=db))
         with serving_process(file, "--db", db) as server:
