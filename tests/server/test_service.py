@@ -95,7 +95,7 @@ def test_kill_9_under_load_loses_no_accepted_run_and_no_acknowledged_span(tmp_pa
         senders = [pool.submit(load, server, send) for send in (run, trace)]
         until(lambda: sum(asked.prompt.startswith("You") for asked in sent()) > 5 and len(acknowledged) > 5)
         server.process.kill()
-    assert [sender.result() for sender in senders] == [None, None]
+        assert [sender.result() for sender in senders] == [None, None]
     script.answer, before = None, len(sent())
     finished = {id for (id,) in query("SELECT run_id FROM calls WHERE step = 'first'")}
     with serving_process(file) as one, serving(file) as two:  # both find the same runs
