@@ -120,7 +120,7 @@ def test_a_file_on_the_hub_may_be_named_or_pasted(name, found):
 
 
 PROGRAM = """
-import asyncio, sys
+import asyncio, signal, sys
 from tuppence.models.connections import Connections
 from tuppence.models.protocol import Message, ModelError, Request
 from tuppence.workflow.definition import ModelSpec
@@ -131,6 +131,7 @@ async def main():
     await model.complete(Request((Message("user", "Tell a long story."),), int(sys.argv[2])), print)
     print("answered")
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite run in the background inherits it ignored
 try:
     asyncio.run(main())
 except ModelError as error:
