@@ -1,4 +1,4 @@
-"""A batch that is killed and started again; and the peak memory of a large batch beside a small one.
+"""A batch that is killed and started again; and the memory and time of a large batch beside a small one.
 
     python -m benchmarks.batch_memory [--rows N] [--large N] [--format csv|xlsx]
 
@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from openpyxl import Workbook
@@ -78,18 +77,27 @@ def kill_and_restart(count, format):
         )
 
 
-def peak_mb(count, format):
+def usage(command):
+    """The command's peak memory in MB, and its processor time."""
+    # A child's peak starts at its parent's size, so a small process stands between.
+    measure = (
+        "import os, sys; used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2]; "
+        "print(used.ru_maxrss, used.ru_utime + used.ru_stime)"
+    )
+    *_, peak, seconds = subprocess.check_output([sys.executable, "-c", measure, *command], text=True).split()
+    return int(peak) / (2**20 if os.uname().sysname == "Darwin" else 2**10), float(seconds)
+
+
+def measured(count, format):
     with tempfile.TemporaryDirectory() as name, Provider(echo) as provider:
-        command, began = prepare(Path(name), provider, count, format), time.monotonic()
-        # A child's peak starts at its parent's size, so a small process stands between.
-        measure = (
-            "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2][2])"
+        command = prepare(Path(name), provider, count, format)
+        (peak, seconds), (_, again) = usage(command), usage(command)
+        print(
+            f"{count:,} rows: {right_results(Path(name) / f'out.{format}'):,} right results, "
+            f"peak {peak:.1f} MB, {seconds:.1f} s of processor time; {again:.1f} s to find them all done",
+            flush=True,
         )
-        said = subprocess.check_output([sys.executable, "-c", measure, *command], text=True)
-        peak = int(said.split()[-1]) / (2**20 if os.uname().sysname == "Darwin" else 2**10)
-        took, right = time.monotonic() - began, right_results(Path(name) / f"out.{format}")
-        print(f"{count:,} rows: {right:,} right results, peak {peak:.1f} MB, {took:.0f} s", flush=True)
-        return peak
+        return peak, seconds
 
 
 def main():
@@ -99,8 +107,11 @@ def main():
     parser.add_argument("--format", choices=["csv", "xlsx"], default="csv")
     args = parser.parse_args()
     kill_and_restart(args.rows, args.format)
-    small, large = peak_mb(args.rows, args.format), peak_mb(args.large, args.format)
-    print(f"{args.large / args.rows:.0f} times the rows take {large / small:.2f} times the memory")
+    small, large = measured(args.rows, args.format), measured(args.large, args.format)
+    print(
+        f"{args.large / args.rows:.0f} times the rows take {large[0] / small[0]:.2f} times the memory "
+        f"and {large[1] / small[1]:.1f} times the processor time"
+    )
 
 
 if __name__ == "__main__":

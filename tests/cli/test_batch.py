@@ -97,6 +97,15 @@ def test_a_budget_stop_writes_every_row_and_says_what_to_do(tmp_path, provider):
     assert (len(statuses), statuses[0], statuses[-1]) == (200, "completed", "pending")
 
 
+def test_a_fresh_batch_that_stops_says_how_to_go_on_without_paying_again(tmp_path, provider):
+    texts = numbered(tmp_path, 30)
+    done = tuppence(*BATCH, "--fresh", "--budget", 0.02, "--json", code=4)
+    assert "Leave out --fresh next time" in done.stderr
+    assert "budget of $0.02" in json.loads(done.stdout)["error"]
+    summary = tuppence_json(*BATCH, "--budget", 1)
+    assert (summary["workflow_id"], summary["error"], len(provider.requests)) == ("test", None, len(texts))
+
+
 def test_no_credit_stops_early(tmp_path, provider):
     numbered(tmp_path, 2000)
     provider.script = Answer(status=429, body={"error": {"code": "insufficient_quota", "message": "Top up"}})

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from tuppence.engine.batch import records
 from tuppence.errors import UsageError
-from tuppence.optimize import outcomes
 from tuppence.optimize.outcomes import Outcome, Row, read_outcomes
 
 ROW = {"task": "reply", "prompt": "Grüße\u2028", "outcomes": {"a": {"score": 1, "cost_usd": 0.5, "more": 3}}}
@@ -27,8 +27,10 @@ def line(**changes):
         ("rows.jsonl", b"\xef\xbb\xbf" + LINE + b"\r\n\r\n \t\r\n" + LINE + b"\r\n"),
         ("rows.jsonl", (b"\xef\xbb\xbf" + LINE + b"\n") * 2),
         ("ROWS.JSONL.GZ", gzip.compress(b"\xef\xbb\xbf" + LINE + b"\n\n" + LINE, mtime=0)),
+        ("rows.jsonl", b"```json\r" + LINE + b"\r" + LINE.replace(b'"reply"', b'" reply "') + b"\r```"),
+        ("rows.json", json.dumps([ROW, ROW], indent=2).encode()),
     ],
-    ids=["plain", "from Windows", "two files joined", "gzip"],
+    ids=["plain", "from Windows", "two files joined", "gzip", "pasted", "an array"],
 )
 def test_files_as_people_save_them_give_the_same_rows(tmp_path, name, content):
     assert read(tmp_path, content, name) == [Row("reply", "Grüße\u2028", {"a": Outcome(1.0, 0.5)})] * 2
@@ -55,8 +57,8 @@ def test_a_row_given_twice_counts_once(tmp_path):
         (line(outcomes={"a": {"score": 1}}), "`outcomes.a.cost_usd` is missing"),
         (line(outcomes={"a": {"score": -1, "cost_usd": 0}}), "`outcomes.a.score` should be greater"),
         (line(outcomes={"a": {"score": 1, "cost_usd": float("nan")}}), "`outcomes.a.cost_usd` should be"),
-        (LINE.decode().encode("utf-16"), "not UTF-8"),
-        (b"[" * 5000, "the JSON is nested too deeply"),
+        (LINE.decode().encode("utf-16"), "this is not UTF-8"),
+        (b"[" * 5000, "the JSON is nested more than 100 deep"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -76,6 +78,6 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path):
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(outcomes, "MAX_LINE_MB", 1)
-    with pytest.raises(UsageError, match=":1: the line is longer than 1 MB"):
+    monkeypatch.setattr(records, "MAX_TEXT", 1000)
+    with pytest.raises(UsageError, match=":1: the line has more than 1,000 characters"):
         read(tmp_path, b" " * 2**21)

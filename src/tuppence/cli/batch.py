@@ -7,6 +7,10 @@ from typer import Argument, Exit, Option
 
 from tuppence.cli import options as o
 
+Concurrency = Annotated[int, Option(metavar="N", min=1, max=10_000, help="Rows at a time.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of ROWS.")]
+NoProgress = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+
 
 def batch(
     workflow: o.WorkflowFile,
@@ -15,12 +19,12 @@ def batch(
     budget: Annotated[
         float | None, Option(metavar="USD", help="The most that all rows may spend, over all restarts.")
     ] = None,
-    concurrency: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Rows at a time.")] = 8,
+    concurrency: Concurrency = 8,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Do only the first N rows.")] = None,
     fresh: Annotated[
         bool, Option("--fresh", help="Start a new batch: run and pay for every row, on a new budget.")
     ] = False,
-    encoding: Annotated[str, Option(metavar="NAME", help="The encoding of ROWS.")] = "utf-8",
+    encoding: Encoding = "utf-8",
     config: o.Configs = None,
     model: o.Models = None,
     assign: o.Assign = None,
@@ -32,7 +36,7 @@ def batch(
     env_file: o.EnvFile = None,
     db: o.Db = None,
     as_json: o.AsJson = False,
-    quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
+    quiet: NoProgress = False,
 ) -> None:
     """Run a workflow on each row of a file. The same command again goes on where it stopped."""
     import asyncio
@@ -49,4 +53,4 @@ def batch(
     settings = Settings(concurrency, budget, limit, fresh, encoding, attributes, to.stored if to else None)
     with contextlib.closing(Batch(definition, rows, out, settings)) as job, open_store(db) as store:
         interrupted = asyncio.run(watch(job, store, quiet, to))
-        raise Exit(report(job, out, db, as_json, interrupted))
+        raise Exit(report(job, out, db, as_json, interrupted, fresh))

@@ -8,13 +8,13 @@ from tuppence.cli import options as o
 from tuppence.cli.driving import EXIT_CODES
 from tuppence.cli.terminal import cost, counted, one_line, say, say_json, warn
 from tuppence.engine.batch.batch import Batch
-from tuppence.engine.batch.dispatch import stops_all_rows
+from tuppence.engine.batch.dispatch import shared_budget_spent
 from tuppence.money import dollars, to_usd
 
 _SHOWN = 5  # rows of each status
 
 
-def report(batch: Batch, out: Path, db: str | None, as_json: bool, interrupted: bool) -> int:
+def report(batch: Batch, out: Path, db: str | None, as_json: bool, interrupted: bool, fresh: bool) -> int:
     """Returns the exit code."""
     tally = batch.tally
     counts = dict((+tally.statuses).most_common())
@@ -24,7 +24,9 @@ def report(batch: Batch, out: Path, db: str | None, as_json: bool, interrupted: 
         say_json(
             {
                 "batch_id": batch.id,
+                "workflow_id": batch.workflow_id,
                 "status": status,
+                "error": tally.stopped_by.error if tally.stopped_by else None,
                 "out": str(out) if batch.written else None,
                 "rows": tally.rows,
                 "statuses": counts,
@@ -46,14 +48,16 @@ def report(batch: Batch, out: Path, db: str | None, as_json: bool, interrupted: 
     else:
         for line in _advice(batch, db):
             warn(line)
+    if fresh and status != "completed":
+        warn("Leave out --fresh next time, or the batch starts anew and pays for every row again.")
     return EXIT_CODES.get(status, 1)
 
 
 def _advice(batch: Batch, db: str | None) -> Iterator[str]:
     tally, cause = batch.tally, batch.tally.stopped_by
-    if cause and stops_all_rows(cause):
+    if cause and (which := shared_budget_spent(cause, tally.budget)):
         yield f"Stopped: {cause.error}."
-        if "shared budget" in (cause.error or ""):
+        if which == "batch":
             yield "Run the command again with a larger --budget, which is the total for the whole batch."
         if completed := tally.statuses["completed"]:
             spent = sum(result.cost for _, result in batch.results() if result.status == "completed")

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 
 from tuppence.cli.progress import Lines
+from tuppence.cli.signals import stopping_on_signals
 from tuppence.cli.terminal import cost, seconds, warn
 from tuppence.cluster.placement import Placement
 from tuppence.cluster.routed import on_cluster
@@ -20,33 +20,23 @@ BAR_EVERY_S, LINE_EVERY_S = 0.2, 5.0
 
 
 async def watch(batch: Batch, store: Store, quiet: bool, to: Placement | None) -> bool:
-    """Returns whether a signal stopped it. A second signal ends the process, which is safe too."""
-    loop = asyncio.get_running_loop()
+    """Returns whether a signal stopped it."""
     downloads = Lines(quiet=True).on_event  # it shows nothing else
     execute = await on_cluster(store, to) if to else in_process(store, downloads)
     work = asyncio.create_task(batch.run(store, execute, lambda text: warn(f"note: {text}")))
-    numbers = (signal.SIGINT, signal.SIGTERM)
-
-    def stop(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
-        loop.call_soon_threadsafe(work.cancel)
-
-    before = {number: signal.signal(number, stop) for number in numbers}
     live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not quiet
-    try:
-        # What a Python step prints must not mix with the result.
-        with _bar() if live else contextlib.nullcontext() as draw, contextlib.redirect_stdout(sys.stderr):
-            began, said = time.monotonic(), ""
-            while not (await asyncio.wait([work], timeout=BAR_EVERY_S if draw else LINE_EVERY_S))[0]:
-                line = standing(batch.tally, time.monotonic() - began)
-                if draw:
-                    draw(batch.tally, line)
-                elif not quiet and line != said:
-                    warn(said := line)
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    with (
+        stopping_on_signals(work.cancel),
+        _bar() if live else contextlib.nullcontext() as draw,
+        contextlib.redirect_stdout(sys.stderr),  # what a Python step prints must not mix with the result
+    ):
+        began, said = time.monotonic(), ""
+        while not (await asyncio.wait([work], timeout=BAR_EVERY_S if draw else LINE_EVERY_S))[0]:
+            line = standing(batch.tally, time.monotonic() - began)
+            if draw:
+                draw(batch.tally, line)
+            elif not quiet and line != said:
+                warn(said := line)
     if not work.cancelled():
         work.result()
     return work.cancelled()

@@ -1,21 +1,19 @@
 """Recorded outcomes: how each of several models did on the same prompts."""
 
-import gzip
-import json
-import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, StringConstraints, TypeAdapter, ValidationError
 
+from tuppence.engine.batch.records import objects
 from tuppence.errors import UsageError
 from tuppence.money import MAX_USD
 
-MAX_LINE_MB = 64
 MAX_SCORE = 1e9
+MIN_STEP_ROWS = 20  # with fewer, a step stays on the best model
 
 T = TypeVar("T")
 
@@ -39,7 +37,7 @@ class Outcome:
 class Prompt:
     """All that a router may decide from. `task` is a step's id."""
 
-    task: str
+    task: Annotated[str, StringConstraints(strip_whitespace=True)]
     prompt: str
 
 
@@ -82,41 +80,16 @@ def rows_with(models: Collection[str], rows: Sequence[Row]) -> list[Row]:
 
 def _read(path: Path, kind: type[T]) -> Iterator[T]:
     adapter = TypeAdapter(kind)
-    for number, line in _lines(path):
+    for number, found in objects(path, None):
         try:
-            if not (text := line.decode("utf-8-sig").strip()):
-                continue
-            row = adapter.validate_python(json.loads(text))
-        except (ValueError, RecursionError) as error:
+            yield adapter.validate_python(found)
+        except ValidationError as error:
             raise UsageError(f"{path}:{number}: {_cause(error)}") from None
-        yield row
 
 
-def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    limit = MAX_LINE_MB << 20
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(limit + 1), b""), 1):
-                if len(line) > limit:
-                    raise UsageError(f"{path}:{number}: the line is longer than {MAX_LINE_MB} MB")
-                yield number, line
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise UsageError(f"{path}: not a gzip file, or a damaged one") from None
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read the file: {error.strerror}") from None
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, UnicodeDecodeError):
-        return "not UTF-8 text. Save the file as UTF-8, or end its name in .gz if it is gzipped."
-    if isinstance(error, json.JSONDecodeError):
-        return f"not JSON ({error.msg}: column {error.colno}). Write one JSON object a line."
-    if not isinstance(error, ValidationError):
-        return "the JSON is nested too deeply, or holds too long a number"
+def _cause(error: ValidationError) -> str:
     fault = error.errors()[0]
     key = ".".join(map(str, fault["loc"]))
-    if not key:
-        return "not a JSON object. Write one JSON object a line."
     if fault["type"] == "missing":
         return f"`{key}` is missing"
     if fault["type"] == "dataclass_type":

@@ -2,7 +2,7 @@
 
 import time
 
-from tuppence.store import budgets, runs, spans, texts, turns
+from tuppence.store import budgets, owners, runs, spans, texts, turns
 from tuppence.store.backend import Connection
 from tuppence.store.runs import RunRow
 from tuppence.store.store import Store
@@ -18,13 +18,14 @@ def prunable(db: Connection, before: float, workflow: str | None, unfinished: bo
 
 
 def prune(store: Store, rows: list[RunRow], before: float, workflow: str | None) -> int:
-    """Delete these runs, and the conversations and traces that have been silent since `before`."""
+    """Delete these runs, and the conversations, traces and batches that have been silent since `before`."""
     deleted = 0
     for start in range(0, len(rows), _AT_ONCE):
         some = rows[start : start + _AT_ONCE]
         deleted += store.write_sync(lambda db: sum(_delete(db, row) for row in some))  # noqa: B023
     while store.write_sync(lambda db: spans.delete_old(db, before, workflow, _AT_ONCE)):
         pass
+    store.write_sync(lambda db: _forget_batches(db, before, workflow))
     store.write_sync(lambda db: _sweep(db, before, workflow))
     store.reclaim()
     return deleted
@@ -47,6 +48,20 @@ def _delete(db: Connection, row: RunRow) -> bool:
         (turns.text_user(f"{row.id} {row.created_at}"), turns.text_user(row.id)),
     )
     return True
+
+
+def _forget_batches(db: Connection, before: float, workflow: str | None) -> None:
+    """A batch goes, and its budget with it, once none of its runs is left."""
+    idle = db.execute(
+        "SELECT id, owner FROM batches WHERE id IN (SELECT id FROM batches "
+        "EXCEPT SELECT pool FROM runs "
+        "EXCEPT SELECT batch FROM batch_files WHERE at >= ? OR workflow <> coalesce(?, workflow))",
+        (before, workflow),
+    ).fetchall()
+    gone = [(id,) for id, owner in idle if not owners.is_alive(db, owner, id)]
+    for table, column in (("batch_rows", "batch"), ("batch_files", "batch"), ("batches", "id")):
+        db.executemany(f"DELETE FROM {table} WHERE {column} = ?", gone)
+    db.executemany("DELETE FROM accounts WHERE name = ?", [(budgets.pool_account(id),) for (id,) in gone])
 
 
 def _sweep(db: Connection, before: float, workflow: str | None) -> None:

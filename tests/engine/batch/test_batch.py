@@ -8,12 +8,16 @@ import pytest
 from tests.support.batches import results, run_batch, write_rows
 from tests.support.flows import query, write
 from tests.support.provider import Answer, Provider
+from tuppence.engine.batch import register
 from tuppence.engine.batch.batch import in_process
+from tuppence.engine.batch.dispatch import shared_budget_spent
+from tuppence.engine.batch.spool import Result
 from tuppence.engine.run import Run
 from tuppence.errors import UsageError
 from tuppence.gate import limits
 from tuppence.models.protocol import ModelError
-from tuppence.store import pruning
+from tuppence.money import dollars
+from tuppence.store import pruning, runs
 from tuppence.store.store import open_store
 from tuppence.testing import ScriptedModel
 
@@ -204,6 +208,52 @@ def test_pruned_rows_run_again_and_say_so(finished, model):
         pruning.prune(store, old[:2], 0, None)
     assert "were pruned: 2" in run_batch(finished)[1]
     assert len(model.asked()) == 2
+
+
+def prune(workflow=None, before=None):
+    """Returns how many rows the batches have left in the store."""
+    with open_store() as store:
+        old = store.read_sync(lambda db: pruning.prunable(db, time.time(), workflow, False))
+        pruning.prune(store, old, before or time.time(), workflow)
+    tables = ("batches", "batch_files", "batch_rows", "accounts WHERE name > 'pool' AND name < 'poom'")
+    return [query(f"SELECT count(*) FROM {table}")[0][0] for table in tables]
+
+
+def test_a_batch_is_pruned_with_the_last_of_its_runs(folder, model):
+    began = time.time()
+    run_batch(folder, budget=5)
+    run_batch(folder, budget=5, fresh=True)
+    assert prune("another") == [2, 1, 12, 2]
+    assert prune(before=began) == [1, 1, 6, 1]  # the first can never be gone on with
+    assert prune() == [0, 0, 0, 0]
+    tally, notes = run_batch(folder)
+    assert (tally.spent_before, tally.budget, notes) == (0, None, "")
+
+
+def test_a_batch_that_is_unfinished_or_running_keeps_its_budget_through_pruning(folder, model):
+    run_batch(folder, budget=0.001, concurrency=1)
+    assert prune() == [1, 1, 6, 1]
+    with open_store() as store:
+        [(id,)] = query("SELECT id FROM batches")
+        store.write_sync(lambda db: register.take(db, id, store.owner))
+        pruning.prune(store, store.read_sync(lambda db: runs.select(db, "")), time.time(), None)
+    assert query("SELECT cap FROM accounts WHERE name = ?", f"pool {id}") == [(1_000_000,)]
+
+
+def test_another_out_or_configuration_is_told_that_it_shares_the_batch_and_its_budget(folder, model):
+    first, notes = run_batch(folder, budget=5)
+    assert notes == ""
+    workflow(folder, model={"model": "local:small"})
+    second, notes = run_batch(folder, out="other.csv", budget=4)
+    assert "going on with the batch of test on these rows, whatever --out and --config are" in notes
+    assert f"the {dollars(first.spent)} spent before counts against its $4.00" in notes
+    assert second.spent == 2 * first.spent
+
+
+def test_a_budget_stop_is_told_by_its_figures_and_not_by_its_words():
+    stopped = Result("over_budget", error="anything", needed=10)
+    assert [shared_budget_spent(stopped, budget) for budget in (9, 10, None)] == ["batch", None, None]
+    assert shared_budget_spent(stopped._replace(needed=None), 9) == "day"
 
 
 def test_whoever_executes_a_row_finds_its_run_stored_and_placed(folder, model):

@@ -1,4 +1,5 @@
 import datetime
+import json
 import zipfile
 
 import pytest
@@ -108,6 +109,24 @@ def test_json_lines_keep_their_types_and_may_differ_in_their_keys(tmp_path):
     assert found == [{"text": "a\u2028b", "n": [1]}, {"text": "c", "x": None}]
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("around", ["{}", "\ufeff\n```json\r\n{}\r\n```\r\n"])
+def test_a_json_array_gives_its_objects(tmp_path, indent, around):
+    assert read(tmp_path / "rows.json", around.format(json.dumps(CLEAN, indent=indent))) == CLEAN
+
+
+def test_a_json_array_is_read_whole_and_so_has_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "MAX_TEXT", 100)
+    with pytest.raises(UsageError, match="a JSON array has at most 100 characters"):
+        read(tmp_path / "rows.json", json.dumps(CLEAN * 3, indent=1))
+
+
+def test_a_heading_is_found_however_its_accents_are_stored(tmp_path):
+    assert read(tmp_path / "rows.csv", "id,Re\u0301ponse\n1,a\n", ["réponse"]) == [
+        {"id": "1", "réponse": "a"}
+    ]
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding):
     content = "id;text\n1;Hello, world\n2;Grüße\n".encode(encoding)
@@ -131,7 +150,10 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding):
         ("a.jsonl", '{"text": 1e999}', "too large a number"),
         ("a.jsonl", '{"body": 1}', "no column 'text'"),
         ("a.jsonl", '{"text": ' + "[" * 200 + "]" * 200 + "}", "nested more than"),
-        ("a.json", '[{"text": 1}]', "one JSON object a line"),
+        ("a.json", '\n[{"text": 1},\n 2]', "a.json:3: not a JSON object"),
+        ("a.json", '[\n{"text": 1},\n{"text": }]', "a.json:3: not JSON"),
+        ("a.json", '[{"text": 1}]\n[{"text": 2}]', "a.json:2: not JSON"),
+        ("a.json", "[]", "has no rows"),
         ("a.xlsx", "id,text\n1,a\n", "not an xlsx workbook"),
         ("a.xls", "", "unknown kind of file"),
     ],

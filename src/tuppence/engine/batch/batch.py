@@ -69,7 +69,7 @@ class Batch:
     """Making one reads and checks everything, and spends nothing. Then `run` it once, and `close` it."""
 
     def __init__(self, definition: Definition, rows: Path, out: Path, settings: Settings) -> None:
-        self.id = ""
+        self.id, self.workflow_id = "", definition.id
         self._definition, self._settings = definition, settings
         self._cap, self._version = nano_budget(settings.budget), version_of(definition)
         Start(attributes=settings.attributes, budget=settings.budget).rows(definition, "pending")  # checks
@@ -87,16 +87,16 @@ class Batch:
         self._store, self._execute, self._note = store, execute, note
         for text in self._rows.notes:
             note(text)
-        await self._identify()
         await self._take()
         try:
             await self._plan()
-            dispatcher = Dispatcher(self._spool, self.tally.rows, self._settings.concurrency, self._row)
+            tally, concurrency = self.tally, self._settings.concurrency
+            dispatcher = Dispatcher(self._spool, tally.rows, concurrency, tally.budget, self._row)
             try:
                 async with shared_resources():
                     await dispatcher.work()
             finally:
-                self.tally.stopped_by = dispatcher.stopped_by
+                tally.stopped_by = dispatcher.stopped_by
                 for text in self._output.write(self._table):
                     note(text)
                 self.written = True
@@ -113,21 +113,23 @@ class Batch:
         for number in range(1, self.tally.rows + 1):
             yield self._spool.values(number), self._spool.result(number)
 
-    async def _identify(self) -> None:
-        file = self._rows.path
-        self.id, known_as = await self._store.write(
-            lambda db: register.identify(db, self._definition.id, file, self._spool, self._settings.fresh)
-        )
-        if known_as:
-            self._note(f"{file} has the rows of {known_as}, so that batch goes on; --fresh starts a new one")
-
     async def _take(self) -> None:
-        take, told = partial(register.take, batch=self.id, owner=self._store.owner), False
-        while holder := await self._store.write(take):
-            if not told:
-                self._note(f"{holder} is running this batch; waiting for it to stop")
-            told = True
+        """Find the batch of these rows, and wait until no other process is running it."""
+        file, store = self._rows.path, self._store
+
+        def take(db: Connection) -> tuple[str, str | None, str | None]:
+            # In one transaction, so that `prune` cannot remove the batch in between.
+            id, known_as = register.identify(db, self.workflow_id, file, self._spool, self._settings.fresh)
+            return id, known_as, register.take(db, id, store.owner)
+
+        self.id, known_as, holder = await store.write(take)
+        if known_as:
+            self._note(f"{file} has the rows of {known_as}, so it is the same batch")
+        if holder:
+            self._note(f"{holder} is running this batch; waiting for it to stop")
+        while holder:
             await asyncio.sleep(POLL_S)
+            self.id, _, holder = await store.write(take)
 
     async def _plan(self) -> None:
         def prepare(db: Connection) -> register.Changes | None:
@@ -163,6 +165,11 @@ class Batch:
 
     def _noticed(self, changes: register.Changes | None, pruned: int) -> Iterator[str]:
         tally = self.tally
+        if changes:
+            yield (
+                f"going on with the batch of {self.workflow_id} on these rows, whatever --out and --config "
+                "are; --fresh starts another, and pays for every row"
+            )
         if changes and changes.workflow:
             yield "the workflow has changed; a row that runs again pays only for calls whose request changed"
         if changes:
@@ -177,6 +184,8 @@ class Batch:
             yield f"already done: {tally.reused:,} of {tally.rows:,}"
         if self._cap is None and tally.budget is not None:
             yield f"the batch keeps its budget of {dollars(tally.budget)}"
+        if tally.spent and tally.budget is not None:
+            yield f"the {dollars(tally.spent)} spent before counts against its {dollars(tally.budget)}"
 
     def _run_id(self, entry: Entry) -> str:
         """The same row of the same workflow always has the same run, so none is made twice."""

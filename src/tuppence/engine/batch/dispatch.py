@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Literal
 
 from tuppence.engine.batch.spool import Result, Spool
 
@@ -13,10 +14,16 @@ class Dispatcher:
     """Unfinished rows go first, so that rows which fail every time never hold up the others."""
 
     def __init__(
-        self, spool: Spool, count: int, concurrency: int, run_row: Callable[[int], Awaitable[Result]]
+        self,
+        spool: Spool,
+        count: int,
+        concurrency: int,
+        budget: int | None,
+        run_row: Callable[[int], Awaitable[Result]],
     ) -> None:
         self.stopped_by: Result | None = None  # the row's result that ended the batch early
         self._spool, self._count, self._concurrency, self._run_row = spool, count, concurrency, run_row
+        self._budget = budget
         self._active: set[asyncio.Task[None]] = set()
         self._failures = 0
         self._last = Result()
@@ -57,7 +64,7 @@ class Dispatcher:
     async def _row(self, number: int) -> None:
         self._last = result = await self._run_row(number)
         self._failures = 0 if result.status in ("completed", "waiting") else self._failures + 1
-        if stops_all_rows(result):
+        if shared_budget_spent(result, self._budget):
             self.stopped_by = self.stopped_by or result
 
     async def _test(self, at: int) -> None:
@@ -74,6 +81,11 @@ class Dispatcher:
             self.stopped_by = self.stopped_by or self._last
 
 
-def stops_all_rows(result: Result) -> bool:
-    """Whether the budget that a row ran out of is the batch's or the day's, and not its own."""
-    return result.status == "over_budget" and " of the budget of " not in (result.error or "")
+def shared_budget_spent(result: Result, budget: int | None) -> Literal["batch", "day"] | None:
+    """Which budget stopped a row, unless it was only the row's own. `budget` is the batch's."""
+    if result.status != "over_budget":
+        return None
+    if result.needed is None:
+        return "day"
+    # A row that its own budget stopped needs less than the batch has, or else the batch's is too small too.
+    return "batch" if budget is not None and result.needed > budget else None

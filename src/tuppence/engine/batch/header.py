@@ -1,6 +1,7 @@
 """Finding a table's header among its first records, and with it the separator."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
@@ -19,8 +20,8 @@ class Header(NamedTuple):
 
 
 def plain(name: Any) -> str:
-    """A column's name without the differences that carry no meaning: letter case and spacing."""
-    return " ".join(str(name).casefold().split())
+    """A name without the differences that carry no meaning: letter case, spacing, accents' form."""
+    return " ".join(unicodedata.normalize("NFC", str(name).casefold()).split())
 
 
 def filled(cells: Sequence[Any]) -> list[int]:

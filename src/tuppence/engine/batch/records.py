@@ -2,12 +2,16 @@
 
 import csv
 import datetime
+import gzip
+import io
 import json
 import math
 import re
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,6 +21,9 @@ from tuppence.workflow.values import MAX_TEXT
 MAX_WORKBOOK_BYTES = 1_000_000_000  # unpacked
 MAX_NESTING = 100
 
+_FENCE = re.compile(r"```\w*")  # around text that was copied from a chat or a README
+_BETWEEN = re.compile(r"[\[,]\s*")  # before a value of an array
+_AS_JSON = "Write one JSON object a line, or one array of objects"
 _ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-Fa-f])_")
 
 
@@ -33,9 +40,11 @@ class Formula(str):
     """The text of a workbook's formula that was saved with no result."""
 
 
-def lines(path: Path, encoding: str) -> Iterator[str]:
+def lines(path: Path, encoding: str | None) -> Iterator[str]:
+    """With no `encoding`, the command has no such option, and the file is UTF-8."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
+        with opener(path, "rt", encoding=encoding or "utf-8", errors="surrogateescape", newline="") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_TEXT + 1), ""), 1):
                 if len(line) > MAX_TEXT:
                     raise UsageError(f"{path}:{number}: the line has more than {MAX_TEXT:,} characters")
@@ -46,12 +55,20 @@ def lines(path: Path, encoding: str) -> Iterator[str]:
         _not_text(str(path), encoding)
     except LookupError:
         raise UsageError(f"there is no encoding {encoding}. Try utf-8, cp1252 or utf-16") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise UsageError(f"{path}: not a gzip file, or a damaged one") from None
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read the file: {error.strerror}") from None
 
 
-def _not_text(place: str, encoding: str) -> NoReturn:
+def _not_text(place: str, encoding: str | None) -> NoReturn:
+    otherwise = (
+        "name its encoding, such as --encoding cp1252 (Excel's CSV) or --encoding utf-16 (its Unicode text)"
+        if encoding
+        else "end its name in .gz if it is gzipped"
+    )
     raise UsageError(
-        f"{place}: this is not {encoding.upper()} text. Save the file as UTF-8, or name its encoding, "
-        "such as --encoding cp1252 (Excel's CSV) or --encoding utf-16 (its Unicode text)"
+        f"{place}: this is not {(encoding or 'utf-8').upper()} text. Save the file as UTF-8, or {otherwise}"
     ) from None
 
 
@@ -69,20 +86,57 @@ def delimited(path: Path, encoding: str, **dialect: Any) -> Iterator[Record]:
         ) from None
 
 
-def objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(lines(path, encoding), 1):
-        if not line.strip():
-            continue
-        try:
-            value = json.loads(line.strip(), parse_constant=lambda _: None, parse_float=_finite)
-        except (ValueError, RecursionError) as error:
-            cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            raise UsageError(f"{path}:{number}: not JSON ({cause}). Write one JSON object a line") from None
+def objects(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Those of JSON Lines, or of one JSON array."""
+    for number, value in _values(path, lines(path, encoding)):
         if not isinstance(value, dict):
-            raise UsageError(f"{path}:{number}: not a JSON object. Write one JSON object a line")
+            raise UsageError(f"{path}:{number}: not a JSON object. {_AS_JSON}")
         if _too_deep(value):
             raise UsageError(f"{path}:{number}: the JSON is nested more than {MAX_NESTING} deep")
         yield number, value
+
+
+def _values(path: Path, found: Iterator[str]) -> Iterator[tuple[int, Any]]:
+    decoder = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite)
+    texts = ("\n" if _FENCE.fullmatch(line.strip()) else line.rstrip() + "\n" for line in found)
+    first = True
+    for number, text in enumerate(texts, 1):
+        if text.isspace():
+            continue
+        try:
+            if first and re.fullmatch(r"\s*\[\s*([{\]].*)?", text, re.DOTALL):
+                yield from _members(decoder, _whole(path, chain([text], texts)), number)
+            else:
+                yield number, decoder.decode(text.strip())
+        except json.JSONDecodeError as error:
+            place = f"{path}:{number + error.lineno - 1}"
+            raise UsageError(f"{place}: not JSON ({error.msg}: column {error.colno}). {_AS_JSON}") from None
+        except RecursionError:
+            raise UsageError(f"{path}:{number}: the JSON is nested more than {MAX_NESTING} deep") from None
+        except ValueError as error:
+            raise UsageError(f"{path}:{number}: {error}") from None
+        first = False
+
+
+def _whole(path: Path, texts: Iterator[str]) -> str:
+    whole = io.StringIO()
+    for text in texts:
+        whole.write(text)
+        if whole.tell() > MAX_TEXT:
+            raise UsageError(
+                f"{path}: a JSON array has at most {MAX_TEXT:,} characters. Write one JSON object a line"
+            )
+    return whole.getvalue()
+
+
+def _members(decoder: json.JSONDecoder, array: str, line: int) -> Iterator[tuple[int, Any]]:
+    """An array's values. It is decoded whole for its faults, and then a value at a time for their lines."""
+    start, end = 0, 0
+    for _ in range(len(decoder.decode(array))):
+        before, start = start, next(_BETWEEN.finditer(array, end)).end()
+        line += array.count("\n", before, start)
+        value, end = decoder.raw_decode(array, start)
+        yield line, value
 
 
 def _finite(text: str) -> float:

@@ -63,9 +63,9 @@ class Output:
 
         def records() -> Iterator[dict[str, Any]]:
             for values, result in results():
-                status, _, output, cost, basis, error = result
-                parts = output if isinstance(output, dict) else {}
-                own = status, output, None if basis == "partial" else to_usd(cost), error
+                parts = result.output if isinstance(result.output, dict) else {}
+                cost = None if result.basis == "partial" else to_usd(result.cost)
+                own = result.status, result.output, cost, result.error
                 yield values | dict(zip(added, chain(own, map(parts.get, fields)), strict=True))
 
         header = [*columns, *added]
