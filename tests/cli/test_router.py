@@ -22,7 +22,7 @@ def write(name, rows):
     Path(name).write_text("\n".join(map(json.dumps, rows)))
 
 
-def outcomes(count, cheap_at="sort", cheap=CHEAP):
+def outcomes(count, cheap_at="sort", cheap=CHEAP, first=0):
     return [
         {
             "task": task,
@@ -33,7 +33,7 @@ def outcomes(count, cheap_at="sort", cheap=CHEAP):
             },
         }
         for task in ("sort", "write")
-        for number in range(count)
+        for number in range(first, first + count)
     ]
 
 
@@ -41,13 +41,14 @@ def outcomes(count, cheap_at="sort", cheap=CHEAP):
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("rows.jsonl", outcomes(60))
+    write("new.jsonl", outcomes(60, first=60))
 
 
 def test_fit_then_eval_report_the_saving_beside_its_rivals():
     fitted = run("fit", "rows.jsonl", "--quality", "0.95", "--out", "r.json").stdout
     assert "saves 45.0%, keeps 100.0%" in fitted
     assert f"{CHEAP} 50%" in fitted
-    shown = run("eval", "r.json", "rows.jsonl").stdout
+    shown = run("eval", "r.json", "new.jsonl").stdout
     assert "Router: saves 45.0%" in shown
     assert "Random mix at the same quality: saves 0.0%" in shown
     assert f"{CHEAP}: saves 90.0%, keeps 50.0%" in shown
@@ -55,8 +56,24 @@ def test_fit_then_eval_report_the_saving_beside_its_rivals():
 
     write("drifted.jsonl", outcomes(60, cheap_at="write"))
     assert "is missed. Fit again" in run("eval", "r.json", "drifted.jsonl").stdout
-    write("few.jsonl", outcomes(3))
+    write("few.jsonl", outcomes(3, first=60))
     assert "too few to be sure" in run("eval", "r.json", "few.jsonl").stdout
+
+
+def test_a_slightly_longer_prompt_does_not_tip_a_step_to_a_model_that_always_failed_on_it():
+    run("fit", "rows.jsonl", "--out", "r.json")
+    write("ask.jsonl", [{"task": task, "prompt": "ticket 12345"} for task in ("sort", "write")])
+    assert run("pick", "r.json", "ask.jsonl").stdout.splitlines() == [CHEAP, "strong"]
+
+
+def test_eval_warns_of_rows_that_the_router_was_fitted_on_and_confirms_nothing():
+    run("fit", "rows.jsonl", "--out", "r.json")
+    result = run("eval", "r.json", "rows.jsonl")
+    assert "fitted on about 100% of these prompts" in result.stderr
+    assert "0.95, cannot be confirmed" in result.stdout
+    both = json.loads(run("eval", "r.json", "rows.jsonl", "new.jsonl", "--json").stdout)
+    assert both["fitted_on_share"] == pytest.approx(0.5, abs=0.05)
+    assert run("eval", "r.json", "new.jsonl").stderr == ""
 
 
 def test_json_is_one_document():
@@ -97,7 +114,7 @@ import sys
 sys.modules.update(numpy=None, scipy=None, sklearn=None)
 from tuppence.cli.router import app
 from tuppence.errors import UsageError
-app(["eval", "r.json", "rows.jsonl"], standalone_mode=False)
+app(["eval", "r.json", "new.jsonl"], standalone_mode=False)
 try:
     app(["fit", "rows.jsonl", "--out", "r.json"], standalone_mode=False)
 except UsageError as error:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuppence.cli.options import AsJson
-from tuppence.cli.terminal import counted, say_json
+from tuppence.cli.terminal import counted, say, say_json, warn
 from tuppence.errors import UsageError
 
 if TYPE_CHECKING:
@@ -26,12 +26,14 @@ RouterFile = Annotated[Path, typer.Argument(metavar="FILE", help="A file written
 def fit(
     outcomes: Outcomes,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the router.")],
-    quality: Annotated[float, typer.Option(help="The share of the best model's score to keep.")] = 0.95,
+    quality: Annotated[
+        float, typer.Option(metavar="Q", help="The share of the best model's score to keep.")
+    ] = 0.95,
     as_json: AsJson = False,
 ) -> None:
     """Fit a router that keeps the quality at the lowest cost."""
     from tuppence.optimize import fitting
-    from tuppence.optimize.outcomes import read_outcomes
+    from tuppence.optimize.outcomes import MIN_STEP_ROWS, read_outcomes
 
     rows = read_outcomes(outcomes)
     if out.exists() and any(map(out.samefile, outcomes)):
@@ -41,7 +43,7 @@ def fit(
     router.save(out)
     if as_json:
         report = {
-            "file": str(out),
+            "out": str(out),
             "rows": fitted.rows,
             "rows_left_out": fitted.rows_left_out,
             "target": quality,
@@ -54,19 +56,19 @@ def fit(
         }
         say_json(report)
         return
-    _say(f"Wrote {out}, fitted on {_rows(fitted.rows, fitted.rows_left_out)}.")
+    say(f"Wrote {out}, fitted on {_rows(fitted.rows, fitted.rows_left_out)}.")
     if router.only_best_because:
-        _say(f"It always picks the best model, {router.best}, because {router.only_best_because}.")
+        say(f"It always picks the best model, {router.best}, because {router.only_best_because}.")
     else:
-        _say(f"Expected, against always using {router.best}: {_result(fitted.expected)}.")
-        _say(f"Picks: {_shares(fitted.shares)}")
+        say(f"Expected, against always using {router.best}: {_result(fitted.expected)}.")
+        say(f"Picks: {_shares(fitted.shares)}")
     if router.thin_steps:
-        _say(
-            f"Steps with under {fitting.MIN_STEP_ROWS} rows, too little evidence to leave the best model: "
+        say(
+            f"Steps with under {MIN_STEP_ROWS} rows, too little evidence to leave the best model: "
             + ", ".join(router.thin_steps)
         )
     for model, reason in fitted.dropped.items():
-        _say(f"Dropped {model}: {reason}.")
+        say(f"Dropped {model}: {reason}.")
 
 
 @app.command("eval")
@@ -81,6 +83,11 @@ def evaluate(file: RouterFile, outcomes: Outcomes, as_json: AsJson = False) -> N
         say_json(asdict(report))
     else:
         _show(report)
+    if report.fitted_on_share:
+        warn(
+            f"warning: the router was fitted on about {report.fitted_on_share:.0%} of these prompts, so the "
+            "figures flatter it. Measure it on rows that `router fit` was not given."
+        )
 
 
 @app.command()
@@ -99,35 +106,37 @@ def pick(
         say_json([asdict(each) for each in picks])
         return
     for each in picks:
-        _say(each.model)
+        say(each.model.replace("\n", "\\n"))
     for reason, count in Counter(each.reason for each in picks).most_common():
-        _say(f"{_rows(count)}: {reason}", err=True)
+        warn(f"{_rows(count)}: {reason}")
 
 
 def _show(report: "Evaluation") -> None:
     quality, mix, cascade = report.router.quality, report.random_mix, report.cascade
-    _say(f"On {_rows(report.rows, report.rows_left_out)}, against always using {report.best_model}:")
-    _say(f"Router: {_result(report.router)}")
-    _say(f"  {_shares(report.shares)}")
+    say(f"On {_rows(report.rows, report.rows_left_out)}, against always using {report.best_model}:")
+    say(f"Router: {_result(report.router)}")
+    say(f"  {_shares(report.shares)}")
     if mix:
-        _say(f"Random mix at the same quality: {_saving(mix.saving)}")
-        _say(f"  {_shares(mix.shares)}")
+        say(f"Random mix at the same quality: {_saving(mix.saving)}")
+        say(f"  {_shares(mix.shares)}")
     else:
-        _say("No random mix reaches the router's quality.")
+        say("No random mix reaches the router's quality.")
     if cascade:
-        _say(f"Cascade: {_result(cascade.result)}")
-        _say(f"  {' and '.join(cascade.agree)}, then {cascade.otherwise} for {cascade.escalated:.0%} of rows")
-    _say("Single models:")
+        say(f"Cascade: {_result(cascade.result)}")
+        say(f"  {' and '.join(cascade.agree)}, then {cascade.otherwise} for {cascade.escalated:.0%} of rows")
+    say("Single models:")
     for model, result in sorted(report.single_models.items(), key=lambda item: -item[1].quality.value):
-        _say(f"  {model}: {_result(result)}")
-    if quality.low >= report.target:
+        say(f"  {model}: {_result(result)}")
+    if report.fitted_on_share and quality.high >= report.target:
+        verdict = "cannot be confirmed on rows that the router was fitted on"
+    elif quality.low >= report.target:
         verdict = "is met"
     elif quality.high < report.target:
         verdict = "is missed. Fit again on rows like these"
     else:
         side = "met" if quality.value >= report.target else "missed"
         verdict = f"is {side} on these rows, but they are too few to be sure"
-    _say(f"The quality target, {report.target:g}, {verdict}.")
+    say(f"The quality target, {report.target:g}, {verdict}.")
 
 
 def _rows(count: int, left_out: int = 0) -> str:
@@ -146,8 +155,3 @@ def _result(result: "Result") -> str:
 
 def _shares(shares: dict[str, float]) -> str:
     return ", ".join(f"{model} {share:.0%}" for model, share in shares.items())
-
-
-def _say(line: str, err: bool = False) -> None:
-    """Names come from users' files, so what could steer a terminal is shown as an escape."""
-    typer.echo("".join(char if char.isprintable() else ascii(char)[1:-1] for char in line), err=err)

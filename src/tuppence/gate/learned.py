@@ -141,6 +141,7 @@ class FittedRouter(_Data):
     only_best_because: str | None = None
     thin_steps: tuple[str, ...] = ()
     longest_prompt: int = 0
+    fitted_on: str = Field(default="", pattern="^([0-9a-f]{2})*$", repr=False)  # see optimize/overlap.py
     shape_limits: list[tuple[float, float]] = Field(default=[], repr=False)
     steps: dict[str, StepWeights] = Field(default={}, repr=False)
     terms: dict[int, tuple[PositiveFloat, list[float]]] = Field(default={}, repr=False)  # rarity, merits

@@ -9,6 +9,7 @@ from statistics import NormalDist, fmean
 
 from tuppence.gate.learned import FittedRouter
 from tuppence.optimize.outcomes import Outcome, Row, rows_with
+from tuppence.optimize.overlap import share_fitted_on
 
 CONFIDENCE = 0.95  # of each end of an interval, taken alone
 CHECK_ROWS = 2000
@@ -52,6 +53,7 @@ class Cascade:
 class Evaluation:
     rows: int
     rows_left_out: int
+    fitted_on_share: float  # of these prompts, as an estimate. Any above 0 flatters the router
     target: float
     best_model: str
     router: Result
@@ -166,6 +168,7 @@ def evaluate(router: FittedRouter, rows: Sequence[Row]) -> Evaluation:
     return Evaluation(
         rows=len(used),
         rows_left_out=len(rows) - len(used),
+        fitted_on_share=share_fitted_on(router.fitted_on, used),
         target=router.quality,
         best_model=router.best,
         router=result,

@@ -1,5 +1,6 @@
 """Fits a router that meets a quality target, with a confidence bound, at the lowest cost."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,8 @@ from itertools import compress
 from tuppence.errors import UsageError
 from tuppence.gate.learned import FittedRouter
 from tuppence.optimize.evaluation import Result, best_model, compare, keeps_quality, outcomes_of, shares_of
-from tuppence.optimize.outcomes import Row, rows_with, usual_models
+from tuppence.optimize.outcomes import MIN_STEP_ROWS, Row, rows_with, usual_models
+from tuppence.optimize.overlap import map_of
 
 try:
     import numpy as np
@@ -24,7 +26,6 @@ try:
 except ModuleNotFoundError:
     raise UsageError("Fitting a router needs scikit-learn: pip install 'tuppence[optimize]'") from None
 
-MIN_STEP_ROWS = 20
 MIN_SHARE = 0.01  # a model picked more rarely is not worth having to configure
 _OVERSTATED = 0.05  # a gap in saving, between the folds and the saved router, too wide to be noise
 # What the best model's mean cost is worth, as a fraction of its mean score: from nearly nothing upwards.
@@ -64,6 +65,7 @@ def fit(rows: Sequence[Row], quality: float, *, best: str | None = None) -> Fit:
     except _OnlyBest as why:
         router = FittedRouter(models=(best,), best=best, quality=quality, only_best_because=str(why))
         picks = [best] * len(used)
+    router = router.model_copy(update={"fitted_on": map_of(used)})
 
     dropped = {model: "too few rows have it" for row in rows for model in row.outcomes if model not in usual}
     for model in usual:
@@ -124,8 +126,8 @@ class _Search:
     def _highest_price(self, models: list[int]) -> tuple[float, Indices]:
         # Prices are tried from the safest up, and the first to fail ends the search. Taking any price
         # that passes would give luck hundreds of chances, and the bound would no longer be one.
-        price, unseen = 0.0, np.full(len(self.rows), self.best)
-        seen = unseen
+        lowest = price = 0.0  # between which the picks stay the same
+        seen = unseen = np.full(len(self.rows), self.best)
         for higher in _PRICES.tolist():
             # Where prompts look alike, the folds tip to a cheap model one by one, but the saved router
             # tips all at once. So its own picks must pass too, and only what it saves is promised.
@@ -135,7 +137,9 @@ class _Search:
             changed = [new for new, old in zip(trials, (unseen, seen), strict=True) if (new != old).any()]
             if not all(map(self._passes, changed)):
                 break
-            price, (unseen, seen) = higher, trials
+            lowest, price, (unseen, seen) = higher if changed else lowest, higher, trials
+        # At the top of that range a whole step may be about to tip, and any slightly new prompt would do it.
+        price = math.sqrt(lowest * price)
         return price, seen if self._spend(seen) > self._spend(unseen) + _OVERSTATED else unseen
 
     def _picks(self, prediction: Prediction, price: float, models: list[int]) -> Indices:
