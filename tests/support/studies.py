@@ -61,8 +61,8 @@ def report(*args, **options):
 
 
 def moves(found):
-    return {step["step"]: step["chosen"] for step in found["steps"]}
+    return {step["id"]: step["chosen"] for step in found["steps"]}
 
 
 def options(found, step):
-    return {o["name"]: o for each in found["steps"] if each["step"] == step for o in each["options"]}
+    return {o["name"]: o for each in found["steps"] if each["id"] == step for o in each["options"]}

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tuppence.cli import options as o
+from tuppence.cli.batch import Concurrency, Encoding, NoProgress
 from tuppence.errors import UsageError
 
 
@@ -36,8 +37,8 @@ def optimize(
         str | None, Option(metavar="NAME", help="In place of WORKFLOW: a traced app with captured prompts.")
     ] = None,
     limit: Annotated[int, Option(metavar="N", min=2, max=100_000, help="The most rows to use.")] = 400,
-    concurrency: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Rows at a time.")] = 8,
-    encoding: Annotated[str, Option(metavar="NAME", help="The encoding of ROWS.")] = "utf-8",
+    concurrency: Concurrency = 8,
+    encoding: Encoding = "utf-8",
     config: o.Configs = None,
     model: o.Models = None,
     assign: o.Assign = None,
@@ -45,7 +46,7 @@ def optimize(
     env_file: o.EnvFile = None,
     db: o.Db = None,
     as_json: o.AsJson = False,
-    quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
+    quiet: NoProgress = False,
 ) -> None:
     """Find the cheapest models that keep a workflow's quality. The same command again pays nothing twice."""
     import contextlib
@@ -81,7 +82,7 @@ def optimize(
         contextlib.redirect_stdout(sys.stderr),  # what the user's code prints must not mix with the report
     ):
         replays = Replays(store, concurrency, shown.Progress(quiet).tell, Lines(quiet=True).on_event)
-        alone = True
+        alone, written = True, None
         if workflow is None:
             assert app is not None
             models = read_configuration(config or [])[0]
@@ -96,11 +97,13 @@ def optimize(
                 rows = store.read_sync(lambda tx: samples.from_history(tx, definition, limit))
             study = Study(definition, rows, settings, replays, Path(scratch))
             report = shown.awaited(study.run())
-            if out:
-                alone = configuration.write(out, definition, study.plan, report)
+            if out and (study.plan or not out.exists()):  # an earlier choice is not replaced by none
+                alone, written = configuration.write(out, definition, study.plan, report), str(out)
         report.id = store.write_sync(lambda tx: reports.save(tx, report.workflow, report.to_json()))
     if as_json:
-        say_json(report.to_json())
+        document = report.to_json() | {"out": written}
+        del document["rows_hash"]  # only for comparing stored reports
+        say_json(document)
     else:
         shown.print_report(report)
-    shown.advise(report, out, alone)
+    shown.advise(report, out, bool(written), alone)

@@ -1,7 +1,6 @@
 """What `optimize` shows: its progress on stderr, and its report."""
 
 import asyncio
-import signal
 import textwrap
 import time
 from collections.abc import Coroutine
@@ -10,6 +9,7 @@ from typing import Any
 
 from typer import Exit
 
+from tuppence.cli.signals import stopping_on_signals
 from tuppence.cli.terminal import counted, one_line, say, table, warn
 from tuppence.optimize.study.findings import mix_in_words, usd
 from tuppence.optimize.study.replays import BudgetSpent
@@ -36,20 +36,20 @@ class Progress:
 
 def awaited(study: Coroutine[Any, Any, Report]) -> Report:
     again = "the same command goes on, and pays for nothing twice"
-    # Both signals become Ctrl-C, on which asyncio stops the replays in good order.
-    interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
-    terminate = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+
+    async def stoppable() -> Report:
+        work = asyncio.create_task(study)
+        with stopping_on_signals(work.cancel):
+            return await work
+
     try:
-        return asyncio.run(study)
+        return asyncio.run(stoppable())
     except BudgetSpent as stop:
         warn(f"Over budget: {stop}, and more to finish. With a higher --budget, {again}.")
         raise Exit(4) from None
-    except KeyboardInterrupt:
+    except asyncio.CancelledError:
         warn(f"Stopped: {again}.")
         raise Exit(130) from None
-    finally:
-        signal.signal(signal.SIGINT, interrupt)
-        signal.signal(signal.SIGTERM, terminate)
 
 
 def print_report(report: Report) -> None:
@@ -73,8 +73,10 @@ def print_report(report: Report) -> None:
             _paragraph(note, "- ")
 
 
-def advise(report: Report, out: Path | None, alone: bool) -> None:
-    if out and not report.chosen:
+def advise(report: Report, out: Path | None, written: bool, alone: bool) -> None:
+    if out and not written:
+        warn(f"\nNothing moves, so {out} is left as it was. This report does not confirm what it holds.")
+    elif out and not report.chosen:
         warn(f"\nWrote {out}, which keeps the models as they are.")
     elif out:
         after = "" if alone else ", after the --config and other options that you gave here"

@@ -6,7 +6,7 @@ from tuppence.optimize.evaluation import Interval
 from tuppence.optimize.study.ladder import ladder
 from tuppence.optimize.study.measures import Trial, best_bound, figures, saving_range
 from tuppence.optimize.study.replays import Replay
-from tuppence.optimize.study.report import Figures
+from tuppence.optimize.study.report import Figures, Range
 
 
 def option(name, saving, quality):
@@ -58,5 +58,6 @@ def test_rows_that_are_left_out_count_as_lost():
 def test_a_saving_is_as_uncertain_as_the_costs_vary():
     base = [Trial(Replay("", cost=100), 1.0)] * 100
     free = [Trial(Replay(""), 1.0)] * 100
-    assert saving_range(free, base) == (1, 1)
-    assert saving_range(free[:50] + base[50:], base) == pytest.approx((0.418, 0.582), abs=0.001)
+    assert saving_range(free, base) == Range(low=1, high=1)
+    found = saving_range(free[:50] + base[50:], base)
+    assert (found.low, found.high) == pytest.approx((0.418, 0.582), abs=0.001)

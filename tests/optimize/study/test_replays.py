@@ -6,6 +6,7 @@ from tests.support.flows import query
 from tests.support.provider import Provider
 from tests.support.studies import SOLVE, TIDY, answering, command, data, moves, options, report, workflow
 from tuppence.errors import UsageError
+from tuppence.money import dollars, to_nano
 
 ACTIONS = """
 from pathlib import Path
@@ -137,8 +138,10 @@ def test_replays_are_overhead_and_never_a_saving(tmp_path):
         ("test", 0),
         ("optimize:test", 1),
     ]
-    saving = json.loads(command("costs", "--json").stdout)["saving"]
-    assert (saving["against"], saving["overhead_usd"], saving["saved_usd"]) == ("ollama:cheap", spent, -spent)
+    assert json.loads(command("costs", "--json").stdout)["saving"] is None
+    saving = json.loads(command("costs", "--against", "cheap", "--json").stdout)["saving"]
+    assert (saving["overhead_usd"], saving["saved_usd"]) == (0, 0)
+    assert f"cost {dollars(to_nano(spent))} besides" in " ".join(saving["assumptions"])
     for move in (("--to", "cheap"), ("--assign", "tidy=cheap")):
         repriced = json.loads(command("reprice", *move, "--json").stdout)
         assert repriced["repriced_usd"] == repriced["total_usd"]

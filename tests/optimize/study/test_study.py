@@ -64,7 +64,7 @@ def test_a_step_moves_where_the_cheap_model_is_as_good_and_stays_where_it_is_wor
     assert (found["best_single_model"], found["random_mix"]["saving"]) == ("strong", 0)
     assert shown.startswith("Move tidy to cheap.")
     assert "solve stays on strong: every cheaper option loses too much quality." in shown
-    assert query("SELECT id FROM reports") == [(found["id"],)]
+    assert query("SELECT id FROM reports") == [(found["report_id"],)]
 
 
 def test_a_budget_stop_goes_on_without_paying_twice(tmp_path):
@@ -92,6 +92,24 @@ def test_a_model_that_was_only_lucky_on_the_rows_that_chose_it_fails_the_check(t
         0.5,
     )
     assert "assign: {}" in (tmp_path / "out.yaml").read_text()
+
+
+def test_an_earlier_configuration_is_kept_when_nothing_moves(tmp_path):
+    with Provider(answering()) as provider:
+        out = tmp_path / "out.yaml"
+        given = workflow(tmp_path, provider, TIDY), "--data", data(tmp_path), "--out", out
+        assert report(*given)["out"] == str(out)
+        earlier = out.read_text()
+        assert "is left as it was" in optimize(*given, quality=0.99).stderr
+        assert report(*given, quality=0.99)["out"] is None
+    assert "tidy: cheap" in earlier and out.read_text() == earlier
+
+
+def test_the_report_says_how_the_file_of_rows_was_read(tmp_path):
+    (rows := data(tmp_path)).write_text("Exported on Monday\n\n" + rows.read_text())
+    with Provider(answering()) as provider:
+        found = report(workflow(tmp_path, provider, TIDY), "--data", rows)
+    assert "is taken as the header" in found["notes"][0]
 
 
 def test_errors_that_compound_stop_at_the_last_rung_that_passed(tmp_path):
@@ -172,6 +190,9 @@ def test_a_learned_router_is_written_beside_the_configuration(tmp_path):
             file, "--data", mixed_rows(tmp_path, 121), "--out", tmp_path / "conf/out.yaml", quality=0.8
         )
         assert moves(found)["tidy"].startswith("learned: ")
+        low, high = found["chosen"]["saving_range"].values()
+        assert low < found["chosen"]["saving"] < high
+        assert f"expect {low:.1%} to {high:.1%}" in " ".join(found["summary"])
         assert len(provider.requests) == distinct(provider)
         moved = (tmp_path / "conf").rename(tmp_path / "moved")
         for text in ("500 hi", "501 prove that x^2 + y^2 > 0, at length"):

@@ -11,6 +11,7 @@ from tuppence.store import reports
 from tuppence.store.backend import Connection
 
 _EARLIER_REPORTS = 100
+_WORTH_A_RANGE = 0.01  # between the bounds on a saving
 
 
 async def concluded(report: Report, replays: Replays, doubts: Sequence[str] = ()) -> Report:
@@ -83,6 +84,9 @@ def _of_workflow(report: Report) -> list[str]:
         said.append(f"Only {report.field} was scored.")
     if not report.checks[-1].passed:
         said.append("A bolder choice was checked after it, in an order fixed beforehand, and failed.")
+    if (likely := chosen.saving_range) and likely.high - likely.low >= _WORTH_A_RANGE:
+        expected = f"{percent(likely.low)} to {percent(likely.high)}"
+        said.append(f"The saving varies by row: on others like these, expect {expected}.")
     return said
 
 

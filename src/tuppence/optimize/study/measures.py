@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tuppence.money import NANO
 from tuppence.optimize.evaluation import Interval, Z, quality_kept
 from tuppence.optimize.study.replays import Replay
-from tuppence.optimize.study.report import Figures
+from tuppence.optimize.study.report import Check, Figures, Range
 
 _MOST_SET_ASIDE = 3 / 4
 _WITH_ONE_LOSS = 5 / 3  # times the rows that a choice with no loss needs
@@ -40,13 +40,22 @@ def figures(name: str, trials: Sequence[Trial], base: Sequence[Trial]) -> Figure
     return Figures(name=name, cost_usd=usual_cost * (1 - saving), saving=saving, quality=quality)
 
 
-def saving_range(trials: Sequence[Trial], base: Sequence[Trial]) -> tuple[float, float]:
-    """One-sided 95% bounds on the saving, from how it varies between these rows."""
+def checked(
+    found: Figures, moves: dict[str, str], trials: Sequence[Trial], base: Sequence[Trial], target: float
+) -> Check:
+    passed = found.quality.low >= target
+    return Check(**dict(found), moves=moves, passed=passed, saving_range=saving_range(trials, base))
+
+
+def saving_range(trials: Sequence[Trial], base: Sequence[Trial]) -> Range | None:
+    """From how the saving varies between these rows."""
     pairs = [(t.replay.cost, b.replay.cost) for t, b in zip(trials, base, strict=True) if t.score is not None]
+    if not any(before for _, before in pairs):
+        return None
     costs, before = zip(*pairs, strict=True)
     ratio = sum(costs) / sum(before)
     margin = Z * math.dist(costs, [ratio * cost for cost in before]) / sum(before)
-    return 1 - ratio - margin, min(1.0, 1 - ratio + margin)
+    return Range(low=1 - ratio - margin, high=min(1.0, 1 - ratio + margin))
 
 
 def best_bound(base: Sequence[Trial]) -> float:

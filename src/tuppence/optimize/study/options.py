@@ -10,7 +10,7 @@ from tuppence.errors import UsageError
 from tuppence.gate.routing import options_of
 from tuppence.money import to_usd
 from tuppence.optimize.evaluation import Result
-from tuppence.optimize.outcomes import Outcome, Row
+from tuppence.optimize.outcomes import MIN_STEP_ROWS, Outcome, Row
 from tuppence.optimize.study.measures import Trial
 from tuppence.optimize.study.replays import Variant
 from tuppence.store.texts import digest
@@ -26,8 +26,6 @@ from tuppence.workflow.definition import (
 )
 from tuppence.workflow.frozen import as_data
 from tuppence.workflow.paths import place_of
-
-FEWEST_ROWS = 20  # as in fitting, which is slow to import
 
 
 @dataclass(frozen=True)
@@ -106,8 +104,8 @@ def learned(
         raise NoRouter("the step's router has no name")
     best = step.ref if isinstance(step.ref, str) else f"current-{digest(step.place)[:6]}"
     rows = list(_outcomes(step.place, {best: base, **trials}))
-    if len(rows) < FEWEST_ROWS:
-        raise NoRouter(f"it takes {FEWEST_ROWS} rows to choose with")
+    if len(rows) < MIN_STEP_ROWS:
+        raise NoRouter(f"it takes {MIN_STEP_ROWS} rows to choose with")
     try:
         from tuppence.optimize.fitting import fit
     except UsageError:

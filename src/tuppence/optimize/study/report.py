@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
 from tuppence.optimize.evaluation import Interval, Mix
 
@@ -12,6 +12,18 @@ INTERVALS = (
 _CAUSES = 10  # shown, of those for which rows were left out
 
 Verdict = Literal["cheaper", "nothing_safe", "failed_check", "too_few_rows", "nothing_to_weigh"]
+
+
+def _in_json(name: str, own: str, **options: Any) -> Any:
+    """A field whose name in JSON is the one that other commands use."""
+    return Field(serialization_alias=name, validation_alias=AliasChoices(name, own), **options)
+
+
+class Range(BaseModel):
+    """Each end is a one-sided 95% bound."""
+
+    low: float
+    high: float
 
 
 class Figures(BaseModel):
@@ -28,12 +40,13 @@ class Check(Figures):
 
     moves: dict[str, str]
     passed: bool
+    saving_range: Range | None = None  # on other rows like these; None if no row has a cost to compare
 
 
 class StepReport(BaseModel):
     """Each option moves this step alone. They are measured on the rows used for choosing."""
 
-    step: str
+    step: str = _in_json("id", "step")
     current: str
     cost_usd: float = 0  # its part of a run
     options: list[Figures] = []
@@ -47,8 +60,8 @@ class StepReport(BaseModel):
 
 
 class Report(BaseModel):
-    id: str = ""
-    workflow: str
+    id: str = _in_json("report_id", "id", default="")
+    workflow: str = _in_json("workflow_id", "workflow")
     traced: bool = False
     verdict: Verdict = "nothing_to_weigh"
     summary: list[str] = []  # the finding, in sentences
@@ -74,7 +87,7 @@ class Report(BaseModel):
     notes: list[str] = []
 
     def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        return self.model_dump(mode="json", by_alias=True)
 
     def measured_on(self) -> str:
         rows = f"{self.rows_chosen_on + self.rows_checked_on:,} {self.source}"

@@ -1,6 +1,7 @@
 """The rows that a study replays: a workflow's recorded runs, or the rows of a file."""
 
 import heapq
+import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -36,6 +37,7 @@ class Samples:
     identity: str  # the same rows draw on the same budget
     rows: list[Sample]
     left_out: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)  # choices that were made in reading a file
 
 
 def from_history(db: Connection, definition: Definition, limit: int) -> Samples:
@@ -86,7 +88,7 @@ def from_file(path: Path, definition: Definition, expected: str | None, limit: i
                 if answer is None or (isinstance(answer, str) and not answer.strip()):
                     left_out[f"they have nothing under '{expected}'"] += 1
                     continue
-            if (key := digest(dumps(given))) in seen:
+            if (key := digest(json.dumps(given, sort_keys=True))) in seen:
                 left_out[REPEATED] += 1
             else:
                 seen.add(key)
@@ -95,4 +97,4 @@ def from_file(path: Path, definition: Definition, expected: str | None, limit: i
     if not (kept := heapq.nsmallest(limit, read(), key=lambda sample: sample.key)):
         raise UsageError(f"{path}: no row has a value under '{expected}'")
     source = f"rows of {path.name}" + (f", drawn from {len(seen):,}" if len(seen) > limit else "")
-    return Samples(source, digest(" ".join(sorted(seen))), kept, left_out)
+    return Samples(source, digest(" ".join(sorted(seen))), kept, left_out, rows.notes)

@@ -11,10 +11,10 @@ from tuppence.optimize.evaluation import Result, random_mix
 from tuppence.optimize.study import fields, findings, options
 from tuppence.optimize.study.bench import Bench, Part, Settings, require_replies, split
 from tuppence.optimize.study.ladder import Rung, ladder, why_not
-from tuppence.optimize.study.measures import Trial, best_bound, figures, rows_needed, saving_range
+from tuppence.optimize.study.measures import Trial, best_bound, checked, figures, rows_needed
 from tuppence.optimize.study.options import Asker, NoRouter, Option, Plan, variant_of
 from tuppence.optimize.study.replays import Replay, Replays, Variant
-from tuppence.optimize.study.report import Check, Figures, Report, StepReport, percent
+from tuppence.optimize.study.report import Figures, Report, StepReport
 from tuppence.optimize.study.samples import REPEATED, Sample, Samples
 from tuppence.optimize.study.scoring import Agreement, Expected, Judge, purpose_of
 from tuppence.store.texts import digest
@@ -23,7 +23,6 @@ from tuppence.workflow.paths import place_of
 from tuppence.workflow.values import to_text
 
 FIRST_ROWS = 10  # replayed before the rest is paid for: a cause that spoils them all would spoil all
-_WORTH_A_RANGE = 0.01  # between the bounds on a saving
 
 
 class Study:
@@ -33,12 +32,8 @@ class Study:
         self, definition: Definition, samples: Samples, settings: Settings, replays: Replays, scratch: Path
     ) -> None:
         settings.check(definition)
-        self._definition, self._samples, self._settings, self._scratch = (
-            definition,
-            samples,
-            settings,
-            scratch,
-        )
+        self._definition, self._samples = definition, samples
+        self._settings, self._scratch = settings, scratch
         self._current = Variant(definition)
         self._askers = [
             Asker(place, owner, owner.agent_of(step).model or "default")
@@ -69,7 +64,7 @@ class Study:
         async with shared_resources():
             if why := await self._study():
                 report.summary = [why]
-        report.notes += self._bench.notes
+        report.notes = [*self._samples.notes, *report.notes, *self._bench.notes]
         return await findings.concluded(report, replays, self._doubts)
 
     async def _study(self) -> str | None:
@@ -244,13 +239,13 @@ class Study:
             plan = {step: self._options[step, option.name] for step, option in rung.items()}
             moves = {step: option.name for step, option in plan.items()}
             found = await measure("; ".join(f"{step} on {name}" for step, name in moves.items()), plan)
-            check = Check(**dict(found), moves=moves, passed=found.quality.low >= report.target)
+            check = checked(found, moves, done[-1], part.base, report.target)
             report.checks.append(check)
             if not check.passed:
                 break
             if check.saving > (report.chosen.saving if report.chosen else 0):
                 report.chosen, self.plan = check, plan
-                self._doubts = list(self._doubts_about(done[-1], part))
+                self._doubts = list(self._doubts_about(part))
         results = {each.name: Result(each.saving, each.quality) for each in report.single_models}
         report.best_single_model = max(
             results, key=lambda n: (results[n].quality.value, results[n].saving), default=None
@@ -259,10 +254,7 @@ class Study:
             results, report.chosen.quality.value if report.chosen else report.target
         )
 
-    def _doubts_about(self, trials: list[Trial], part: Part) -> Iterator[str]:
-        low, high = saving_range(trials, part.base)
-        if high - low >= _WORTH_A_RANGE:
-            yield f"The saving varies by row: on others like these, expect {percent(low)} to {percent(high)}."
+    def _doubts_about(self, part: Part) -> Iterator[str]:
         field = self._bench.field
         first, *rest = (field.of(trial.replay) for trial in part.base)
         if isinstance(self._bench.scorer, Agreement | Judge) and all(fields.same(first, v) for v in rest):

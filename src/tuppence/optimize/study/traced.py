@@ -9,9 +9,9 @@ from tuppence.errors import UsageError
 from tuppence.optimize.study import findings
 from tuppence.optimize.study.bench import Bench, Settings, require_replies, split
 from tuppence.optimize.study.ladder import ladder, why_not
-from tuppence.optimize.study.measures import Trial, best_bound, figures, rows_needed
+from tuppence.optimize.study.measures import Trial, best_bound, checked, figures, rows_needed
 from tuppence.optimize.study.replays import Replay, Replays, Variant
-from tuppence.optimize.study.report import Check, Report, StepReport
+from tuppence.optimize.study.report import Report, StepReport
 from tuppence.optimize.study.samples import REPEATED, Sample
 from tuppence.store import traces
 from tuppence.store.backend import Connection
@@ -90,7 +90,7 @@ class TracedStudy:
             name = rung[step].name
             trials = await bench.trials(f"check of {step} on {name}", self._variants[name], checking)
             measured = bench.bounded(figures(name, trials, checking.base))
-            check = Check(**dict(measured), moves={step: name}, passed=measured.quality.low >= target)
+            check = checked(measured, {step: name}, trials, checking.base, target)
             if not (check.passed and check.saving > 0):
                 if not result.chosen:
                     few = len(found) < rows_needed(base, target)
