@@ -127,12 +127,34 @@ def test_a_saving_says_when_it_is_estimated_or_spans_workflows():
     assert "saved" not in tuppence("costs").stdout  # neither workflow chose between models
     text = tuppence("costs", "--against", "acme:large").stdout
     assert "would cost ~$10.00, against ~$6.00: ~$4.00 (40%) saved" in text
-    assert "The baseline moves all 2 workflows" in text
-    assert "moves all" not in tuppence("costs", "--workflow", "one", "--against", "acme:small").stdout
+    assert "app: always using acme:large would cost $5.00, against $5.00" in text
+    assert "Together" not in tuppence("costs", "--workflow", "one", "--against", "acme:small").stdout
+
+
+def test_each_workflow_is_compared_with_its_own_dearest_model():
+    for workflow, prices in {"one": {"a": 1, "b": 3}, "two": {"c": 10, "d": 100}, "three": {"a": 1}}.items():
+        record(*(call(f"acme:{model}", usd * 10**9, workflow=workflow) for model, usd in prices.items()))
+    saving = tuppence_json("costs")["saving"]
+    assert [(each["workflow_id"], each["against"], each["saved_usd"]) for each in saving["workflows"]] == [
+        ("two", "acme:d", 90),
+        ("one", "acme:b", 2),
+    ]
+    assert (saving["baseline_usd"], saving["spent_usd"], saving["saved_usd"]) == (206, 114, 92)
+    assert "Together, these 2 workflows would cost $206.00, against $114.00" in tuppence("costs").stdout
+
+
+def test_a_call_with_no_usage_is_not_blamed_on_its_models_price():
+    with Tracer("bot") as tracer:
+        for model in ("openai:gpt-4o", "openai:gpt-4o", "acme:new"):
+            with tracer.trace("answer") as span:
+                span.record_cost(model=model)
+    said = "known for acme:new; 2 calls to openai:gpt-4o came with neither token counts nor a cost"
+    assert said in tuppence("costs").stdout
+    assert said in tuppence("reprice", "--to", "openai:gpt-4o-mini").stdout
 
 
 def test_goagents_server_file_can_name_the_model_to_compare_with(tmp_path):
     record(call(input_tokens=5))
     (file := tmp_path / "server.yaml").write_text("llm: {provider: ollama, model: own}\napi: {}")
     saving = tuppence_json("costs", "--config", file, "--against", "default")["saving"]
-    assert (saving["against"], saving["baseline_usd"]) == ("ollama:own", 0)
+    assert (saving["workflows"][0]["against"], saving["baseline_usd"]) == ("ollama:own", 0)

@@ -110,7 +110,9 @@ def test_unpriced_calls_are_left_out_of_both_sides():
 def test_one_model_has_no_saving_unless_another_is_named():
     record(call(cost=0, **TOKENS))
     assert compare(repricing.saving) is None
-    assert compare(repricing.saving, "openai:gpt-4o").share == 1
+    assert (
+        read(lambda db: repricing.savings(db, spend.lines(db, spend.Selection()), "openai:gpt-4o")).share == 1
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What recorded calls would have cost on other models. It is arithmetic on the ledger: no call is made."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from tuppence.models.protocol import Usage
 from tuppence.money import dollars
 from tuppence.optimize.tariffs import Tariff, Tariffs
 from tuppence.store import spend
+from tuppence.store.backend import Connection
+from tuppence.store.ledger import basis_of
 from tuppence.store.spend import Line, Total
 from tuppence.workflow.definition import AgreeRouter, ByRouter, CascadeRouter, Definition, ModelRef, ModelSpec
 from tuppence.workflow.findings import suggest
@@ -36,11 +39,10 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Saving:
-    model: str
+class _Amounts:
     spent: int
-    baseline: int  # what the answers that were kept would have cost on that model
-    overhead: int  # the part of `spent` that went on classifying, discarded answers and replays
+    baseline: int  # what the answers that were kept would have cost on one model
+    overhead: int  # the part of `spent` that went on classifying and on discarded answers
     basis: str
     assumptions: list[str]
 
@@ -53,38 +55,82 @@ class Saving:
         return self.saved / self.baseline if self.baseline else None
 
 
-def saving(tariffs: Tariffs, lines: Sequence[Line], against: str | None = None) -> Saving | None:
-    """Against always using one model. With none named, and several used, it is the dearest that answered."""
+@dataclass(frozen=True)
+class Saving(_Amounts):
+    model: str
+
+
+@dataclass(frozen=True)
+class Savings(_Amounts):
+    """The sum over the workflows that have a saving, of which the greatest comes first."""
+
+    by_workflow: dict[str, Saving]
+
+
+def savings(
+    db: Connection, lines: Sequence[Line], against: str | None = None, config: Definition | None = None
+) -> Savings:
+    """With no model named, each workflow is compared with its own dearest: another's was never its choice."""
+    own = defaultdict(list)
+    for line in lines:
+        own[line.workflow].append(line)
+    named = None if against is None else Tariffs(db, lines, config).require(against).as_paid()
+    found = {}
+    for workflow, some in own.items():
+        if named:
+            found[workflow] = _against([named], some)
+        elif len({line.model for line in some}) > 1:
+            found[workflow] = saving(Tariffs(db, some, config), some)
+    each = dict(sorted(((id, one) for id, one in found.items() if one), key=lambda pair: -pair[1].saved))
+    notes = dict.fromkeys(note for one in each.values() for note in one.assumptions if note != SAME_TOKENS)
+    # A workflow that kept no answer, as with the optimiser's replays, has no work to compare.
+    if aside := sum(line.cost for some in own.values() if all(it.overhead for it in some) for line in some):
+        notes[
+            f"The optimiser's replays, and workflows that kept no answer, cost {dollars(aside)} besides."
+        ] = None
+    bases = {one.basis for one in each.values()}
+    return Savings(
+        sum(one.spent for one in each.values()),
+        sum(one.baseline for one in each.values()),
+        sum(one.overhead for one in each.values()),
+        basis_of("estimated" in bases, "partial" in bases),
+        [*notes, SAME_TOKENS],
+        each,
+    )
+
+
+def saving(tariffs: Tariffs, lines: Sequence[Line]) -> Saving | None:
+    """Of one workflow that used several models, against always using the dearest that answered."""
     known = [line for line in lines if not line.unpriced]
-    kept = [line for line in known if not line.overhead]
-    # Workflows that each keep to one model have saved nothing by differing from one another.
-    several = len({(line.workflow, line.model) for line in known}) > len({line.workflow for line in known})
-    if against is not None:
-        options = [tariffs.require(against)]
-    else:
-        options = [tariffs.find(model) for model in sorted({line.model for line in kept})] if several else []
-    if not options or not kept:
+    if len({line.model for line in known}) < 2:
+        return None
+    answered = sorted({line.model for line in known if not line.overhead})
+    found = _against([tariffs.find(model).as_paid() for model in answered], lines)
+    return found if found and found.baseline else None
+
+
+def _against(options: Sequence[Tariff], lines: Sequence[Line]) -> Saving | None:
+    known = [line for line in lines if not line.unpriced]
+    if not (kept := [line for line in known if not line.overhead]):
         return None
 
     def on(tariff: Tariff) -> Total:
         return spend.total(line if line.model == tariff.spec.model else _moved(line, tariff) for line in kept)
 
-    tariff = max((option.as_paid() for option in options), key=lambda option: on(option).cost)
+    tariff = max(options, key=lambda option: on(option).cost)
     baseline, spent = on(tariff), spend.total(known)
-    if against is None and not baseline.cost:
-        return None
     notes = [*tariff.assumptions([line for line in kept if line.model != tariff.spec.model])]
-    if (workflows := len({line.workflow for line in kept})) > 1:
-        notes.append(f"The baseline moves all {workflows:,} workflows, even any that never used that model.")
     if baseline.unpriced:
         notes.append("Calls with no token counts could not be priced, so the baseline is too low.")
     if overhead := sum(line.cost for line in known if line.overhead):
-        spent_on = "Classifying, discarded answers and the optimiser's replays"
-        notes.append(f"{spent_on} cost {dollars(overhead)}, which counts against it.")
+        notes.append(
+            f"In {kept[0].workflow}, classifying and discarded answers cost {dollars(overhead)}, "
+            "which counts against the saving."
+        )
     if unpriced := spend.total(lines).unpriced:
-        notes.append(f"Calls with no price are left out of both sides: {listed(sorted(unpriced))}.")
+        notes.append(f"Calls with no known cost are left out of both sides: {listed(sorted(unpriced))}.")
     basis = "partial" if unpriced or baseline.unpriced else spent.basis
-    return Saving(tariff.spec.model, spent.cost, baseline.cost, overhead, basis, [*notes, SAME_TOKENS])
+    return Saving(spent.cost, baseline.cost, overhead, basis, [*notes, SAME_TOKENS], tariff.spec.model)
 
 
 def reprice(

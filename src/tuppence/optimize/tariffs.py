@@ -140,6 +140,10 @@ class Tariffs:
         return [(spec, source) for holder, source in holders for spec in _models(holder) if spec.price]
 
 
+def is_listed(model: str) -> bool:
+    return prices.cost(ModelSpec.model_construct(model=model), Usage()) is not None
+
+
 def read_configuration(files: Sequence[Path]) -> tuple[Definition, dict[str, str]]:
     """The models of configuration files, as a workflow that asks none, and the aliases that they `assign`."""
     data, faults = (

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -96,6 +97,16 @@ def lines_by_length(db: Connection, selection: Selection) -> list[Line]:
     taken_out = (Line._make((None, *line[1:5], *(-figure for figure in line[5:]))) for line in unusual)
     usual = _merged((*lines(db, selection), *taken_out))
     return [*(line for line in usual if line.calls), *(line._replace(key=None) for line in unusual)]
+
+
+def without_usage(db: Connection, selection: Selection) -> Counter[str]:
+    """By model, the number of calls that have neither token counts nor a cost."""
+    tests, values = _period(selection.since, selection.until)
+    tests += [UNUSUAL, "input_tokens + output_tokens = 0", "cost IS NULL"]  # the first has an index
+    found = Counter[str]()
+    for line in _query(db, "calls", tests, values, selection, None):
+        found[line.model] += line.calls
+    return found
 
 
 def total(found: Iterable[Line]) -> Total:
