@@ -17,7 +17,14 @@ class StoreError(TuppenceError):
 
 
 class StepError(TuppenceError):
-    """A step's attempt failed, for a cause that the message states in full."""
+    """A step's attempt failed, for a cause that the message states in full.
+
+    No `retry_policy` tries again after one that is `permanent`.
+    """
+
+    def __init__(self, message: str, *, permanent: bool = False) -> None:
+        super().__init__(message)
+        self.permanent = permanent
 
 
 class SetupError(StepError):
@@ -48,3 +55,8 @@ class WorkflowError(UsageError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.faults))
+
+
+def needs_extra(what: str, extra: str) -> str:
+    """Tuppence is on no registry, so installing it by name could fetch somebody else's package."""
+    return f'{what} needs the `{extra}` extra. In your clone of Tuppence, run: pip install ".[{extra}]"'

@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ __all__ = ["Replies", "Request", "ScriptedModel", "tool_call"]
 class Replies:
     """Several replies, given in turn. The last one repeats."""
 
-    def __init__(self, first: Any, *later: Any) -> None:
+    def __init__(self, first: Any, /, *later: Any) -> None:
         self._replies = (first, *later)
 
 
@@ -35,19 +35,21 @@ class ScriptedModel:
     A reply is text, any value to be sent as JSON, a `tool_call`, an exception to raise, `Replies`, or a
     function (sync or async) from the `Request` to one of these. `steps` gives each step its own, by id or
     path. Calls are priced as the workflow's models are, at four bytes a token, so budgets can be tested.
+    `requests` lists what was asked, in order.
     """
 
     def __init__(self, reply: Any = None, *, steps: Mapping[str, Any] | None = None) -> None:
         self.requests: list[Request] = []
         self._reply, self._steps = reply, dict(steps or {})
         self._given: Counter[Replies] = Counter()
+        self._stand_in = _StandIn(self._answer)
 
     def __enter__(self) -> Self:
-        resources.stand_ins.append(_StandIn(self._answer))
+        resources.stand_ins.append(self._stand_in)
         return self
 
     def __exit__(self, *_: object) -> None:
-        resources.stand_ins.pop()
+        resources.stand_ins.remove(self._stand_in)
 
     async def _answer(self, request: Request) -> Reply:
         self.requests.append(request)
@@ -76,14 +78,14 @@ class ScriptedModel:
 
 
 class _StandIn:
-    def __init__(self, answer: Callable[[Request], Any]) -> None:
+    def __init__(self, answer: Callable[[Request], Awaitable[Reply]]) -> None:
         self._answer = answer
 
     async def prepare(self, on_progress: OnProgress) -> None:
         pass
 
     async def complete(self, request: Request, on_text: OnText) -> Reply:
-        reply: Reply = await self._answer(request)
+        reply = await self._answer(request)
         if reply.text:
             on_text(reply.text)
         return reply

@@ -69,7 +69,6 @@ def test_a_server_gets_only_the_variables_named_and_a_tool_of_it_can_need_approv
         ({"mcp": ["no-such-program"]}, "add", "the MCP server s cannot be used: .*no-such-program"),
         ({"mcp": ["python", "-c", "raise SystemExit('needs a licence')"]}, "add", "needs a licence"),
         ({"mcp": "closed"}, "add", "the MCP server s cannot be used"),
-        ({**STDIO, "env": ["NOT_SET_ANYWHERE"]}, "add", "set NOT_SET_ANYWHERE in the environment"),
         ({**STDIO, "approval": ["ad"]}, "add", "has no tool ad; it has: add"),
         (STDIO, "die", "the MCP server s stopped answering"),
     ],
@@ -78,3 +77,15 @@ def test_trouble_with_a_server_fails_the_step_and_names_the_cause(server, tool, 
     server = {"mcp": f"http://127.0.0.1:{free_port()}/mcp"} if server["mcp"] == "closed" else server
     step = {"id": "a", "tool": f"s.{tool}", "retry_policy": {"max_attempts": 1}}
     assert re.search(error, flow(step, tools={"s": server}).run_sync().error)
+
+
+@pytest.mark.parametrize(
+    ("absent", "env", "advice"),
+    [("mcp", [], 'clone of Tuppence, run: pip install ".[mcp]"'), ("other", ["NOT_SET"], "set NOT_SET in")],
+)
+def test_what_the_user_must_supply_is_neither_retried_nor_passed_over(absent, env, advice, monkeypatch):
+    monkeypatch.setitem(sys.modules, absent, None)
+    step = {"id": "a", "tool": "s.add", "on_error": "continue"}
+    result = flow(step, tools={"s": {**STDIO, "env": env}}).run_sync()
+    assert (result.status, result.steps["a"].attempts) == ("failed", 1)
+    assert advice in result.error

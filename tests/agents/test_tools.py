@@ -1,6 +1,7 @@
 import asyncio
 import functools
 import threading
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import pytest
@@ -147,3 +148,18 @@ def test_a_key_in_a_partial_or_a_default_is_not_offered():
 
 def test_a_tool_listed_with_and_without_approval_is_refused():
     assert "two tools are named add" in using(tools=[add, Tool(call=add, approval=True)])[0].error
+
+
+def test_a_tool_may_have_positional_only_parameters_or_be_an_unhashable_object():
+    def halve(ctx: Context, n: int, /, by: int = 2):
+        return f"{ctx.path} {n // by}"
+
+    @dataclass
+    class Times:
+        factor: int
+
+        def __call__(self, n: int):
+            return self.factor * n
+
+    tools = [halve, Tool(call=Times(3), name="times")]
+    assert using(tool_call("halve", n=8), tool_call("times", n=2), tools=tools)[0].output == "a 4 | 6"

@@ -8,6 +8,7 @@ from typing import Any
 
 from tuppence.agents.functions import jsonable
 from tuppence.agents.host import StateDraft, Surroundings
+from tuppence.agents.signatures import Supplied
 from tuppence.errors import StepError
 from tuppence.gate.attempt import Attempt, Pause
 from tuppence.store.texts import digest
@@ -17,8 +18,8 @@ from tuppence.workflow.templates import to_text
 Ask = Callable[[Agent | str | None, str], Awaitable[Any]]
 
 
-class Context:
-    """A step's view of its run. Every value is the step's own copy."""
+class Context(Supplied):
+    """A step's view of its run, made by Tuppence. Every value is the step's own copy."""
 
     def __init__(self, step: Surroundings, attempt: Attempt, input: Any, ask: Ask, call: str = "") -> None:
         self._step = step
@@ -32,7 +33,10 @@ class Context:
 
     @cached_property
     def input(self) -> Any:
-        """The step's `input`; without one, its item, its dependencies' outputs, or the run's input."""
+        """The step's `input`; without one, its item, its dependencies' outputs, or the run's input.
+
+        In a tool, the call's arguments.
+        """
         return copy.deepcopy(self._input)
 
     @cached_property
@@ -79,6 +83,7 @@ class Context:
 
     @property
     def attempt(self) -> int:
+        """Which attempt at the step this is, counted from 1."""
         return self._attempt.number
 
     @property

@@ -6,9 +6,10 @@ from collections import Counter
 from typing import Any
 
 from tuppence.agents import structured
+from tuppence.agents.binding import Bound
 from tuppence.agents.functions import jsonable
 from tuppence.agents.host import Surroundings
-from tuppence.agents.tools import Bound, Toolbox
+from tuppence.agents.tools import Toolbox
 from tuppence.errors import StepError
 from tuppence.gate.attempt import Attempt
 from tuppence.gate.gate import Answer, Asker
@@ -48,19 +49,20 @@ class Agents:
         return kept
 
     async def ask_from_python(self, ref: Agent | str | None, prompt: str) -> Any:
-        kept = await self.ask(self._find(ref), prompt, templated=isinstance(ref, str))
+        kept = await self._ask_by(ref, prompt)
         return kept.output if kept.instance is None else kept.instance
 
     async def _delegate(self, ref: Agent | str, prompt: str) -> Any:
-        return (await self.ask(self._find(ref), prompt, templated=isinstance(ref, str))).output
+        return (await self._ask_by(ref, prompt)).output
 
-    def _find(self, ref: Agent | str | None) -> Agent:
+    async def _ask_by(self, ref: Agent | str | None, prompt: str) -> Candidate:
         if not isinstance(ref, str):
-            return ref or Agent()
+            return await self.ask(ref or Agent(), prompt, templated=False)
         agents = self.step.definition.agents
         if ref not in agents:
             raise StepError(f"there is no agent {ref[:60]!r}; the agents are: {', '.join(agents) or 'none'}")
-        return agents[ref].model_copy(update={"name": agents[ref].name or ref})
+        named = agents[ref].model_copy(update={"name": agents[ref].name or ref})
+        return await self.ask(named, prompt, templated=True)
 
 
 def memory_window(agent: Agent) -> int:

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from typing import IO, Any
 
-from tuppence.errors import StepError
+from tuppence.errors import SetupError, StepError, needs_extra
 from tuppence.models.protocol import ToolOffer
 from tuppence.workflow.definition import Tool
 
@@ -29,6 +29,7 @@ class Server:
         self._key = os.environ.get(tool.api_key_env or "", "").strip()
         self._client: Any = None
         self._failure: str | None = None
+        self._fault: type[StepError] = ServerDown
         self._started, self._closing = asyncio.Event(), asyncio.Event()
         self._task = asyncio.create_task(self._live())
 
@@ -39,7 +40,7 @@ class Server:
     async def ready(self) -> None:
         await self._started.wait()
         if self._failure:
-            raise ServerDown(self._failure)
+            raise self._fault(self._failure)
 
     async def call(self, name: str, arguments: dict[str, Any], idempotency_key: str) -> Any:
         from mcp import MCPError
@@ -81,6 +82,7 @@ class Server:
                     self._started.set()
                     await self._closing.wait()
             except Exception as error:
+                self._fault = SetupError if isinstance(error, SetupError) else ServerDown
                 log.seek(0)
                 self._failure = self._explain(
                     "cannot be used", error, log.read()[-2000:].strip().splitlines()[-1:]
@@ -95,10 +97,10 @@ class Server:
             from mcp.client.stdio import stdio_client
             from mcp.client.streamable_http import streamable_http_client
         except ImportError:
-            raise StepError("install Tuppence with its `mcp` extra") from None
+            raise SetupError(needs_extra("it", "mcp")) from None
         tool, timeout = self._tool, self._tool.timeout or TIMEOUT_S
         if unset := [name for name in (*tool.env, tool.api_key_env) if name and not os.environ.get(name)]:
-            raise StepError(f"set {', '.join(unset)} in the environment")
+            raise SetupError(f"set {', '.join(unset)} in the environment")
         if isinstance(tool.mcp, str):
             headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
             http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=timeout))

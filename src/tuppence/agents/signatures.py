@@ -1,29 +1,42 @@
 """A typed Python function as a tool: the schema of its arguments, and their validation."""
 
 import inspect
+import json
+import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
-from tuppence.agents.context import Context
 from tuppence.errors import StepError
+from tuppence.workflow.documents import Keys
+from tuppence.workflow.findings import Finding, suggest
+
+_TEMPLATE = re.compile(r"\{[{%]")
+_WRONG_TYPE = re.compile(r"^(?:enum|literal_error|int_from_float)$|_(?:type|parsing)$")
+
+
+class Supplied:
+    """A parameter of this type is filled in by Tuppence, and the model never sees it."""
 
 
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.context: str | None = None  # the parameter that takes a Context, which the model never sees
-        fields: dict[str, Any] = {}
+        self.context: list[str] = []  # the parameters that take a Context
+        self._positional: list[str] = []
         self._names: dict[str, str] = {}
+        fields: dict[str, Any] = {}
         try:
             for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
                 kind = Any if parameter.annotation is parameter.empty else parameter.annotation
                 if name in getattr(function, "keywords", ()):  # a partial has set it, perhaps to a key
                     continue
-                if Context in (kind, *typing.get_args(kind)):
-                    self.context = name
+                if parameter.kind is parameter.POSITIONAL_ONLY:
+                    self._positional.append(name)
+                if _is_supplied(kind):
+                    self.context.append(name)
                 elif parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                     # Under an alias, a parameter may be called `json` or `schema` as pydantic's methods are.
                     self._names[field := f"p{len(fields)}"] = name
@@ -41,7 +54,7 @@ class Signature:
             if isinstance(part.get("default"), str | dict | list) and "enum" not in part:
                 del part["default"]  # it may be a key
 
-    def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             valid = self._model.model_validate(arguments)
         except ValidationError as error:
@@ -49,5 +62,50 @@ class Signature:
             raise StepError(f"the arguments are wrong: {'; '.join(problems)}") from None
         return {name: getattr(valid, field) for field, name in self._names.items()}
 
+    def bind(self, arguments: dict[str, Any], context: Supplied) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword arguments to call the function with."""
+        keywords = self.validate(arguments) | dict.fromkeys(self.context, context)
+        return [keywords.pop(name) for name in self._positional], keywords
 
-signature_of = lru_cache(maxsize=1024)(Signature)
+    def wrong_types(self, arguments: dict[str, Any]) -> dict[str, str]:
+        """By name. Other rules are left to the run, as they may ask for a file that an earlier step makes."""
+        try:
+            self._model.model_validate(arguments)
+        except ValidationError as error:
+            found = error.errors()
+            left = {e["loc"][0] for e in found if not _WRONG_TYPE.search(e["type"])}
+            return {str(e["loc"][0]): e["msg"] for e in reversed(found) if e["loc"][0] not in left}
+        except Exception:  # from the user's own validator
+            pass
+        return {}
+
+
+_known = lru_cache(maxsize=1024)(Signature)
+
+
+def signature_of(function: Callable[..., Any]) -> Signature:
+    return _known(function) if isinstance(function, Hashable) else Signature(function)
+
+
+def check_args(function: Callable[..., Any], args: Mapping[str, Any], step: Keys) -> Iterator[Finding]:
+    """What is sure to be wrong with a `tool` step's `args`, whatever their templates give."""
+    try:
+        signature = signature_of(function)
+    except StepError as error:
+        yield Finding((*step, "tool"), str(error))
+        return
+    known = signature.schema["properties"]
+    unknown = [name for name in args if name not in known]
+    for name in unknown:
+        hint = suggest(name, known, "parameters")
+        yield Finding((*step, "args", name), f"the tool has no parameter '{name}'", hint)
+    for name in () if unknown else signature.schema.get("required", ()):  # a misspelt name is one fault
+        if name not in args:
+            yield Finding((*step, "args" if args else "tool"), f"the tool needs '{name}'", "add it to `args`")
+    fixed = {name: value for name, value in args.items() if not _TEMPLATE.search(json.dumps(value))}
+    for name, cause in signature.wrong_types(fixed).items():
+        yield Finding((*step, "args", name), f"the tool cannot take this as '{name}': {cause}")
+
+
+def _is_supplied(kind: Any) -> bool:
+    return any(isinstance(one, type) and issubclass(one, Supplied) for one in (kind, *typing.get_args(kind)))

@@ -1,80 +1,30 @@
-"""Tools: finding them, and calling them so that a finished call is never made again."""
+"""Calling tools so that a finished call is never made again."""
 
 import asyncio
-import inspect
 import json
-import re
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, replace
 from typing import Any
 
+from tuppence.agents.binding import Binder, Bound, Delegate
 from tuppence.agents.context import Ask, Context
-from tuppence.agents.functions import describe, invoke, jsonable
+from tuppence.agents.functions import describe, jsonable
 from tuppence.agents.host import NotReplayable, Rejected, Surroundings
 from tuppence.agents.mcp import ServerDown
-from tuppence.agents.signatures import signature_of
 from tuppence.errors import SetupError, StepError, StoreError
 from tuppence.gate.attempt import Attempt, Pause
 from tuppence.gate.recordings import Mark, Record
-from tuppence.models.protocol import ModelError, ToolOffer
+from tuppence.models.protocol import ModelError
 from tuppence.store.texts import digest
-from tuppence.workflow.definition import Agent, Shape, Tool
-from tuppence.workflow.shapes import problems
 
 # These are the step's trouble and not the tool's, so they are never handed to the model.
 _NOT_THE_TOOLS = (ModelError, StoreError, NotReplayable, ServerDown, SetupError)
-_DELEGATION = {
-    "type": "object",
-    "properties": {"input": {"type": "string", "description": "The task, with all that is needed for it"}},
-    "required": ["input"],
-    "additionalProperties": False,
-}
-
-
-@dataclass(frozen=True)
-class Bound:
-    """A tool that is ready to call."""
-
-    offer: ToolOffer
-    identity: str  # what it does, whatever it is named
-    check: Callable[[dict[str, Any]], Any]
-    run: Callable[[dict[str, Any], Context], Awaitable[Any]]
-    spec: Tool | None  # None for an agent
-    approval: bool = False
-
-    def same_as(self, other: "Bound") -> bool:
-        def essence(tool: Bound) -> Any:
-            return tool.identity, tool.approval, tool.spec and tool.spec.call and tool.spec.call.target
-
-        return bool(essence(self) == essence(other))
-
-    def marked(self, reuse: bool, safe: bool) -> "Bound":
-        """With a step's own marks added to the tool's."""
-        if not self.spec or not (reuse or safe):
-            return self
-        marks = {"reuse": reuse or self.spec.reuse, "safe": safe or self.spec.safe}
-        return replace(self, spec=self.spec.model_copy(update=marks))
 
 
 class Toolbox:
     """The tools of one attempt at a step."""
 
-    def __init__(
-        self,
-        step: Surroundings,
-        attempt: Attempt,
-        ask: Ask,
-        delegate: Callable[[Agent | str, str], Awaitable[Any]],
-    ) -> None:
-        self._step, self._attempt, self._ask, self._delegate = step, attempt, ask, delegate
-
-    async def bind(self, refs: Iterable[str | Tool | Agent]) -> dict[str, Bound]:
-        tools: dict[str, Bound] = {}
-        for ref in refs:
-            for tool in await self._resolve(ref):
-                if not tools.setdefault(tool.offer.name, tool).same_as(tool):
-                    raise StepError(f"two tools are named {tool.offer.name}; list only one, or rename it")
-        return tools
+    def __init__(self, step: Surroundings, attempt: Attempt, ask: Ask, delegate: Delegate) -> None:
+        self._step, self._attempt, self._ask = step, attempt, ask
+        self.bind = Binder(step, attempt, delegate).bind
 
     def key(self, tool: Bound, arguments: dict[str, Any]) -> str:
         return digest(json.dumps([tool.identity, arguments], sort_keys=True))
@@ -146,86 +96,3 @@ class Toolbox:
         if context._written():  # a resumed run takes a tool's recorded result, and would miss the write
             raise StepError(f"the tool {tool.offer.name} set ctx.state, which a tool may only read")
         return result
-
-    async def _resolve(self, ref: str | Tool | Agent) -> list[Bound]:
-        definition = self._step.definition
-        if isinstance(ref, Agent):
-            return [self._agent(ref.name or "agent", ref, ref)]
-        if isinstance(ref, Tool):
-            name, only, tool = (
-                ref.name or (ref.call.ref.rpartition(":")[2].rpartition(".")[2] if ref.call else "mcp"),
-                "",
-                ref,
-            )
-        elif ref in definition.agents and ref not in definition.tools:
-            return [self._agent(ref, definition.agents[ref], ref)]
-        else:
-            name, _, only = (ref, "", "") if ref in definition.tools else ref.partition(".")
-            if name not in definition.tools:
-                raise StepError(
-                    f"there is no tool {ref}; the tools are: {', '.join(definition.tools) or 'none'}"
-                )
-            tool = definition.tools[name]
-        return (
-            [self._function(tool.name or name, tool)] if tool.call else await self._served(name, tool, only)
-        )
-
-    def _function(self, name: str, tool: Tool) -> Bound:
-        assert tool.call
-        function = tool.call.load(self._step.definition.folder)
-        signature = signature_of(function)
-
-        async def run(arguments: dict[str, Any], context: Context) -> Any:
-            extra = {signature.context: context} if signature.context else {}
-            return await invoke(function, **signature.bind(arguments), **extra)
-
-        offer = ToolOffer(
-            _sendable(name),
-            tool.description or inspect.getdoc(getattr(function, "func", function)) or "",
-            signature.schema,
-        )
-        return Bound(offer, f"{name} {tool.call.ref}", signature.bind, run, tool, bool(tool.approval))
-
-    async def _served(self, name: str, tool: Tool, only: str) -> list[Bound]:
-        with self._attempt.deadline.waiting():
-            server = await self._step.run.servers.connect(name, tool, self._step.definition.folder)
-        guarded = tool.approval if isinstance(tool.approval, tuple) else ()
-        # A misspelt name under `approval` would leave the real tool unguarded.
-        if missing := [wanted for wanted in (only, *guarded) if wanted and wanted not in server.offers]:
-            raise StepError(
-                f"the MCP server {name} has no tool {missing[0]}; it has: {', '.join(server.offers)}"
-            )
-
-        def bound(offer: ToolOffer) -> Bound:
-            return Bound(
-                ToolOffer(_sendable(offer.name), offer.description, offer.parameters),
-                f"{tool.mcp} {offer.name}",
-                _checker(offer.parameters),
-                lambda arguments, context: server.call(offer.name, arguments, context.idempotency_key),
-                tool,
-                tool.approval is True or offer.name in guarded,
-            )
-
-        return [bound(offer) for offer in server.offers.values() if only in ("", offer.name)]
-
-    def _agent(self, name: str, agent: Agent, ref: Agent | str) -> Bound:
-        offer = ToolOffer(
-            _sendable(name), agent.description or f"Hand a task to the agent {name}.", _DELEGATION
-        )
-        identity = f"agent {name} {digest(agent.instructions or '')}"
-        return Bound(
-            offer, identity, _checker(_DELEGATION), lambda args, _: self._delegate(ref, args["input"]), None
-        )
-
-
-def _checker(schema: dict[str, Any]) -> Callable[[dict[str, Any]], None]:
-    def check(arguments: dict[str, Any]) -> None:
-        if found := problems(Shape(schema), arguments, None):
-            raise StepError(f"the arguments are wrong: {'; '.join(found)}")
-
-    return check
-
-
-def _sendable(name: str) -> str:
-    """Providers take only these characters in a tool's name."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, get_args
 
-from tuppence.errors import StepError
+from tuppence.errors import StepError, UsageError
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,8 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """One call to a model."""
+
     messages: tuple[Message, ...]
     max_tokens: int
     temperature: float | None = None
@@ -74,6 +76,7 @@ FaultKind = Literal["passing", "rate_limit", "quota", "setup", "permanent"]
 class ModelError(StepError):
     """A call gave no reply. The message never holds a key.
 
+    It is `permanent` unless its `kind` is `passing` or `rate_limit`. `retry_after` is in seconds.
     `billed` says that the provider may charge for the call: it was accepted, or its fate is unknown.
     `usage` is the final count of such a call, if one arrived.
     """
@@ -87,7 +90,9 @@ class ModelError(StepError):
         billed: bool = False,
         usage: Usage | None = None,
     ) -> None:
-        super().__init__(message)
+        if kind not in get_args(FaultKind):
+            raise UsageError(f"a ModelError's kind is one of: {', '.join(get_args(FaultKind))}")
+        super().__init__(message, permanent=kind not in ("passing", "rate_limit"))
         self.kind = kind
         self.retry_after = retry_after
         self.billed = billed
@@ -95,7 +100,7 @@ class ModelError(StepError):
 
     @property
     def passing(self) -> bool:
-        return self.kind in ("passing", "rate_limit")
+        return not self.permanent
 
 
 OnText = Callable[[str], None]

@@ -11,6 +11,7 @@ from typing import Any
 
 import psutil
 
+from tuppence.errors import needs_extra
 from tuppence.models.local import catalog, weights
 from tuppence.models.protocol import ModelError
 
@@ -46,7 +47,7 @@ def _engine() -> Any:
     try:
         import xllamacpp
     except ImportError as error:
-        advice = "install libgomp1" if "libgomp" in str(error) else "reinstall 'tuppence[local]'"
+        advice = "install libgomp1" if "libgomp" in str(error) else needs_extra("it", "local")
         raise ModelError(f"llama.cpp cannot load ({error}); {advice}") from None
     return xllamacpp
 

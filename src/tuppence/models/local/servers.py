@@ -16,6 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from tuppence.errors import needs_extra
 from tuppence.models.local import catalog
 from tuppence.models.protocol import ModelError, OnProgress
 
@@ -54,9 +55,7 @@ def _source(name: str) -> str:
 class Server:
     def __init__(self, source: str) -> None:
         if not all(map(find_spec, ("xllamacpp", "gguf", "huggingface_hub", "filelock"))):
-            raise ModelError(
-                f"local:{source} needs the embedded model's extra: pip install 'tuppence[local]'"
-            )
+            raise ModelError(needs_extra(f"local:{source}", "local"))
         self.source = source
         self.failure: str | None = None
         self._address: Address | None = None
