@@ -17,6 +17,7 @@ from tests.models.calls import (
     fault,
 )
 from tests.support.provider import KEY, KEY_ENV, Answer, Provider
+from tuppence import ModelError, UsageError
 from tuppence.models import wire
 from tuppence.models.protocol import Usage
 
@@ -82,7 +83,7 @@ def test_a_wait_may_be_a_date():
 )
 def test_running_out_of_credit_is_not_a_rate_limit(model, answer):
     found = fault(model, answer)
-    assert (found.kind, found.passing, found.billed) == ("quota", False, False)
+    assert (found.kind, found.permanent, found.billed) == ("quota", True, False)
     assert "add credit" in str(found)
 
 
@@ -104,6 +105,7 @@ def test_a_stream_without_its_finish_is_a_billed_passing_fault(model, cut):
 
 
 @every
+@pytest.mark.timeout(120)  # an SDK that set a timeout of its own would give up only minutes later
 def test_a_silent_stall_is_given_up(model, monkeypatch):
     monkeypatch.setattr(wire, "STALL_SECONDS", 0.2)
     found = fault(model, Answer(WORDS, stall_after=20))
@@ -196,3 +198,8 @@ def test_a_key_that_the_provider_echoes_is_scrubbed(model, monkeypatch):
         found = failure(provider.model(model, api_key_env="HOUSE_KEY"))
     assert str(found).endswith("Wrong key [key], or [key]; check the key in HOUSE_KEY")
     assert found.__cause__ is found.__context__ is None
+
+
+def test_a_misspelt_kind_of_fault_is_refused():
+    with pytest.raises(UsageError, match="one of: passing, rate_limit"):
+        ModelError("busy", "pasing")

@@ -12,6 +12,7 @@ It speaks Chat Completions, Responses, Anthropic, Google and Ollama's own API, s
         ...
     provider.requests    # every `Asked` in order, each with `.at`, `.billed` and `.dropped`
     provider.peak        # the most requests in flight at once
+    provider.accepted    # the connections so far, of which `provider.connected` are still open
     provider.billed      # the tokens that it would charge for, as one `Usage`
 
 A list's last answer repeats. `provider.url` is the base URL for any provider, and `provider.model` names a
@@ -361,7 +362,7 @@ class Provider:
         self.script = script
         self.port = port
         self.requests = []
-        self.in_flight = self.peak = 0
+        self.in_flight = self.peak = self.accepted = self.connected = 0
         self._failure = None
 
     @property
@@ -404,6 +405,8 @@ class Provider:
 
     async def _connection(self, reader, writer):
         gone = (OSError, asyncio.IncompleteReadError, asyncio.CancelledError)
+        self.accepted += 1
+        self.connected += 1
         with contextlib.closing(writer), contextlib.suppress(*gone):
             first = await reader.read(1)
             while first:
@@ -420,6 +423,7 @@ class Provider:
                     first = await reader.read(1)
                 finally:
                     asked.dropped = answering.cancel()
+        self.connected -= 1
 
     async def _answer(self, asked, writer):
         try:

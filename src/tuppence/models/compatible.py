@@ -24,13 +24,11 @@ class Compatible(Remote):
 
     def takes_schema(self, request: Request) -> bool:
         is_object = (request.schema or {}).get("type") == "object"
-        return not request.tools and (is_object or self.provider == "local")
+        return not request.tools and (is_object or self.endpoint.provider == "local")
 
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
         calls, thoughts = _Calls(), dict[str, list[str]]()
-        async for event in await exchange.open(
-            self.client, self.post("/chat/completions", self._body(request))
-        ):
+        async for event in await exchange.open(self.post("/chat/completions", self._body(request))):
             for choice in event.get("choices") or ():
                 delta = choice.get("delta") or {}
                 text.feed(_text(delta.get("content")))
@@ -47,7 +45,7 @@ class Compatible(Remote):
 
     def _body(self, request: Request) -> dict[str, Any]:
         body = {
-            "model": self.name,
+            "model": self.endpoint.name,
             "messages": [self._message(message) for message in request.messages],
             "max_tokens": request.max_tokens,  # some servers ignore max_completion_tokens
             "stream": True,
@@ -59,7 +57,7 @@ class Compatible(Remote):
             body["tools"] = [{"type": "function", "function": asdict(tool)} for tool in request.tools]
         if request.schema is not None:
             schema = schemas.typed(request.schema)
-            strict = schemas.strict(schema) if self.provider != "local" else None
+            strict = schemas.strict(schema) if self.endpoint.provider != "local" else None
             wanted = {"name": "answer", "schema": strict or schema, "strict": bool(strict)}
             body["response_format"] = {"type": "json_schema", "json_schema": wanted}
         return body

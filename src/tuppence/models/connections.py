@@ -7,15 +7,14 @@ import threading
 from typing import TYPE_CHECKING
 
 from tuppence.models import price_list
-from tuppence.models.endpoint import KEY_NAMES, Endpoint
+from tuppence.models.endpoint import Endpoint
 from tuppence.models.local import catalog, servers
 from tuppence.models.protocol import Model, ModelError, OnProgress, OnText, Reply, Request
 from tuppence.workflow.definition import ModelSpec
+from tuppence.workflow.references import PROVIDERS
 
 if TYPE_CHECKING:
     from tuppence.models.remote import Remote
-
-PROVIDERS = (*KEY_NAMES, "ollama", "compatible", "local")
 
 _importing = threading.Lock()  # two threads in one package's circular imports can see it half made
 _imported: set[str] = set()
@@ -58,7 +57,7 @@ class _Connection:
 
     async def aclose(self) -> None:
         if self._remote:
-            await self._remote.client.aclose()
+            await self._remote.pool.aclose()
 
     async def _ready(self, on_progress: OnProgress) -> Remote:
         if self._remote:
@@ -95,21 +94,20 @@ class _Embedded(_Connection):
 
 
 def _import(endpoint: Endpoint) -> Remote:
-    provider, _, name = endpoint.model.partition(":")
     with _importing:
         remote = _connect(endpoint)
-        price_list.find(provider, name)
-        _imported.add(provider)
+        price_list.find(endpoint.provider, endpoint.name)
+        _imported.add(endpoint.provider)
         return remote
 
 
 def _connect(endpoint: Endpoint) -> Remote:
     try:
-        if endpoint.model.startswith("ollama:"):
+        if endpoint.provider == "ollama":
             from tuppence.models.ollama import Ollama
 
             return Ollama(endpoint)
-        if endpoint.model.startswith(("compatible:", "local:")):
+        if endpoint.provider in ("compatible", "local"):
             from tuppence.models.compatible import Compatible
 
             return Compatible(endpoint)

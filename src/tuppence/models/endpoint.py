@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 from tuppence.models.protocol import ModelError
 from tuppence.workflow.definition import ModelSpec
 
-KEY_NAMES = {
+_KEY_NAMES = {
     "openai": ("OPENAI_API_KEY",),
     "anthropic": ("ANTHROPIC_API_KEY",),
     "google": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
@@ -42,6 +42,14 @@ class Endpoint:
     @classmethod
     def of(cls, spec: ModelSpec) -> "Endpoint":
         return cls(spec.model, _url(spec), *_key(spec))
+
+    @property
+    def provider(self) -> str:
+        return self.model.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.model.partition(":")[2]
 
     @property
     def on_this_machine(self) -> bool:
@@ -79,7 +87,7 @@ def _url(spec: ModelSpec) -> str:
 
 
 def _key(spec: ModelSpec) -> tuple[str | None, str | None]:
-    names = (spec.api_key_env,) if spec.api_key_env else KEY_NAMES.get(spec.provider, ())
+    names = (spec.api_key_env,) if spec.api_key_env else _KEY_NAMES.get(spec.provider, ())
     sources = [(os.environ.get(name), name) for name in names]
     if spec.key_file:
         from tuppence.workflow.goagent import read_key

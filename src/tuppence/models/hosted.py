@@ -11,32 +11,33 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from tuppence.models import schemas, sdks, wire
+from tuppence.models import relay, schemas, sdks
 from tuppence.models.endpoint import Endpoint
 from tuppence.models.protocol import Message, Reply, Request, ToolCall
 from tuppence.models.remote import Remote, reply_of
 from tuppence.models.visible import VisibleText
+from tuppence.models.wire import Exchange
 
 
 class Hosted(Remote):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._model, self.reading, self._settings = sdks.connect(endpoint, self.client)
+        self._model, self.reading, self._settings = sdks.connect(endpoint)
 
     def takes_schema(self, request: Request) -> bool:
-        if request.tools and self.provider not in ("openai", "anthropic"):
+        if request.tools and self.endpoint.provider not in ("openai", "anthropic"):
             return False
         schema = request.schema or {}
         if schema.get("type") != "object" or not self._model.profile.get("supports_json_schema_output"):
             return False
         # Anthropic has only a strict mode, which would answer an open object with `{}`.
-        return self.provider != "anthropic" or schemas.is_closed(schemas.typed(schema))
+        return self.endpoint.provider != "anthropic" or schemas.is_closed(schemas.typed(schema))
 
-    async def send(self, request: Request, exchange: wire.Exchange, text: VisibleText) -> Reply:
+    async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
         settings = {**self._settings, "max_tokens": request.max_tokens}
         if request.temperature is not None:
             settings["temperature"] = request.temperature
-        token = wire.current.set(exchange)
+        token = relay.current.set(between := relay.Relay(exchange, text))
         try:
             async with model_request_stream(
                 self._model,
@@ -46,24 +47,27 @@ class Hosted(Remote):
                 instrument=False,
             ) as stream:
                 async for event in stream:
+                    if between.shows_text:
+                        continue
                     if isinstance(event, ai.PartStartEvent) and isinstance(event.part, ai.TextPart):
                         text.feed(event.part.content)
                     elif isinstance(event, ai.PartDeltaEvent) and isinstance(event.delta, ai.TextPartDelta):
                         text.feed(event.delta.content_delta)
                 response = stream.get()
+        except relay.OnlyText:
+            response = ai.ModelResponse([])
         except Exception:
             # The library raises on some refusals and empty cut-off replies, which are replies to us.
             if exchange.reading.finish not in ("length", "refusal"):
                 raise
             response = ai.ModelResponse([])
         finally:
-            wire.current.reset(token)
+            relay.current.reset(token)
         if exchange.fault:
             raise exchange.fault
         calls = [_call(part) for part in response.parts if isinstance(part, ai.ToolCallPart)]
         reply = reply_of(exchange.reading, text.end(), calls)
-        sent = exchange.request.content if exchange.request else b""
-        if request.temperature is not None and b'"temperature":' not in sent:
+        if request.temperature is not None and b'"temperature":' not in exchange.sent:
             reply = replace(reply, warnings=(f"{self.endpoint.model} takes no temperature; none was sent",))
         return replace(reply, carried=self._carried(response)) if calls else reply
 

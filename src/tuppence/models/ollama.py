@@ -17,7 +17,7 @@ class Ollama(Remote):
 
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
         calls = []
-        async for event in await exchange.open(self.client, self.post("/api/chat", self._body(request))):
+        async for event in await exchange.open(self.post("/api/chat", self._body(request))):
             message = event.get("message") or {}
             text.feed(message.get("content") or "")
             for call in message.get("tool_calls") or ():
@@ -31,7 +31,7 @@ class Ollama(Remote):
         if request.temperature is not None:
             options["temperature"] = request.temperature
         body = {
-            "model": self.name,
+            "model": self.endpoint.name,
             "messages": [_message(message) for message in request.messages],
             "stream": True,
             "truncate": False,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from genai_prices.types import MatchLogic, ModelInfo, ModelPrice
 
-UNLISTED = ("local", "ollama", "compatible")
+_UNLISTED = ("local", "ollama", "compatible")
 ZERO = Decimal(0)
 
 # What may follow a listed name and still mean the same model: a date, a release stage, a revision.
@@ -34,7 +34,7 @@ FREE = Rates(ZERO, ZERO, ZERO, ZERO, ZERO)
 
 @lru_cache(maxsize=4096)
 def find(provider: str, name: str) -> ModelInfo | None:
-    if provider in UNLISTED:
+    if provider in _UNLISTED:
         return None
     from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
 

@@ -20,7 +20,7 @@ def is_free(spec: ModelSpec) -> bool:
 
 def deprecated(spec: ModelSpec) -> bool:
     """Whether the provider has announced this model's end."""
-    listed = None if spec.provider in price_list.UNLISTED else price_list.find(spec.provider, spec.name)
+    listed = price_list.find(spec.provider, spec.name)
     return bool(listed and listed.deprecated)
 
 

@@ -8,10 +8,11 @@ import httpx2
 
 from tuppence.models import schemas
 from tuppence.models.endpoint import Endpoint
+from tuppence.models.pool import Pool
 from tuppence.models.protocol import ModelError, OnText, Reply, Request, ToolCall
 from tuppence.models.readings import Reading
 from tuppence.models.visible import VisibleText
-from tuppence.models.wire import Client, Exchange
+from tuppence.models.wire import Exchange
 
 
 class Remote:
@@ -19,8 +20,7 @@ class Remote:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.provider, _, self.name = endpoint.model.partition(":")
-        self.client = Client(endpoint)
+        self.pool = Pool(endpoint)
         self._refused: list[schemas.Schema] = []
 
     def takes_schema(self, request: Request) -> bool:
@@ -29,10 +29,10 @@ class Remote:
 
     def post(self, path: str, body: dict[str, Any]) -> httpx2.Request:
         address, mark, query = self.endpoint.url.partition("?")
-        headers = {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else None
-        return self.client.build_request(
-            "POST", address.rstrip("/") + path + mark + query, json=body, headers=headers
-        )
+        headers = {"accept": "*/*", "user-agent": "tuppence"}
+        if self.endpoint.key:
+            headers["authorization"] = f"Bearer {self.endpoint.key}"
+        return httpx2.Request("POST", address.rstrip("/") + path + mark + query, json=body, headers=headers)
 
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
         raise NotImplementedError
@@ -40,7 +40,7 @@ class Remote:
     async def complete(self, request: Request, on_text: OnText) -> Reply:
         if request.schema is not None and (request.schema in self._refused or not self.takes_schema(request)):
             request = schemas.in_prompt(request)
-        exchange = Exchange(self.endpoint, self.reading())
+        exchange = Exchange(self.endpoint, self.pool, self.reading())
         try:
             async with aclosing(exchange):
                 return await self.send(request, exchange, VisibleText(on_text))

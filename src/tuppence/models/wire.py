@@ -2,17 +2,16 @@
 
 import asyncio
 import json
-import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
-from contextvars import ContextVar
-from functools import cache
 from typing import Any
 
 import httpx2
 
 from tuppence.models.endpoint import Endpoint
 from tuppence.models.faults import Complaint
+from tuppence.models.framing import Framing
+from tuppence.models.pool import Pool
 from tuppence.models.protocol import FaultKind, ModelError
 from tuppence.models.readings import Event, Reading
 
@@ -23,36 +22,30 @@ STALL_SECONDS = 600.0
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 
 
-@cache
-def ssl_context() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
-
-
-def timeout() -> httpx2.Timeout:
-    return httpx2.Timeout(STALL_SECONDS, connect=15)
-
-
 class Exchange:
     """`fault` keeps what went wrong, since an SDK in between may wrap or swallow the exception."""
 
-    def __init__(self, endpoint: Endpoint, reading: Reading) -> None:
+    def __init__(self, endpoint: Endpoint, pool: Pool, reading: Reading) -> None:
         self.endpoint = endpoint
         self.reading = reading
         self.request: httpx2.Request | None = None
         self.fault: ModelError | None = None
         self.complaint: Complaint | None = None
+        self._pool = pool
+        self._client: httpx2.AsyncClient | None = None
         self._response: httpx2.Response | None = None
         self._events: AsyncGenerator[Event, None] | None = None
         self._start = b""
 
-    async def open(self, client: httpx2.AsyncClient, request: httpx2.Request) -> AsyncIterator[Event]:
+    async def open(self, request: httpx2.Request) -> AsyncIterator[Event]:
         if self.request is not None:
             raise self.fault or self.fail("the client library tried to send the request again", billed=True)
         self.request = request
         request.headers["accept-encoding"] = "identity"
-        request.extensions["timeout"] = timeout().as_dict()
+        request.extensions["timeout"] = httpx2.Timeout(STALL_SECONDS, connect=15).as_dict()
+        self._client = self._pool.borrow()
         try:
-            response = await httpx2.AsyncClient.send(client, request, stream=True, follow_redirects=False)
+            response = await self._client.send(request, stream=True, follow_redirects=False)
         except httpx2.RequestError as error:
             raise self._broken(error) from None
         self._response = response
@@ -68,11 +61,17 @@ class Exchange:
         if self._events:
             with suppress(RuntimeError):  # an SDK's own task is still reading, and will meet the closed reply
                 await self._events.aclose()
+        if self._client:
+            await self._pool.give_back(self._client)
 
     def fail(self, message: str, kind: FaultKind = "permanent", *, billed: bool) -> ModelError:
         message = f"{self.endpoint.model}: {message}"
         self.fault = ModelError(message, kind, billed=billed, usage=self.reading.usage)
         return self.fault
+
+    @property
+    def sent(self) -> bytes:
+        return self.request.content if self.request else b""
 
     @property
     def _url(self) -> str:
@@ -104,51 +103,30 @@ class Exchange:
         raise self.fail(f"{self._url} did not answer as a model does; check base_url ({start})", billed=True)
 
     async def _parse(self, response: httpx2.Response) -> AsyncIterator[Event]:
-        """Server-sent events, lines of JSON, or one JSON document, whatever the server calls it."""
-        by_line = "ndjson" in response.headers.get("content-type", "")
-        data: list[bytes] = []
-        document: list[bytes] = []
-        lines = self._lines(response)
-        async for line in lines:
-            if by_line:
-                data = [line] if line else []
-            elif document or line.lstrip().startswith(b"{"):
-                document.append(line)
-            elif line.startswith(b"data:") and line[5:].strip():
-                data.append(line[5:].strip())
-            if data == [b"[DONE]"]:
-                # Read to the body's end, so that the connection can be used again.
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(0.25):
-                        async for _ in lines:
-                            pass
-                return
-            if data and (by_line or not line):
-                yield json.loads(b"\n".join(data))
-                data = []
-        if document:
-            yield self.reading.as_event(json.loads(b"\n".join(document)))
-
-    async def _lines(self, response: httpx2.Response) -> AsyncIterator[bytes]:
-        size, unfinished = 0, bytearray()
-        async for chunk in response.aiter_bytes():
+        framing = Framing(response.headers.get("content-type", ""), self.reading.as_event)
+        size, chunks = 0, response.aiter_bytes()
+        async for chunk in chunks:
             size += len(chunk)
             if size > MAX_REPLY_BYTES:
                 raise self.fail(f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MB", billed=True)
             if len(self._start) < 2000:
                 self._start += chunk[:2000]
-            unfinished += chunk
-            if b"\n" in chunk:
-                *lines, unfinished = unfinished.split(b"\n")
-                for line in lines:
-                    yield bytes(line.rstrip(b"\r"))
-        yield bytes(unfinished)
-        yield b""
+            for event in framing.feed(chunk):
+                yield event
+            if framing.done:
+                # Read to the body's end, so that the connection can be used again.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(0.25):
+                        async for _ in chunks:
+                            pass
+                return
+        for event in framing.end():
+            yield event
 
     def _broken(self, error: httpx2.RequestError) -> ModelError:
         detail = self.endpoint.quoted(str(error)) or type(error).__name__
         if isinstance(error, _NEVER_SENT):
-            if self.endpoint.model.startswith("ollama:"):
+            if self.endpoint.provider == "ollama":
                 advice = "start it with `ollama serve`, or set base_url"
             elif self.endpoint.on_this_machine:
                 advice = "start the server, or correct base_url"
@@ -173,7 +151,7 @@ class Exchange:
         return fault
 
     def _advice(self, complaint: Complaint) -> str | None:
-        provider, _, name = self.endpoint.model.partition(":")
+        provider, name = self.endpoint.provider, self.endpoint.name
         source, status = self.endpoint.key_source, complaint.status or 0
         if complaint.kind == "quota":
             return "add credit or raise the account's limit, then resume the run"
@@ -203,43 +181,3 @@ async def _error_body(response: httpx2.Response) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(body)
     return body[:MAX_ERROR_BYTES].decode(errors="replace")
-
-
-current: ContextVar[Exchange] = ContextVar("exchange")
-
-
-class _Relay(httpx2.AsyncByteStream):
-    def __init__(self, events: AsyncIterator[Event], named: bool) -> None:
-        self._events, self._named = events, named
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for event in self._events:
-            name = f"event: {event['type']}\n" if self._named and "type" in event else ""
-            yield f"{name}data: {json.dumps(event)}\n\n".encode()
-
-
-class Client(httpx2.AsyncClient):
-    """Sends an SDK's request through the current exchange, and hands it back a clean stream of events."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(
-            verify=ssl_context(),
-            timeout=timeout(),
-            # Many servers close an idle connection after 5 s. A call that met that would count as billed.
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=3),
-            trust_env=not endpoint.on_this_machine,
-        )
-
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        exchange = current.get()
-        provider = exchange.endpoint.model.partition(":")[0]
-        if provider not in ("openai", "anthropic", "google"):
-            # OpenAI's SDK adds headers from OPENAI_* variables, which are not for other servers to see.
-            kept = ("host", "content-type", "content-length", "accept", "user-agent")
-            request.headers = httpx2.Headers({k: v for k, v in request.headers.items() if k in kept})
-            if exchange.endpoint.key:
-                request.headers["authorization"] = f"Bearer {exchange.endpoint.key}"
-        relay = _Relay(await exchange.open(self, request), named=provider == "anthropic")
-        return httpx2.Response(
-            200, headers={"content-type": "text/event-stream"}, stream=relay, request=request
-        )
