@@ -143,6 +143,7 @@ def test_each_workflow_is_compared_with_its_own_dearest_model():
     assert "Together, these 2 workflows would cost $206.00, against $114.00" in tuppence("costs").stdout
 
 
+@pytest.mark.databases("sqlite", "postgres")
 def test_a_call_with_no_usage_is_not_blamed_on_its_models_price():
     with Tracer("bot") as tracer:
         for model in ("openai:gpt-4o", "openai:gpt-4o", "acme:new"):

@@ -122,4 +122,4 @@ except UsageError as error:
 """
     *report, error = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert "is met" in report[-1]
-    assert error == "Fitting a router needs scikit-learn: pip install 'tuppence[optimize]'"
+    assert error.startswith("Fitting a router needs the `optimize` extra")

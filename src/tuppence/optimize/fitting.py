@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 
-from tuppence.errors import UsageError
+from tuppence.errors import UsageError, needs_extra
 from tuppence.gate.learned import FittedRouter
 from tuppence.optimize.evaluation import Result, best_model, compare, keeps_quality, outcomes_of, shares_of
 from tuppence.optimize.outcomes import MIN_STEP_ROWS, Row, rows_with, usual_models
@@ -24,7 +24,7 @@ try:
         step_means,
     )
 except ModuleNotFoundError:
-    raise UsageError("Fitting a router needs scikit-learn: pip install 'tuppence[optimize]'") from None
+    raise UsageError(needs_extra("Fitting a router", "optimize")) from None
 
 MIN_SHARE = 0.01  # a model picked more rarely is not worth having to configure
 _OVERSTATED = 0.05  # a gap in saving, between the folds and the saved router, too wide to be noise

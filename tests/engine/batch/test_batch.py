@@ -219,6 +219,7 @@ def prune(workflow=None, before=None):
     return [query(f"SELECT count(*) FROM {table}")[0][0] for table in tables]
 
 
+@pytest.mark.databases("sqlite", "postgres")
 def test_a_batch_is_pruned_with_the_last_of_its_runs(folder, model):
     began = time.time()
     run_batch(folder, budget=5)

@@ -221,7 +221,7 @@ def test_without_scikit_learn_the_other_options_are_weighed(tmp_path, monkeypatc
     with Provider(answering()) as provider:
         found = report(workflow(tmp_path, provider, TIDY), "--data", data(tmp_path, 40))
     assert moves(found) == {"tidy": "cheap"}
-    assert "needs scikit-learn" in found["notes"][0]
+    assert "needs the `optimize` extra" in found["notes"][0]
 
 
 def test_the_configuration_holds_what_other_options_supplied(tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tuppence.errors import UsageError
+from tuppence.errors import UsageError, needs_extra
 from tuppence.gate.routing import options_of
 from tuppence.money import to_usd
 from tuppence.optimize.evaluation import Result
@@ -109,7 +109,7 @@ def learned(
     try:
         from tuppence.optimize.fitting import fit
     except UsageError:
-        raise NoRouter("it needs scikit-learn: pip install 'tuppence[optimize]'") from None
+        raise NoRouter(needs_extra("it", "optimize")) from None
     found = fit(rows, quality, best=best)
     if why := found.router.only_best_because:
         raise NoRouter(why)
