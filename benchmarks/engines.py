@@ -124,18 +124,12 @@ def model_call():
         try:
             url = provider.stdout.readline().split()[-1]
             theirs = measure("model_call", "peers.litellm_calls", url)
-            for name in ("compatible", "openai"):
+            streamed = measure("model_call", "peers.litellm_streams", url)
+            others = {"LiteLLM's bare call": theirs, "streamed": streamed}
+            for name in ("compatible", "openai", "anthropic"):
                 ours = measure("model_call", "ours.tuppence_calls", url, name)
                 what = f"CPU a streamed `{name}:` call, with its run, journal and budget"
-                row(
-                    what,
-                    "{:.1f} ms",
-                    ours,
-                    None,
-                    {"LiteLLM's bare call": theirs},
-                    "under LiteLLM",
-                    ours < theirs,
-                )
+                row(what, "{:.1f} ms", ours, None, others, "under LiteLLM's bare call", ours < theirs)
         finally:
             provider.kill()
 

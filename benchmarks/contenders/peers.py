@@ -166,3 +166,23 @@ async def litellm_calls(db, url):
         return reply.choices[0].message.content
 
     yield call
+
+
+@contextlib.asynccontextmanager
+async def litellm_streams(db, url):
+    """The same call streamed with its usage, as Tuppence's are."""
+    import litellm
+
+    options = {
+        "api_base": url,
+        "api_key": "none",
+        "max_retries": 0,
+        "stream_options": {"include_usage": True},
+    }
+
+    async def call(prompt):
+        messages = [{"role": "user", "content": prompt}]
+        stream = await litellm.acompletion("openai/m", messages, stream=True, **options)
+        return "".join([choice.delta.content or "" async for chunk in stream for choice in chunk.choices])
+
+    yield call
