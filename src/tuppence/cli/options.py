@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tuppence.workflow.definition import Definition, Overrides
 
 MAX_INPUT_BYTES = 32_000_000
+MAX_ENV_BYTES = 1_000_000
 
 WorkflowFile = Annotated[
     Path, Argument(metavar="WORKFLOW", help="A workflow file, or a folder with workflow.yaml.")
@@ -120,9 +121,16 @@ def load_env(file: Path | None) -> None:
     if file:
         from io import StringIO
 
-        from dotenv import dotenv_values
+        from dotenv.parser import parse_stream
 
-        found = dotenv_values(stream=StringIO(_text(file.read_bytes(), file)), interpolate=False)
+        found = {}
+        for entry in parse_stream(StringIO(_read(str(file), MAX_ENV_BYTES, "a file of keys"))):
+            text = entry.original.string  # never shown: it may hold a key
+            if entry.error or "\0" in text or "=" in (entry.key or ""):
+                line = entry.original.line + text.removesuffix(text.lstrip()).count("\n")
+                raise UsageError(f"{file}:{line}: write NAME=VALUE, and close any quote")
+            if entry.key:
+                found[entry.key] = entry.value
         os.environ.update({name: value for name, value in found.items() if value and not os.getenv(name)})
 
 
@@ -130,11 +138,7 @@ def run_input(text: str | None, as_json: str | None, file: str | None) -> Any:
     if sum(source is not None for source in (text, as_json, file)) > 1:
         raise UsageError("give the input in one way: as an argument, with --input-json, or with --input-file")
     if file is not None:
-        with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as source:
-            data = source.read(MAX_INPUT_BYTES + 1)
-        if len(data) > MAX_INPUT_BYTES:
-            raise UsageError(f"{file}: an input is at most {MAX_INPUT_BYTES:,} bytes")
-        text = _text(data, file)
+        text = _read(file, MAX_INPUT_BYTES, "an input")
         return _json(text, file) if file.lower().endswith(".json") else text
     return typed(text or "") if as_json is None else _json(typed(as_json), "--input-json")
 
@@ -165,15 +169,31 @@ def command(words: str, db: str | None) -> str:
     return f"tuppence {words}" + (f" --db {'URL' if '://' in db else shlex.quote(db)}" if db else "")
 
 
-def _text(data: bytes, name: object) -> str:
+def _read(file: str, most: int, what: str) -> str:
+    from tuppence.workflow.documents import decoded
+
+    with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as source:
+        data = source.read(most + 1)
+    if len(data) > most:
+        raise UsageError(f"{file}: {what} is at most {most:,} bytes")
     try:
-        return data.decode("utf-8-sig")
+        return decoded(data)
     except UnicodeDecodeError:
-        raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8") from None
+        raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8") from None
 
 
 def _json(text: str, name: str) -> Any:
+    from tuppence.workflow.values import MAX_DEPTH, excess
+
+    def refuse(word: str) -> None:
+        raise ValueError(f"it has {word}; write a number or null")
+
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
+        value = json.loads(text, parse_constant=refuse)
+    except ValueError as error:
         raise UsageError(f"{name} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{name} is nested more than {MAX_DEPTH} deep") from None
+    if too := excess(value):
+        raise UsageError(f"{name} {too}")
+    return value

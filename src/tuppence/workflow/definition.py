@@ -16,115 +16,17 @@ from tuppence.workflow.code import Code
 from tuppence.workflow.fields import Shape as Shape
 from tuppence.workflow.frozen import Frozen, as_data, chosen_by, has
 from tuppence.workflow.graph import Graph
+from tuppence.workflow.model_refs import AgreeRouter as AgreeRouter
+from tuppence.workflow.model_refs import AnyRouter
+from tuppence.workflow.model_refs import ByRouter as ByRouter
+from tuppence.workflow.model_refs import CascadeRouter as CascadeRouter
+from tuppence.workflow.model_refs import LearnedRouter as LearnedRouter
+from tuppence.workflow.model_refs import ModelRef as ModelRef
+from tuppence.workflow.model_refs import ModelSpec as ModelSpec
+from tuppence.workflow.model_refs import Price as Price
+from tuppence.workflow.model_refs import Router as Router
 
 DEFAULT_MODEL = "local:small"
-_Several = BeforeValidator(f.several)
-
-
-class Price(Frozen):
-    """Dollars per million tokens."""
-
-    input: f.Rate
-    output: f.Rate
-    cached_input: f.Rate | None = None
-    cache_write: f.Rate | None = None
-
-
-_Priced = Annotated[
-    Annotated[Price, Tag("<rates>")] | Annotated[Literal["free"], Tag("<free>")],
-    chosen_by(
-        lambda value: "<free>" if value == "free" else "<rates>" if isinstance(value, dict | Price) else None,
-        "`free`, or {input, output} in dollars per million tokens",
-    ),
-]
-
-
-class ModelSpec(Frozen):
-    model: str
-    base_url: f.Url | None = None
-    api_key_env: f.EnvName | None = None
-    price: _Priced | None = None
-    temperature: f.Temperature | None = None
-    max_tokens: f.Count | None = None
-    concurrency: f.Count | None = None
-    requests_per_minute: f.Count | None = None
-    tokens_per_minute: f.Count | None = None
-    fallbacks: Annotated[tuple[_Fallback, ...], _Several] = ()
-    key_file: str | None = None  # set by the loader: the server.yaml that holds the key
-
-    @property
-    def provider(self) -> str:
-        return self.model.partition(":")[0]
-
-    @property
-    def name(self) -> str:
-        return self.model.partition(":")[2]
-
-    @property
-    def output_limit(self) -> int:
-        return self.max_tokens or (512 if self.provider == "local" else 4096)
-
-
-class ByRouter(Frozen):
-    by: str
-    choices: dict[f.Text, ModelRef]
-    default: ModelRef | None = None
-
-
-class CascadeRouter(Frozen):
-    cascade: Annotated[tuple[ModelRef, ...], _Several]
-    accept: f.Text | None = None
-
-
-class AgreeRouter(Frozen):
-    agree: tuple[ModelRef, ModelRef]
-    otherwise: ModelRef
-
-    @model_validator(mode="before")
-    @classmethod
-    def _two(cls, data: Any) -> Any:
-        if isinstance(data, dict) and len(f.several(data.get("agree"))) != 2:
-            raise ValueError("must list exactly two models under `agree`")
-        return data
-
-
-class LearnedRouter(Frozen):
-    learned: str
-
-
-Router = ByRouter | CascadeRouter | AgreeRouter | LearnedRouter
-_FORMS = {
-    "<by>": ("by", "choices"),
-    "<cascade>": ("cascade", "accept"),
-    "<agree>": ("agree", "otherwise"),
-    "<learned>": ("learned",),
-}
-
-
-def _router_form(value: Any) -> str | None:
-    return next((form for form, keys in _FORMS.items() if has(value, *keys)), None)
-
-
-def _model_form(value: Any) -> str | None:
-    if isinstance(value, str):
-        return "<name>"
-    return "<router>" if _router_form(value) else "<model>" if isinstance(value, dict | ModelSpec) else None
-
-
-_Name = Annotated[str, Tag("<name>")]
-_Model = Annotated[ModelSpec, Tag("<model>")]
-_Router = Annotated[
-    Annotated[ByRouter, Tag("<by>")]
-    | Annotated[CascadeRouter, Tag("<cascade>")]
-    | Annotated[AgreeRouter, Tag("<agree>")]
-    | Annotated[LearnedRouter, Tag("<learned>")],
-    chosen_by(_router_form, "a router, with one of the keys by, cascade, agree and learned"),
-]
-_Fallback = Annotated[_Name | _Model, chosen_by(_model_form, "a model or its alias")]
-ModelRef = Annotated[
-    _Name | _Model | Annotated[_Router, Tag("<router>")],
-    chosen_by(_model_form, "provider:name, an alias, a model's settings or a router"),
-]
 
 
 class Example(Frozen):
@@ -178,9 +80,9 @@ def _tool_form(value: Any) -> str | None:
 class AgentSettings(Frozen):
     model: ModelRef | None = None
     instructions: f.Text | None = None
-    examples: Annotated[tuple[Example, ...], _Several] | None = None
+    examples: Annotated[tuple[Example, ...], f.SEVERAL] | None = None
     output_schema: f.Schema | None = None
-    tools: Annotated[tuple[_AgentTool, ...], _Several] | None = None
+    tools: Annotated[tuple[_AgentTool, ...], f.SEVERAL] | None = None
     max_turns: f.Count | None = None
     max_tokens: f.Count | None = None
     temperature: f.Temperature | None = None
@@ -196,7 +98,7 @@ class Agent(AgentSettings):
 
 _Tool = Annotated[Tool, Tag("<tool>")]
 _Agent = Annotated[Agent, Tag("<agent>")]
-_AgentTool = Annotated[_Name | _Tool | _Agent, chosen_by(_tool_form, "a tool, an agent, or the name of one")]
+_AgentTool = Annotated[f.Name | _Tool | _Agent, chosen_by(_tool_form, "a tool, an agent, or the name of one")]
 
 
 class RetryPolicy(Frozen):
@@ -224,9 +126,9 @@ class Step(AgentSettings):
     retry_policy: RetryPolicy | None = None
     metadata: dict[f.Text, f.Label] = {}
 
-    agent: Annotated[_Name | _Agent, chosen_by(_tool_form, "an agent or its name")] | None = None
+    agent: Annotated[f.Name | _Agent, chosen_by(_tool_form, "an agent or its name")] | None = None
     call: f.Function | None = None
-    tool: Annotated[_Name | _Tool, chosen_by(_tool_form, "a tool or its name")] | None = None
+    tool: Annotated[f.Name | _Tool, chosen_by(_tool_form, "a tool or its name")] | None = None
     args: dict[str, f.Json] = {}
     value: f.Json = None
     approval: f.Question | None = None
@@ -262,6 +164,9 @@ class Overrides(Frozen):
     variables: dict[str, f.Json] = {}
 
 
+NO_OVERRIDES = Overrides.model_construct()  # calling the class would build its validator, at import
+
+
 class Definition(Frozen):
     id: f.Text
     name: f.Text | None = None
@@ -273,7 +178,7 @@ class Definition(Frozen):
     concurrency: f.Count = 32
     variables: dict[str, f.Json] = {}
     models: dict[str, ModelRef] = {}
-    routers: dict[str, _Router] = {}
+    routers: dict[str, AnyRouter] = {}
     agents: dict[str, Agent] = {}
     tools: dict[str, Tool] = {}
     state: f.Schema | None = None
@@ -284,7 +189,7 @@ class Definition(Frozen):
     # Set by the loader.
     file: str | None = None
     folder: str | None = None
-    overrides: Overrides = Overrides()
+    overrides: Overrides = NO_OVERRIDES
     display: Literal["simple", "table", "json"] | None = None
     notices: tuple[str, ...] = ()
 

@@ -12,6 +12,7 @@ from tuppence.errors import Fault, WorkflowError
 
 MAX_BYTES = 16_000_000
 MAX_DEPTH = 100
+MAX_VALUES = 2_000_000  # keys included
 MAX_ALIASED = 1_000_000  # values that aliases may add to a file; ten characters count as one more
 
 Place = tuple[str | None, int | None]
@@ -104,6 +105,20 @@ def copied(value: Any, depth: int = 0) -> Any:
     return copy
 
 
+def weight(value: Any) -> int:
+    """What another copy of a value adds, in the units of `MAX_ALIASED`."""
+    if isinstance(value, dict):
+        return 1 + sum(map(weight, value)) + sum(map(weight, value.values()))
+    if isinstance(value, list):
+        return 1 + sum(map(weight, value))
+    return 1 + len(value) // 10 if isinstance(value, str) else 1
+
+
+def decoded(content: bytes) -> str:
+    """UTF-8, or UTF-16 as PowerShell and Notepad save it, with any line ends."""
+    return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+
+
 def read(path: Path, faults: list[Fault]) -> Map:
     """The file's mapping. Faults that leave the rest readable go to `faults`; others are raised."""
     from ruamel.yaml import YAML
@@ -116,7 +131,7 @@ def read(path: Path, faults: list[Fault]) -> Map:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             builder.stop(f"the file is larger than {MAX_BYTES // 10**6} MB")
-        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+        text = decoded(content)
     except OSError as error:
         builder.stop(f"cannot read the file: {error.strerror}")
     except UnicodeDecodeError as error:
@@ -165,7 +180,6 @@ class _Open:
     value: Map | Seq
     line: int
     anchor: str | None
-    size: int  # of all that came before it
     key: tuple[Any, int] | None = None
     template: bool = False
 
@@ -177,8 +191,8 @@ class _Builder:
         self.file, self.faults = file, faults
         self.line = 1
         self.open: list[_Open] = []
-        self.anchors: dict[str, tuple[Any, int]] = {}
-        self.size = self.aliased = 0
+        self.anchors: dict[str, Any] = {}
+        self.values = self.aliased = 0
         self.documents: list[Any] = []
 
     def stop(self, message: str, line: int | None = None, hint: str | None = None) -> NoReturn:
@@ -195,20 +209,17 @@ class _Builder:
             if kind == "ScalarEvent":
                 is_key = self.open and isinstance(self.open[-1].value, Map) and not self.open[-1].key
                 value = _scalar(event.value, bool(is_key or event.style or tag == "!!str"))
-                self._add(value, self.line, event.anchor, 1 + len(event.value) // 10)
+                self._add(value, self.line, event.anchor)
             elif kind == "AliasEvent":
                 self._alias(event.anchor)
             elif kind in ("MappingStartEvent", "SequenceStartEvent"):
                 if len(self.open) >= MAX_DEPTH:
                     self.stop(f"values are nested more than {MAX_DEPTH} deep", self.line)
-                self.open.append(
-                    _Open(Map() if kind[0] == "M" else Seq(), self.line, event.anchor, self.size)
-                )
+                self.open.append(_Open(Map() if kind[0] == "M" else Seq(), self.line, event.anchor))
             elif kind in ("MappingEndEvent", "SequenceEndEvent"):
                 done = self.open.pop()
-                size, self.size = self.size - done.size + 1, done.size
                 # What stands in for an unquoted template is sound both as text and as an expression.
-                self._add("input" if done.template else done.value, done.line, done.anchor, size)
+                self._add("input" if done.template else done.value, done.line, done.anchor)
         return self.documents[0] if self.documents else None
 
     def _notice_lost_template(self, kind: str, event: Any, text: str) -> None:
@@ -225,16 +236,21 @@ class _Builder:
     def _alias(self, name: str) -> None:
         if name not in self.anchors:
             self.stop("an alias has no anchor before it", self.line, "put text that starts with * in quotes")
-        value, size = self.anchors[name]
-        self.aliased += size
+        self.aliased += weight(self.anchors[name])
         if self.aliased > MAX_ALIASED:
             self.stop(f"aliases add more than {MAX_ALIASED:,} values to the file", self.line)
-        self._add(copied(value, len(self.open)), self.line, None, size)
+        try:
+            value = copied(self.anchors[name], len(self.open))
+        except WorkflowError as too_deep:
+            self.stop(str(too_deep), self.line)
+        self._add(value, self.line, None)
 
-    def _add(self, value: Any, line: int, anchor: str | None, size: int) -> None:
-        self.size += size
+    def _add(self, value: Any, line: int, anchor: str | None) -> None:
+        self.values += 1
+        if self.values > MAX_VALUES:
+            self.stop(f"the file holds more than {MAX_VALUES:,} keys and values", line)
         if anchor:
-            self.anchors[anchor] = value, size
+            self.anchors[anchor] = value
         if not self.open:
             if value is not None and self.documents:
                 self.stop("the file holds a second document", line, "remove the `---` above this line")

@@ -15,6 +15,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainValidator,
+    Tag,
     ValidationInfo,
     WithJsonSchema,
 )
@@ -181,13 +182,15 @@ def _schema(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types) if types[1:] else types[0]})
 
 
+SEVERAL = BeforeValidator(several)
 _Number = BeforeValidator(_number)
 _SCALAR = _schema("string", "number", "boolean")
 _NAMES = _schema("string", "number", "array")
 
+Name = Annotated[str, Tag("<name>")]  # as one form of a union
 Text = Annotated[str, BeforeValidator(text), _SCALAR]
 Question = Annotated[str, BeforeValidator(_prose)]
-Names = Annotated[tuple[Text, ...], BeforeValidator(several), _NAMES]
+Names = Annotated[tuple[Text, ...], SEVERAL, _NAMES]
 Json = Annotated[Any, BeforeValidator(lambda value: json_value(value))]
 Label = Annotated[Any, BeforeValidator(lambda value: json_value(value, labels=True))]
 Count = Annotated[int, Field(ge=1, le=10**12), _Number]
@@ -199,7 +202,7 @@ Delay = Annotated[float, BeforeValidator(_duration), _schema("string", "number")
 Timeout = Annotated[float, Field(gt=0), BeforeValidator(_duration), _schema("string", "number")]
 Url = Annotated[str, AfterValidator(_url)]
 EnvName = Annotated[str, PlainValidator(_variable_name), _schema("string")]
-EnvNames = Annotated[tuple[EnvName, ...], BeforeValidator(several), _NAMES]
+EnvNames = Annotated[tuple[EnvName, ...], SEVERAL, _NAMES]
 Function = Annotated[Code, PlainValidator(_code), _schema("string")]
 Schema = Annotated[Shape, PlainValidator(_shape), _schema("object")]
 Server = Annotated[str | tuple[str, ...], PlainValidator(_server), _schema("string", "array")]

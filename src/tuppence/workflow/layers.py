@@ -12,7 +12,7 @@ from tuppence.errors import Fault
 from tuppence.workflow.documents import Map, Place, Seq
 from tuppence.workflow.fields import json_value
 from tuppence.workflow.findings import Finding, suggest, unknown_key
-from tuppence.workflow.values import kind_of, listed
+from tuppence.workflow.values import excess, kind_of, listed
 
 SECTIONS = ("models", "routers", "agents", "tools", "variables", "assign")
 BUDGETS = ("budget", "daily_budget")
@@ -142,7 +142,7 @@ def typed_variables(given: dict[str, Any], declared: Map, faults: list[Fault]) -
 
 def _like(declared: Any, text: str) -> Any:
     if isinstance(declared, list | dict):
-        if kind_of(value := json.loads(text)) != kind_of(declared):
+        if kind_of(value := json.loads(text)) != kind_of(declared) or excess(value):
             raise ValueError(text)
         return json_value(value)
     if isinstance(declared, bool):

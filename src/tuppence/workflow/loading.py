@@ -9,8 +9,8 @@ from typing import Any
 from tuppence.errors import Fault, WorkflowError
 from tuppence.workflow import goagent, layers
 from tuppence.workflow.checks import check
-from tuppence.workflow.definition import KINDS, Definition, Overrides
-from tuppence.workflow.documents import Map, copied, read
+from tuppence.workflow.definition import KINDS, NO_OVERRIDES, Definition, Overrides
+from tuppence.workflow.documents import MAX_ALIASED, Map, copied, read, weight
 from tuppence.workflow.findings import LOADER_ONLY, Finding, unknown_key
 from tuppence.workflow.frozen import as_data
 from tuppence.workflow.layers import absolute, fault_at, steps_in
@@ -18,12 +18,11 @@ from tuppence.workflow.validation import validate
 
 MAX_STEPS = 100_000
 MAX_NESTING = 20
-_NO_OVERRIDES = Overrides()
 _PLACEHOLDER = re.compile(r"(?<!\{)\$?\{\.?(([\w-]++)[\w.-]*+)\}(?!\})")
 
 
 def load(
-    path: str | os.PathLike[str], overrides: Overrides = _NO_OVERRIDES, *, import_code: bool = True
+    path: str | os.PathLike[str], overrides: Overrides = NO_OVERRIDES, *, import_code: bool = True
 ) -> Definition:
     """The workflow in a file, or in a folder's workflow.yaml, with its configuration laid over it.
 
@@ -36,7 +35,7 @@ def load(
     return loader.finish(data, [*beside, *([own] if own.is_file() else [])], overrides)
 
 
-def build(data: dict[str, Any], overrides: Overrides = _NO_OVERRIDES) -> Definition:
+def build(data: dict[str, Any], overrides: Overrides = NO_OVERRIDES) -> Definition:
     """The workflow that `data` describes. It has a file's keys, and may hold live objects."""
     loader, tree = _Loader(), _from_python(data)
     loader.prepare(tree, Path.cwd())
@@ -81,7 +80,7 @@ class _Loader:
         self.import_code = import_code
         self.faults: list[Fault] = []
         self.files: dict[Path, Map] = {}
-        self.size = 0
+        self.size = self.repeated = 0
 
     def refuse(self, holder: Map, key: str, message: str, hint: str | None = None) -> None:
         self.faults.append(fault_at(holder.places.get(key), Finding((), message, hint)))
@@ -110,8 +109,7 @@ class _Loader:
             self.prepare(data, file.parent)
             data.setdefault("id", file.parent.name if file.stem == "workflow" else file.stem)
             data["file"] = str(file)
-        copy: Map = copied(self.files[file])
-        return copy
+        return self.files[file]
 
     def prepare(self, data: Map, folder: Path) -> None:
         """Settles what depends on where the data came from."""
@@ -184,6 +182,11 @@ class _Loader:
                 finding = Finding((), f"the workflow has more than {limit} steps, counting included ones")
                 raise WorkflowError([*self.faults, fault_at(step.places.get("id"), finding)])
             if isinstance(file := step.get("workflow"), Path):
+                self.repeated += weight(self.files[file]) if file in self.files else 0
+                if self.repeated > MAX_ALIASED:
+                    message = f"including files more than once adds more than {MAX_ALIASED:,} values"
+                    finding = Finding((), message, "include it once, in a step with `for_each`")
+                    raise WorkflowError([*self.faults, fault_at(step.places.get("workflow"), finding)])
                 self._read_into(step, file, chain)
             if isinstance(inner := step.get("workflow"), Map):
                 shared = {key: data.peek(key) for key in ("models", "routers")}
@@ -201,7 +204,7 @@ class _Loader:
             )
         else:
             try:
-                step["workflow"] = self.workflow(file)
+                step["workflow"] = copied(self.workflow(file))
                 return
             except WorkflowError as error:
                 self.faults[:] = error.faults

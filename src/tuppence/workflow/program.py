@@ -11,7 +11,7 @@ from jinja2.visitor import NodeTransformer
 from tuppence.errors import StepError
 from tuppence.workflow.sandbox import Sandbox, Work, finished, work
 from tuppence.workflow.syntax import LITERAL_BRACES, Tag, as_written
-from tuppence.workflow.values import listed
+from tuppence.workflow.values import excess, listed
 
 MAX_DEPTH = 50
 _JINJA = Sandbox()
@@ -102,7 +102,10 @@ class Program:
         token = work.set(Work())
         try:
             if self._lone:
-                return finished(vars(self._template.make_module(values))["result"])
+                result = vars(self._template.make_module(values))["result"]
+                if too := excess(result):
+                    raise StepError(f"its value {too}")
+                return finished(result)
             return work.get().made(self._template.render(values))
         except Exception as error:  # whatever an expression raises is the template's fault
             cause = str(error).replace("'NoneType'", "null")

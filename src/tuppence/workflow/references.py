@@ -27,6 +27,8 @@ from tuppence.workflow.shapes import schema_findings
 from tuppence.workflow.templates import names_in, names_in_expression
 
 PROVIDERS = ("openai", "anthropic", "google", "openrouter", "ollama", "compatible", "local")
+MAX_HOPS = 20
+MAX_WAYS = 10_000
 _EMBEDDED = ("tiny", "small", "large")
 
 
@@ -94,8 +96,19 @@ class References:
             yield from self.code(tool.call, (*keys, "tools", name, "call"))
 
         leads = {name: [n for n in _names_under(ref) if n in at] for name, ref in self.aliases.items()}
-        for cycle in Graph(leads).cycles():
+        for cycle in (graph := Graph(leads)).cycles():
             yield Finding(at[cycle[0]], f"it leads back to itself: {' -> '.join(cycle)}")
+        hops: dict[str, int] = {}
+        ways: dict[str, int] = {}
+        for name in (graph.ids[node] for node in graph.order):
+            hops[name] = 1 + max((hops[inner] for inner in leads[name]), default=0)
+            ways[name] = sum(ways[inner] for inner in leads[name]) or 1
+            if hops[name] > MAX_HOPS:
+                yield Finding(at[name], f"it leads through more than {MAX_HOPS} aliases and routers")
+                break
+            if ways[name] > MAX_WAYS:
+                yield Finding(at[name], f"it leads to a model in more than {MAX_WAYS:,} ways")
+                break
         uses = {
             name: [n for n in _agents_under(a) if n in workflow.agents] for name, a in workflow.agents.items()
         }

@@ -1,5 +1,6 @@
 """Jinja's sandbox, taught to treat values as JSON and to stop a template that does too much."""
 
+import io
 import json
 import re
 import time
@@ -13,13 +14,21 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tuppence.errors import StepError
-from tuppence.workflow.values import MAX_TEXT, MissingField, field_of, kind_of, plain, to_text
+from tuppence.workflow.values import (
+    MAX_TEXT,
+    MEMBER,
+    MissingField,
+    field_of,
+    kind_of,
+    plain,
+    size_of,
+    to_text,
+)
 
 MAX_ROUNDS = 200_000
 MAX_SECONDS = 5
 MAX_BITS = 4096
 _TOO_LONG = f"it makes a number of more than {MAX_BITS:,} bits"
-_MEMBER = 8  # what a member of a list or an object counts as, in characters
 
 _TEXT_FILTERS = "capitalize center escape format indent lower replace string title trim truncate"
 TEXT_FILTERS = {*_TEXT_FILTERS.split(), "upper", "wordcount"}
@@ -27,6 +36,8 @@ _LIST_FILTERS = "batch count first join last length list map max min reject reje
 LIST_FILTERS = {*_LIST_FILTERS.split(), "selectattr", "slice", "sort", "sum", "unique", "groupby"}
 OTHER_FILTERS = {"abs", "default", "dictsort", "float", "int", "items", "round", "tojson", "urlencode"}
 _TEXT_METHODS = "capitalize count endswith find join lower lstrip replace rstrip split splitlines startswith"
+_CUTTERS = {"split": " \t\n", "splitlines": "\n", "title": " \t\n-({[<", "wordcount": " \t\n"}
+_LIGHT = ("count", "first", "last", "length", "reverse")  # of the list filters, these never take text apart
 METHODS = {
     str: {*_TEXT_METHODS.split(), "strip", "title", "upper"},
     Mapping: {"get", "items", "keys", "values"},
@@ -50,7 +61,7 @@ class Work:
     def made(self, value: Any) -> Any:
         if isinstance(value, int) and value.bit_length() > MAX_BITS:
             raise StepError(_TOO_LONG)
-        size = _size(value)
+        size = size_of(value)
         self.fits(size)
         self.room -= size
         return value
@@ -67,36 +78,29 @@ class Work:
 work: ContextVar[Work] = ContextVar("work")
 
 
-def _size(value: Any) -> int:
-    size, stack = 0, [value]
-    while stack and size <= MAX_TEXT:
-        value = stack.pop()
-        if isinstance(value, str):
-            size += len(value)
-        elif isinstance(value, list | tuple | dict):
-            size += _MEMBER * len(value)
-            stack += [*value, *value.values()] if isinstance(value, dict) else value
-        elif isinstance(value, int):
-            size += value.bit_length() // 3
-    return size
-
-
 def _growth(name: str, value: Any, args: list[Any]) -> float:
     """At most how much an operation can make, for those that can make far more than they are given."""
-    widest = max((abs(arg) if isinstance(arg, int) else _size(arg) for arg in args), default=0)
+    widest = max((abs(arg) if isinstance(arg, int) else size_of(arg) for arg in args), default=0)
     if name == "format":
         widths = sum(float(digits) for spec in re.findall(r"%(?:\([^%]*\))?[-+ #\d.]+", value)
                      for digits in re.findall(r"\d+", spec))  # fmt: skip
-        return widths + str(value).count("%") * (widest if "*" in value else _size(args))
+        return widths + str(value).count("%") * (widest if "*" in value else size_of(args))
     if name == "replace":
-        return (str(value).count(to_text(args[0])) if args else 0) * _size(args[1:])
+        return (str(value).count(to_text(args[0])) if args else 0) * size_of(args[1:])
+    if name in _CUTTERS:
+        cut = args[0] if name == "split" and args and isinstance(args[0], str) else None
+        pieces = sum(map(value.count, [cut] if cut else _CUTTERS[name]))
+        most = args[1] if name == "split" and args[1:] and args[1] >= 0 else pieces
+        return MEMBER * int(min(pieces, most))
+    if name == "urlencode":  # a byte may become three characters
+        return 3 * len(to_text(value).encode(errors="replace"))
     if name == "round":
         return widest * MAX_TEXT / 300
     times: dict[str, Callable[[], int]] = {
         "center": lambda: 1,
-        "batch": lambda: _MEMBER + _size(args[1:]),
-        "slice": lambda: 8 * _MEMBER,
-        "indent": lambda: len(value.splitlines()),
+        "batch": lambda: MEMBER + size_of(args[1:]),
+        "slice": lambda: 8 * MEMBER,
+        "indent": lambda: value.count("\n") + 1,
         "join": lambda: len(value),
     }
     if name in ("trim", "strip", "lstrip", "rstrip"):  # these make little, but compare every pair
@@ -114,6 +118,8 @@ def _bounded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
             value = _text(value)
         elif name in LIST_FILTERS and value is None:
             value = []
+        elif name in LIST_FILTERS and name not in _LIGHT and isinstance(value, str):
+            work.get().fits(MEMBER * len(value))
         if name == "join" and not (args[1:] or options.get("attribute")):
             value = [_text(member) for member in value]
         if name in ("map", "reject", "rejectattr", "select", "selectattr"):
@@ -129,6 +135,17 @@ def _bounded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         return work.get().made(str(result) if isinstance(result, str) else result)
 
     return bounded
+
+
+def _for_numbers(name: str, test: Any) -> Callable[..., bool]:
+    """These tests use `%`, which would format text, out of the sandbox's sight."""
+
+    def checked(value: Any, *args: Any, **options: Any) -> bool:
+        if isinstance(value, str):
+            raise StepError(f"`{name}` tests a number, not text; use `| int` first")
+        return bool(test(value, *args, **options))
+
+    return checked
 
 
 def finished(value: Any) -> Any:
@@ -147,7 +164,14 @@ def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
 
 
 def _tojson(value: Any, indent: int | None = None) -> str:
-    return json.dumps(finished(value), ensure_ascii=False, indent=indent and min(indent, 8))
+    if indent is None:
+        return json.dumps(finished(value), ensure_ascii=False)
+    text = io.StringIO()
+    for piece in json.JSONEncoder(ensure_ascii=False, indent=min(indent, 8)).iterencode(finished(value)):
+        text.write(piece)
+        if text.tell() > MAX_TEXT:  # indents grow with the depth; the caller refuses what is too long
+            break
+    return text.getvalue()
 
 
 def _range(*args: int) -> list[int]:
@@ -166,6 +190,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters = {
             name: _bounded(name, known[name]) for name in TEXT_FILTERS | LIST_FILTERS | OTHER_FILTERS
         }
+        for name in ("divisibleby", "even", "odd"):
+            self.tests[name] = _for_numbers(name, self.tests[name])
         self.filters["d"] = self.filters["default"]
         # Taking the context keeps Jinja from running these while it compiles.
         self.filters["_text"] = pass_context(lambda _, value: work.get().made(_text(value)))
@@ -210,7 +236,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 raise StepError(_TOO_LONG)
         elif operator == "*":
             times, repeated = (left, right) if isinstance(left, int) else (right, left)
-            work.get().fits(times * _size(repeated) if isinstance(times, int) else 0)
+            work.get().fits(times * size_of(repeated) if isinstance(times, int) else 0)
         elif operator == "%" and isinstance(left, str):
             work.get().fits(_growth("format", left, list(right) if isinstance(right, tuple) else [right]))
         return work.get().made(super().call_binop(context, operator, left, right))

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from contextvars import ContextVar
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any
 
@@ -11,10 +12,17 @@ from pydantic import ValidationError
 from tuppence.workflow.documents import Keys
 from tuppence.workflow.fields import Shape
 from tuppence.workflow.findings import Finding, closest
+from tuppence.workflow.values import size_of
 
+MAX_REFS = 50_000  # followed in checking one value, and ten more for each of its characters
 _MOST = 10
 _OPENERS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if")
 _TYPES = "the types are string, number, integer, boolean, array, object and null"
+_refs_left: ContextVar[int] = ContextVar("refs_left")
+
+
+class _TooManyRefs(Exception):
+    pass
 
 
 def problems(shape: Shape, value: Any, folder: str | None) -> list[str]:
@@ -22,10 +30,13 @@ def problems(shape: Shape, value: Any, folder: str | None) -> list[str]:
     from jsonschema.exceptions import best_match
     from referencing.exceptions import Unresolvable
 
+    _refs_left.set(allowed := MAX_REFS + 10 * size_of(value))
     try:
         errors = [best_match([error]) for error in islice(_validator(_key(shape)).iter_errors(value), _MOST)]
     except Unresolvable:
         return ["a `$ref` in the schema points outside it"]
+    except _TooManyRefs:
+        return [f"checking it follows more than {allowed:,} of the schema's `$ref`s; simplify the schema"]
     except RecursionError:
         return ["the value is nested too deeply, or the schema refers to itself without end"]
     if errors or not shape.model:
@@ -50,13 +61,31 @@ def _key(shape: Shape) -> str:
 
 @lru_cache(maxsize=1024)
 def _validator(key: str) -> Any:
-    from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 
     schema = json.loads(key)
+    return _metered(_dialect(schema))(schema, registry=Registry())  # an empty registry fetches nothing
+
+
+def _dialect(schema: dict[str, Any]) -> Any:
+    from jsonschema import Draft202012Validator, validators
+
     known = isinstance(schema.get("$schema"), str)
-    dialect = validators.validator_for(schema, Draft202012Validator) if known else Draft202012Validator
-    return dialect(schema, registry=Registry())  # an empty registry fetches nothing
+    return validators.validator_for(schema, Draft202012Validator) if known else Draft202012Validator
+
+
+@cache
+def _metered(dialect: Any) -> Any:
+    """A few definitions that each refer twice to the next would else take years to check."""
+    from jsonschema import validators
+
+    def follow(*args: Any) -> Any:
+        _refs_left.set(left := _refs_left.get() - 1)
+        if left < 0:
+            raise _TooManyRefs
+        return dialect.VALIDATORS["$ref"](*args)
+
+    return validators.extend(dialect, {"$ref": follow})  # type: ignore[no-untyped-call]
 
 
 def schema_findings(shape: Shape, keys: Keys) -> Iterator[Finding]:
@@ -71,11 +100,14 @@ def _schema_faults(key: str) -> list[tuple[Keys, str, str | None]]:
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012, specification_with
 
-    validator = _validator(key)
-    schema, dialect = validator.schema, type(validator)
+    dialect = _dialect(schema := json.loads(key))
     meta = dialect(dialect.META_SCHEMA, format_checker=dialect.FORMAT_CHECKER)
     faults: list[tuple[Keys, str, str | None]] = []
-    for error in islice(meta.iter_errors(schema), _MOST):
+    try:
+        errors = list(islice(meta.iter_errors(schema), _MOST))
+    except (RecursionError, OverflowError):  # as from a `pattern` of very many brackets
+        return [((), "it is nested too deeply, or a `pattern` is too large", None)]
+    for error in errors:
         keys = tuple(error.absolute_path)
         faults.append((keys, _problem(keys, error.message), _TYPES if keys[-1:] == ("type",) else None))
     if faults:

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from tuppence.errors import StepError
 
+MAX_CODE = 200_000  # characters inside the tags of a template that needs Jinja
+_TOO_LONG = f"a template's expressions take more than {MAX_CODE:,} characters; put long data in `variables`"
+
 _LETTER = r"(?:[A-Za-z0-9_]|[^\x00-\x7f\s])"  # `\w` would leave out the vowel signs of Hindi and Thai
 _WORD = rf"{_LETTER}++(?:-++{_LETTER}++)*+"
 _PATH = re.compile(rf"\s*+(?:\.|(?![0-9]))({_WORD}(?:\.{_WORD})*+)\s*+")
@@ -40,13 +43,16 @@ class Tag:
 def split(template: str) -> list[str | Tag]:
     """The template's text and tags, in order."""
     parts: list[str | Tag] = []
-    position = 0
+    position, code, plain = 0, 0, True
     while opener := _OPENER.search(template, position):
         if opener[1]:
             raise StepError(f"{{% {opener[1]} %}} is not supported; templates have if, for, set and raw")
         text = template[position : opener.start()]
         parts.append(text.rstrip() if opener[0].endswith("-") else text)
         tag, position = _read(template, opener.end(), "%}" if "%" in opener[0] else "}}")
+        code, plain = code + len(tag.written), plain and bool(tag.path)
+        if code > MAX_CODE and not plain:
+            raise StepError(_TOO_LONG)
         if tag.statement and tag.jinja.strip() == "raw":
             if not (end := _END_RAW.search(template, position)):
                 raise StepError("{% raw %} has no {% endraw %}")
@@ -78,6 +84,8 @@ def _read(source: str, start: int, closer: str) -> tuple[Tag, int]:
     depth, after_value = 0, False
     for token in _TOKEN.finditer(source, start):
         at, text = token.start(), token[0]
+        if at - start > MAX_CODE:
+            raise StepError(_TOO_LONG)
         if closer and not depth and source.startswith((closer, f"-{closer}"), at):
             end = at + len(closer) + (text == "-")
             while text == "-" and source[end : end + 1].isspace():

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from tuppence.errors import StepError
 from tuppence.workflow import syntax
 from tuppence.workflow.syntax import Tag
-from tuppence.workflow.values import MAX_TEXT, MissingField, field_of, plain, to_text
+from tuppence.workflow.values import MAX_TEXT, MissingField, excess, field_of, plain, size_of, to_text
 
 __all__ = [
     "Names",
@@ -23,6 +23,7 @@ __all__ = [
 ]
 
 Path = tuple[str, ...]
+_TOO_MUCH = f"a template makes more than {MAX_TEXT:,} characters"
 
 
 class Names(Protocol):
@@ -39,11 +40,22 @@ def render_value(template: Any, names: Names) -> Any:
     """Renders every string in a value. A string that is one expression keeps that expression's type."""
     if isinstance(template, str):
         return _template(template).value(names) if "{" in template else template
-    if isinstance(template, dict):
-        return {key: render_value(member, names) for key, member in template.items()}
-    if isinstance(template, list | tuple):
-        return [render_value(member, names) for member in template]
-    return template
+    room = MAX_TEXT
+
+    def render(part: Any) -> Any:
+        nonlocal room
+        if isinstance(part, dict):
+            return {key: render(member) for key, member in part.items()}
+        if isinstance(part, list | tuple):
+            return [render(member) for member in part]
+        if isinstance(part, str) and (room := room - size_of(part := render_value(part, names))) < 0:
+            raise StepError(_TOO_MUCH)
+        return part
+
+    # A list that holds an earlier output would else grow, or deepen, with each step.
+    if too := excess(value := render(template)):
+        raise StepError(f"a template makes a value that {too}")
+    return value
 
 
 def evaluate(expression: Any, names: Names) -> Any:
@@ -115,7 +127,7 @@ class _Parsed:
         for part in self.parts:
             pieces.append(piece := part if isinstance(part, str) else to_text(self._read(part, names)))
             if (size := size + len(piece)) > MAX_TEXT:
-                raise StepError(f"a template makes more than {MAX_TEXT:,} characters")
+                raise StepError(_TOO_MUCH)
         return "".join(pieces)
 
     def _around(self, text: str) -> str:

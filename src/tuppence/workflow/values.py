@@ -1,4 +1,4 @@
-"""How templates see JSON values: their fields, and their text."""
+"""How templates see JSON values: their fields, their text and their size."""
 
 import json
 import math
@@ -9,6 +9,8 @@ from typing import Any
 from tuppence.errors import StepError
 
 MAX_TEXT = 32_000_000  # characters that one template may make
+MAX_DEPTH = 200
+MEMBER = 8  # what a member of a list or an object counts as, in characters
 
 
 class MissingField(StepError):
@@ -33,6 +35,37 @@ def plain(value: Any) -> Any:
     if isinstance(value, Iterable) and not isinstance(value, bytes):
         return [plain(member) for member in value]
     raise StepError(f"a {type(value).__name__} is not a JSON value")
+
+
+def size_of(value: Any) -> int:
+    """About how many characters a value takes. Counting stops past `MAX_TEXT`."""
+    return len(value) if isinstance(value, str) else _measure(value)[0]
+
+
+def excess(value: Any) -> str | None:
+    """How a value is past the limits, if it is, in words that follow its name."""
+    size, depth = _measure(value)
+    if size > MAX_TEXT:
+        return f"takes more than {MAX_TEXT:,} characters"
+    return f"is nested more than {MAX_DEPTH} deep" if depth > MAX_DEPTH else None
+
+
+def _measure(value: Any) -> tuple[int, int]:
+    size, depth, level = 0, 0, [value]
+    while True:
+        below: list[Any] = []
+        for member in level:
+            if isinstance(member, str):
+                size += len(member)
+            elif isinstance(member, (list, tuple, dict)):
+                if (size := size + MEMBER * len(member)) > MAX_TEXT:
+                    return size, depth
+                below += [*member, *member.values()] if isinstance(member, dict) else member
+            elif isinstance(member, int):
+                size += member.bit_length() // 3
+        if not below:
+            return size, depth
+        level, depth = below, depth + 1
 
 
 def kind_of(value: Any) -> str:

@@ -1,0 +1,115 @@
+"""What may stand where a model is named: its settings, or a router."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Tag, model_validator
+
+from tuppence.workflow import fields as f
+from tuppence.workflow.frozen import Frozen, chosen_by, has
+
+
+class Price(Frozen):
+    """Dollars per million tokens."""
+
+    input: f.Rate
+    output: f.Rate
+    cached_input: f.Rate | None = None
+    cache_write: f.Rate | None = None
+
+
+_Priced = Annotated[
+    Annotated[Price, Tag("<rates>")] | Annotated[Literal["free"], Tag("<free>")],
+    chosen_by(
+        lambda value: "<free>" if value == "free" else "<rates>" if isinstance(value, dict | Price) else None,
+        "`free`, or {input, output} in dollars per million tokens",
+    ),
+]
+
+
+class ModelSpec(Frozen):
+    model: str
+    base_url: f.Url | None = None
+    api_key_env: f.EnvName | None = None
+    price: _Priced | None = None
+    temperature: f.Temperature | None = None
+    max_tokens: f.Count | None = None
+    concurrency: f.Count | None = None
+    requests_per_minute: f.Count | None = None
+    tokens_per_minute: f.Count | None = None
+    fallbacks: Annotated[tuple[_Fallback, ...], f.SEVERAL] = ()
+    key_file: str | None = None  # set by the loader: the server.yaml that holds the key
+
+    @property
+    def provider(self) -> str:
+        return self.model.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.model.partition(":")[2]
+
+    @property
+    def output_limit(self) -> int:
+        return self.max_tokens or (512 if self.provider == "local" else 4096)
+
+
+class ByRouter(Frozen):
+    by: str
+    choices: dict[f.Text, ModelRef]
+    default: ModelRef | None = None
+
+
+class CascadeRouter(Frozen):
+    cascade: Annotated[tuple[ModelRef, ...], f.SEVERAL]
+    accept: f.Text | None = None
+
+
+class AgreeRouter(Frozen):
+    agree: tuple[ModelRef, ModelRef]
+    otherwise: ModelRef
+
+    @model_validator(mode="before")
+    @classmethod
+    def _two(cls, data: Any) -> Any:
+        if isinstance(data, dict) and len(f.several(data.get("agree"))) != 2:
+            raise ValueError("must list exactly two models under `agree`")
+        return data
+
+
+class LearnedRouter(Frozen):
+    learned: str
+
+
+Router = ByRouter | CascadeRouter | AgreeRouter | LearnedRouter
+_FORMS = {
+    "<by>": ("by", "choices"),
+    "<cascade>": ("cascade", "accept"),
+    "<agree>": ("agree", "otherwise"),
+    "<learned>": ("learned",),
+}
+
+
+def _router_form(value: Any) -> str | None:
+    return next((form for form, keys in _FORMS.items() if has(value, *keys)), None)
+
+
+def _model_form(value: Any) -> str | None:
+    if isinstance(value, str):
+        return "<name>"
+    return "<router>" if _router_form(value) else "<model>" if isinstance(value, dict | ModelSpec) else None
+
+
+_Model = Annotated[ModelSpec, Tag("<model>")]
+AnyRouter = Annotated[
+    Annotated[ByRouter, Tag("<by>")]
+    | Annotated[CascadeRouter, Tag("<cascade>")]
+    | Annotated[AgreeRouter, Tag("<agree>")]
+    | Annotated[LearnedRouter, Tag("<learned>")],
+    chosen_by(_router_form, "a router, with one of the keys by, cascade, agree and learned"),
+]
+_Fallback = Annotated[f.Name | _Model, chosen_by(_model_form, "a model or its alias")]
+ModelRef = Annotated[
+    f.Name | _Model | Annotated[AnyRouter, Tag("<router>")],
+    chosen_by(_model_form, "provider:name, an alias, a model's settings or a router"),
+]
