@@ -1,4 +1,4 @@
-import gzip
+import socket
 
 import httpx2
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from tests.support.flows import flow
 from tests.support.server import serving
 from tuppence.errors import UsageError
-from tuppence.server import guard
+from tuppence.server import bodies
 from tuppence.server.listener import bind
 from tuppence.tracing import ingest
 
@@ -103,25 +103,24 @@ def test_every_reply_has_the_security_headers_and_a_crash_tells_nothing(keyless,
 
 
 def test_a_body_is_limited_whether_or_not_it_states_its_length(keyless):
-    body = b" " * (guard.MAX_BODY + 1)
+    body = b" " * (bodies.MAX_BODY + 1)
     for content in (body, iter([body])):
         reply = keyless.http.post("/agent", content=content, headers=JSON)
         assert (reply.status_code, reply.json()) == (413, {"error": "the body is over 8,388,608 bytes"})
 
 
-@pytest.mark.parametrize(
-    ("kind", "element", "count"),
-    [
-        (ingest.JSON, b" ", ingest.MAX_BYTES + 1),
-        (ingest.JSON, b"{},", ingest.MAX_ELEMENTS),
-        (ingest.PROTOBUF, b"\x0a\x00", ingest.MAX_ELEMENTS + 1),
-        (ingest.PROTOBUF, b"\x8a\x00\x00", ingest.MAX_ELEMENTS + 1),
-    ],
-)
-def test_a_small_body_that_would_unpack_into_much_memory_is_refused(keyless, kind, element, count):
-    headers = {"Content-Type": kind, "Content-Encoding": "gzip"}
-    reply = keyless.http.post("/v1/traces", content=gzip.compress(element * count, 1), headers=headers)
-    assert reply.status_code == 413
+def test_a_body_that_stops_coming_is_given_up(keyless, monkeypatch):
+    monkeypatch.setattr(bodies, "SILENCE_S", 0.05)
+    with socket.create_connection(("127.0.0.1", keyless.http.base_url.port), timeout=60) as line:
+        line.sendall(b"POST /v1/ingest HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
+        with line.makefile("rb") as reply:
+            assert reply.read().startswith(b"HTTP/1.1 408")
+
+
+def test_protobuf_tags_that_are_written_long_count_as_values(keyless):
+    body = b"\x8a\x00\x00" * (ingest.MAX_ELEMENTS + 1)
+    reply = keyless.http.post("/v1/traces", content=body, headers={"Content-Type": ingest.PROTOBUF})
+    assert (reply.status_code, b"values" in reply.content) == (413, True)
 
 
 def test_a_request_to_the_wrong_address_is_told_the_right_one():

@@ -9,6 +9,7 @@ from tests.support.flows import flow, query
 from tests.support.provider import Answer
 from tests.support.server import serving
 from tuppence import Workflow
+from tuppence.server import streams
 
 ASK = {"id": "ask"}
 GATE = [
@@ -96,7 +97,7 @@ def test_agent_names_the_run_that_gave_no_answer(server, script, workflow, statu
         ('{"workflow": "echo", "budget": "inf"}', 400, "budget: "),
         ('{"workflow": "echo", "budget": -1}', 400, "budget: "),
         ('{"workflow": "echo", "input": "\\ud83d"}', 400, "not valid JSON"),
-        pytest.param('{"workflow": "echo", "input": ' + "[" * 5000, 400, "recursion", id="deep"),
+        pytest.param('{"workflow": "echo", "input": ' + "[" * 5000, 400, "nested too deeply", id="deep"),
     ],
 )
 def test_a_bad_request_is_refused_with_its_cause(server, sent, body, status, cause):
@@ -206,3 +207,14 @@ def test_an_unknown_run_is_not_found(server, route):
     method, tail = route.split(" ")
     reply = server.http.request(method, f"/v1/runs/nothing{tail}")
     assert (reply.status_code, "there is no run nothing" in reply.json()["error"]) == (404, True)
+
+
+def test_long_events_are_read_a_few_at_a_time_and_none_is_lost(monkeypatch):
+    monkeypatch.setattr(streams, "PAGE_BYTES", 1000)
+    steps = [{"id": f"s{n}", "value": "{{.input}}"} for n in range(5)]
+    with serving(flow(*steps)) as server:
+        run_id = server.http.post("/v1/runs", json={"input": "x" * 2000, "wait": True}).json()["run_id"]
+        _, page, caught_up = server.service.store.read_sync(lambda db: streams._read(db, run_id, 0))
+        sent = server.http.get(f"/v1/runs/{run_id}/events").text
+    assert (len(page), caught_up) == (1, False)
+    assert (sent.count("event: step_finished"), sent.count("event: run_stopped")) == (5, 1)

@@ -9,11 +9,13 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
+from tests.support.commands import tuppence_json
 from tests.support.server import serving
 from tests.tracing.samples import START, costing, otlp, span, usage
 from tuppence import Tracer
 from tuppence.errors import StoreError
-from tuppence.store import spans
+from tuppence.server.trace_shapes import Spend, Trace
+from tuppence.store import spans, traces
 from tuppence.tracing.ingest import JSON, PROTOBUF
 
 
@@ -28,7 +30,7 @@ def send(server, body, kind=JSON):
 
 
 def spent(server, app, **more):
-    return server.http.get("/v1/metrics", params={"flowName": app, **more}).json()
+    return server.http.get("/v1/metrics", params={"workflow": app, **more}).json()
 
 
 @pytest.mark.parametrize("compression", [Compression.NoCompression, Compression.Gzip])
@@ -92,7 +94,53 @@ def test_ladgers_format_is_taken_and_listed(server):
     assert (
         listed(startDate="2026-12-24T00:00:00Z") == listed(startDate=START * 1000 + 1) == (["second"], False)
     )
-    assert "startDate takes a date" in server.http.get("/v1/metrics?startDate=yesterday").json()["error"]
+    assert listed(session="first") == listed(until="2026-12-23") == (["first"], False)
+    assert "since takes an age" in server.http.get("/v1/metrics?since=yesterday").json()["error"]
+
+
+def test_a_misspelt_filter_is_refused_and_does_not_read_as_the_whole(server):
+    reply = server.http.get("/v1/metrics?workflo=shop")
+    assert (reply.status_code, reply.json()["error"].startswith("workflo: ")) == (400, True)
+
+
+@pytest.mark.parametrize(
+    "query", [{}, {"by": "model", "since": "9999d"}, {"workflow": "same", "run": "5" * 32}]
+)
+def test_metrics_take_the_flags_of_costs_and_give_its_document(server, query):
+    listed = [span(n, None, None, costing(n / 100), trace="5" * 32) for n in (1, 2)]
+    send(
+        server, otlp([*listed, span(3, None, None, {"gen_ai.usage.input_tokens": 5}, trace="5" * 32)], "same")
+    )
+    flags = [f"--{name}={value}" for name, value in query.items()]
+    printed = tuppence_json("costs", *flags, "--db", server.service.store.location)
+    del printed["saving"]
+    assert server.http.get("/v1/metrics", params=query).json() == printed
+    assert Spend.model_validate(printed, extra="forbid").calls >= 3
+
+
+def test_a_traces_spans_come_in_pages_that_long_texts_make_shorter(server, monkeypatch):
+    monkeypatch.setattr(traces, "PAGE_BYTES", 1500)
+    said = costing(0.01) | {"gen_ai.input.messages": "x" * 1000}
+    send(server, otlp([span(n, None, None, said, trace="6" * 32, start=n, end=9) for n in range(1, 6)]))
+
+    def page(**query):
+        trace = Trace.model_validate(
+            server.http.get(f"/v1/traces/{'6' * 32}", params=query).json(), extra="forbid"
+        )
+        assert (trace.started_at, trace.duration_s, trace.cost_usd) == (
+            "2026-12-23T04:26:41.000+00:00",
+            8,
+            0.05,
+        )
+        return [int(span.span_id) for span in trace.spans], trace.has_more
+
+    assert [page(offset=n) for n in (0, 2, 4, 10**30)] == [
+        ([1, 2], True),
+        ([3, 4], True),
+        ([5], False),
+        ([], False),
+    ]
+    assert page(limit=1) == ([1], True)
 
 
 def test_rejected_spans_are_counted_in_the_requests_own_format(server):

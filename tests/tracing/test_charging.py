@@ -135,7 +135,7 @@ def test_a_run_with_a_traces_id_keeps_its_own_calls(store):
     store.write_sync(lambda db: ledger.record(db, [own]))
     send(store, [span(1, None, None, costing(0.01))])
     assert total(store) == 10_000_005
-    assert [call.cost for call in store.read_sync(lambda db: traces.get(db, TRACE)).calls] == [10_000_000]
+    assert [s.call.cost for s in store.read_sync(lambda db: traces.get(db, TRACE)).spans] == [10_000_000]
 
 
 def test_pruning_deletes_old_traces_and_keeps_their_cost_once(store):

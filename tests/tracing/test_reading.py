@@ -1,9 +1,10 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from tests.tracing.samples import START, costing, send, span
-from tuppence.store import ledger, traces
+from tests.tracing.samples import START, TRACE, costing, send, span
+from tuppence.store import traces
 
 
 def trace_id(n):
@@ -57,25 +58,44 @@ def test_a_trace_has_its_spans_as_a_tree_with_their_calls(read):
         (1, "reply", None),
         (2, "chat gpt-6-luna", 20_000_000),
     ]
-    assert (trace.summary.name, trace.summary.cost, len(trace.calls)) == ("request", 21_000_000, 2)
+    assert (trace.summary.name, trace.summary.cost) == ("request", 21_000_000)
     assert read(traces.get, "nothing\0") is None
 
 
-def test_apps_have_their_totals_for_a_period(read):
-    shop, other = read(traces.apps)
-    assert (shop.name, shop.traces, shop.failed, shop.duration, shop.cost) == ("shop", 3, 1, 15, 63_000_000)
-    assert (other.name, other.calls) == ("other", 0)
-    assert [(app.traces, app.cost) for app in read(traces.apps, ledger.day_of(START + 3 * 86_400))] == [
-        (1, 31_000_000)
+def test_only_the_calls_and_texts_of_the_spans_asked_for_are_read(store):
+    send(store, [span(n, None, None, costing(0.01), start=n, end=n) for n in range(1, 501)])
+    fetched = []
+
+    def read(db):
+        def execute(sql, values):
+            fetched.extend(db.execute(sql, values).fetchall())
+            return db.execute(sql, values)
+
+        return traces.get(SimpleNamespace(execute=execute), TRACE, limit=3, offset=10, texts_of="")
+
+    trace = store.read_sync(read)
+    assert [(s.name, s.call.cost, bool(s.attributes)) for s in trace.spans] == [
+        (f"step-{n}", 10_000_000, n == 11) for n in (11, 12, 13)
     ]
+    assert len(fetched) == 8  # the summary, three spans, their calls, and one span's texts
+
+
+def test_apps_are_listed_by_name(read):
+    assert [app.name for app in read(traces.apps)] == ["other", "shop"]
+
+
+def test_a_graph_of_endless_names_has_the_busiest_and_those_that_cost(store, monkeypatch):
+    monkeypatch.setattr(traces, "MAX_STEPS", 5)
+    send(store, [span(n, name=f"GET /orders/{n}") for n in range(1, 100)])
+    send(store, [span(100, name="reply", attributes=costing(1)), span(101, name="x"), span(102, name="x")])
+    names = [step.name for step in store.read_sync(lambda db: traces.graph(db, "shop")).steps]
+    assert (len(names), names[0], names[-1]) == (7, "reply", "x")
 
 
 def test_the_graph_shows_nesting_order_and_the_range_of_costs(read):
     graph = read(traces.graph, "shop")
     assert [step.name for step in graph.steps] == ["reply", "classify", "request", "search"]
-    assert graph.steps[0] == traces.Step(
-        "reply", 3, 0, 6, 3, 60_000_000, 0, 0, {"openai:gpt-6-luna": 3}, (10_000_000, 30_000_000)
-    )
+    assert graph.steps[0] == traces.Step("reply", 3, 60_000_000, (10_000_000, 30_000_000))
     assert graph.contains == {("request", name): 3 for name in ("classify", "search", "reply")}
     assert graph.follows == {("classify", "reply"): 3, ("search", "reply"): 3}
 

@@ -1,10 +1,12 @@
 import asyncio
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from opentelemetry import trace
@@ -256,3 +258,10 @@ os.waitpid(child, 0) if child else tracer.flush()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     assert [call.cost for call in calls(store)] == [10**9] * 2
+
+
+def test_a_tracer_and_its_spans_offer_only_what_the_manual_names(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "tracing.md").read_text(encoding="utf-8")
+    with Tracer("app", db=tmp_path / "store.db") as tracer:
+        offered = {name for it in (tracer, tracer.current) for name in dir(it) if not name.startswith("_")}
+    assert offered == set(re.findall(r"^\| `(?:tracer|span)\.(\w+)", manual, re.M))

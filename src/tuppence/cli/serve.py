@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tuppence.cli import options as o
-from tuppence.cli.terminal import warn
+from tuppence.cli.terminal import clean, warn
 from tuppence.errors import UsageError
 
 OPEN_FILES = 10_240  # each run may hold its client's connection and its provider's
@@ -57,7 +57,7 @@ def serve(
             if len(workflows or ()) > 1:
                 warn(f"note: {file} cannot be served{_SHARED if config or model or assign or var else ''}")
             raise
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log_to_stderr()
     _allow_open_files()
     with bind(host, port, api_key) as listening, open_store(db) as store:
         if cluster := o.placement(temporal, namespace, task_queue):
@@ -70,6 +70,16 @@ def serve(
         gc.set_threshold(20_000)
         with contextlib.suppress(KeyboardInterrupt):
             server.run([listening])
+
+
+class _Plain(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return clean(super().format(record))  # an error may quote a model, which must not steer the terminal
+
+
+def log_to_stderr() -> None:
+    (handler := logging.StreamHandler()).setFormatter(_Plain("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
 
 
 def _allow_open_files() -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from tuppence.cli import options as o
+from tuppence.cli.serve import log_to_stderr
 
 
 def worker(
@@ -31,15 +32,10 @@ def worker(
     import signal
     import sys
 
-    from tuppence.cli.terminal import clean
     from tuppence.cluster.client import cluster_at, placement_for
     from tuppence.cluster.placement import require_shared
     from tuppence.cluster.worker import Worker
     from tuppence.store.store import open_store
-
-    class Plain(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return clean(super().format(record))
 
     async def work(worker: Worker) -> None:
         loop, numbers = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
@@ -56,8 +52,7 @@ def worker(
     o.load_env(env_file)
     cluster = cluster_at(placement_for(temporal, namespace, task_queue))
     sys.path.append(str(code.absolute()))
-    (handler := logging.StreamHandler()).setFormatter(Plain("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=[handler])
+    log_to_stderr()
     logging.getLogger("tuppence.cluster").setLevel(logging.INFO)
     logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # it repeats ours, with a traceback
     with open_store(db) as store:

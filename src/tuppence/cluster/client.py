@@ -132,9 +132,7 @@ def _runtime() -> Runtime:
 def _settings() -> dict[str, Any]:
     try:
         return dict(ClientConfig.load_client_connect_config())
-    except (
-        RuntimeError,
-        OSError,
-    ) as error:  # a line of the file, which the error would quote, may hold a key
+    except (RuntimeError, OSError) as error:
+        # A line of the file, which the error would quote, may hold a key.
         cause = str(error).strip().partition("\n")[0]
         raise UsageError(f"Temporal's variables or profile cannot be read: {cause}") from None

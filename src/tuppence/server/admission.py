@@ -50,13 +50,16 @@ def earlier_run(db: Connection, run_id: str) -> RunRow | None:
     return found[0] if found else None
 
 
+def definition_of(db: Connection, row: RunRow) -> Definition:
+    """The workflow that a run was made with, read without its events."""
+    return stored.Stored(row, runs.definition(db, row.definition), []).definition
+
+
 def served_run(db: Connection, run_id: str, workflows: Mapping[str, Definition]) -> RunRow:
     """A run that clients may act on. Another file that has a served workflow's id is not that workflow."""
     row = runs.get(db, run_id)
     served = workflows.get(row.workflow)
-    if served and (
-        row.placement == PLACEMENT or stored.Stored.load(db, run_id).definition.file == served.file
-    ):
+    if served and (row.placement == PLACEMENT or definition_of(db, row).file == served.file):
         return row
     raise Refused(403, f"run {run_id} is of a workflow that is not served here. Use the command line for it")
 

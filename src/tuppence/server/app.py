@@ -13,7 +13,7 @@ from tuppence.server.service import Service
 
 _DESCRIPTION = (
     "Run the served workflows, and take in traces. If the server has a `TUPPENCE_API_KEY`, send it as a "
-    "bearer token. Bodies are JSON. Times are seconds since 1970."
+    "bearer token. Bodies are JSON. Money is in US dollars."
 )
 
 _router = router_for("Server")

@@ -1,13 +1,14 @@
 """A Chat Completions request, as the start of a run."""
 
 from itertools import groupby
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from tuppence.agents.loop import memory_window
 from tuppence.engine.start import Start
 from tuppence.errors import UsageError
+from tuppence.server.routing import Few
 from tuppence.workflow.definition import Definition
 
 _SETTINGS = (
@@ -23,7 +24,7 @@ class Part(BaseModel):
 
 class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[Part] | None = None
+    content: str | Annotated[list[Part], Field(fail_fast=True)] | None = None
 
     @property
     def text(self) -> str:
@@ -42,11 +43,13 @@ class ChatRequest(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     model: str = Field(description="A served workflow's id.")
-    messages: list[ChatMessage] = Field(min_length=1, description="The last one is the user's.")
+    messages: list[ChatMessage] = Field(
+        min_length=1, fail_fast=True, description="The last one is the user's."
+    )
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     user: str | None = Field(None, description="Becomes the run's attribute `user`.")
-    metadata: dict[str, str] | None = Field(None, description="Become the run's attributes.")
+    metadata: Annotated[dict[str, str] | None, Few] = Field(None, description="Become the run's attributes.")
 
     def start(self) -> Start:
         """System messages go before the user's last one, in the input. The rest is the history."""

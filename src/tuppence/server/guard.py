@@ -8,13 +8,10 @@ import logging
 
 from fastapi import Request, Response
 from starlette.datastructures import MutableHeaders
-from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tuppence.server.bodies import Body
 from tuppence.server.replies import error_reply, is_ingest
-from tuppence.tracing import ingest
-
-MAX_BODY = 8 * 2**20
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -33,12 +30,14 @@ class Guard:
     def __init__(self, app: ASGIApp, api_key: str | None) -> None:
         self._app = app
         self._key = api_key.encode() if api_key else None
+        self._batches: set[Body] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
         request, started = Request(scope), False
+        body = Body(request, receive, self._batches)
 
         async def send_marked(message: Message) -> None:
             nonlocal started
@@ -46,10 +45,16 @@ class Guard:
                 started = True
                 (headers := MutableHeaders(scope=message)).update(HEADERS)
                 headers.setdefault("Cache-Control", "no-store")
+                if body.refused:
+                    headers["Connection"] = "close"
+            elif body.refused:
+                await send({**message, "more_body": True})
+                await body.drain()
+                message = {"type": "http.response.body"}
             await send(message)
 
         try:
-            await (self._refusal(request) or self._app)(scope, _limited(request, receive), send_marked)
+            await (self._refusal(request) or self._app)(scope, body.receive, send_marked)
         except Exception:
             if started:
                 raise
@@ -57,6 +62,8 @@ class Guard:
             status = 503 if is_ingest(request) else 500  # an exporter drops a batch on a 500
             reply = error_reply(request, status, "the server failed. Its log has the cause")
             await reply(scope, receive, send_marked)
+        finally:
+            self._batches.discard(body)
 
     def _refusal(self, request: Request) -> Response | None:
         path, headers = request.scope["path"], request.headers
@@ -102,18 +109,3 @@ def _key_in(authorization: str) -> bytes:
         with contextlib.suppress(ValueError):
             return base64.b64decode(credential).partition(b":")[2]
     return credential.strip() if scheme.lower() == b"bearer" else b""
-
-
-def _limited(request: Request, receive: Receive) -> Receive:
-    limit, size = ingest.MAX_BYTES if is_ingest(request) else MAX_BODY, 0
-    declared = int(request.headers.get("content-length", 0))
-
-    async def receive_some() -> Message:
-        nonlocal size
-        if declared <= limit:
-            message = await receive()
-            if (size := size + len(message.get("body", b""))) <= limit:
-                return message
-        raise HTTPException(413, f"the body is over {limit:,} bytes")
-
-    return receive_some

@@ -108,7 +108,14 @@ async def take_ladger(service: Served, request: Request) -> Response:
 
 async def _take(service: Service, request: Request, decode: Callable[[bytes], Batch]) -> Batch:
     """Large batches take turns, so that unpacked spans do not pile up. Small ones share a commit."""
-    body, encoding = await request.body(), request.headers.get("content-encoding")
+    # Not `request.body()`, which would keep what came of a refused body while the rest is drained.
+    parts = []
+    try:
+        async for part in request.stream():
+            parts.append(part)
+        body, encoding = b"".join(parts), request.headers.get("content-encoding")
+    finally:
+        parts.clear()
     async with request.app.state.unpacking:
         body = await asyncio.to_thread(ingest.inflate, body, encoding)
         batch = await asyncio.to_thread(decode, body)

@@ -12,12 +12,19 @@ from tuppence.engine.results import RunResult
 from tuppence.errors import StoreError, TuppenceError
 from tuppence.server.admission import Refused
 from tuppence.store.runs import RunNotFound
+from tuppence.store.spans import TooManyLabels
 from tuppence.store.texts import dumps, storable
 from tuppence.tracing.ingest import JSON, PROTOBUF, TooLarge, Unsupported
 
 RETRY_AFTER_S = 2
 
-_STATUSES: dict[type[Exception], int] = {RunNotFound: 404, TooLarge: 413, Unsupported: 415, StoreError: 503}
+_STATUSES: dict[type[Exception], int] = {
+    RunNotFound: 404,
+    TooLarge: 413,
+    TooManyLabels: 413,
+    Unsupported: 415,
+    StoreError: 503,
+}
 
 
 def json_reply(document: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

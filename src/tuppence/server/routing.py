@@ -6,12 +6,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 
 from tuppence.server.service import Service
 from tuppence.tracing.ingest import JSON
+
+MAX_VALUES = 500_000  # parsed, three bytes of JSON can take 70 of memory
+MAX_FIELDS = 2000
 
 
 async def _service(request: Request) -> Service:
@@ -19,6 +22,14 @@ async def _service(request: Request) -> Service:
     return service
 
 
+def _few(value: Any) -> Any:
+    """Validation keeps a record of each wrong field, which is a hundred times the field's size."""
+    if isinstance(value, dict) and len(value) > MAX_FIELDS:
+        raise ValueError(f"it has over {MAX_FIELDS:,} fields")
+    return value
+
+
+Few = BeforeValidator(_few)
 Served = Annotated[Service, Depends(_service)]
 Key = Annotated[
     str | None,
@@ -54,10 +65,30 @@ def router_for(tag: str, error: type[BaseModel] = Error) -> APIRouter:
 class _Request(Request):
     async def json(self) -> Any:
         """Python's own parser lets NaN, half an emoji and great depth through."""
+        body = (await self.body()).removeprefix(codecs.BOM_UTF8)
+        if _is_crowded(body):
+            raise HTTPException(
+                413, f"the body has over {MAX_VALUES:,} values. Send less, or send it as text"
+            )
         try:
-            return from_json((await self.body()).removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
+            document = from_json(body, allow_inf_nan=False)
         except ValueError as error:
-            raise HTTPException(400, f"the body is not valid JSON: {error}") from None
+            cause = str(error).replace("recursion limit exceeded", "it is nested too deeply")
+            raise HTTPException(400, f"the body is not valid JSON: {cause}") from None
+        if isinstance(document, dict) and len(document) > MAX_FIELDS:
+            raise HTTPException(400, f"the body has over {MAX_FIELDS:,} fields. /docs lists those it takes")
+        return document
+
+
+def _is_crowded(body: bytes) -> bool:
+    """Each value follows a comma or an opening bracket that is outside the quotes."""
+    if len(body) <= MAX_VALUES:
+        return False
+    bare = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if bare.count(b'"') > 4 * MAX_VALUES:  # a value and its name have two each
+        return True
+    outside = "".join(bare.decode("latin-1").split('"')[::2])
+    return sum(map(outside.count, ",[{")) > MAX_VALUES
 
 
 class _Route(APIRoute):

@@ -45,13 +45,9 @@ async def ask(service: Served, body: shapes.Message | None = None, key: Key = No
     """Run a workflow on a message, and wait for its answer."""
     if not (body and body.message and body.message.strip()):
         raise Refused(400, "Message is required")
-    for extra in (
-        body.model_extra or ()
-    ):  # other keys are the client's own, but these would seem to have worked
-        if extra.lower().startswith(("budget", "conversation")):
-            raise Refused(
-                400, "/agent takes message, conversation_id and workflow. For a budget, use /v1/runs"
-            )
+    # Other keys are the client's own, but these would seem to have worked.
+    if any(extra.lower().startswith(("budget", "conversation")) for extra in body.model_extra or ()):
+        raise Refused(400, "/agent takes message, conversation_id and workflow. For a budget, use /v1/runs")
     start = Start(body.message, conversation=body.conversation_id or None)
     run_id = await service.submit(body.workflow, start, key)
     result = await service.wait(run_id)
@@ -84,7 +80,7 @@ async def create_run(service: Served, body: shapes.NewRun, key: Key = None) -> R
     responses=replies({200: "The run."}, shapes.Run) | replies(_UNKNOWN),
 )
 async def read_run(service: Served, run_id: str) -> Response:
-    """Any run in the store, as `tuppence show --json` gives it."""
+    """Any run in the store, as `tuppence run --json` gives it."""
     return json_reply((await service.result(run_id)).to_json())
 
 
@@ -106,8 +102,9 @@ async def follow_run(
 ) -> Response:
     """A run's events, until it stops.
 
-    Each is named after its type, and its data is `{"type", "step", "at", "data"}`. Stored events have ids
-    that count from 1. `text` (a model's reply as it is written) and `loading` are live, and have no id.
+    Each is named after its type, and its data is `{"type", "step", "at", "data"}`, with `at` in seconds
+    since 1970. Stored events have ids that count from 1. `text` (a model's reply as it is written) and
+    `loading` are live, and have no id.
     """
     after = after if last is None else last
     row, count = await service.store.read(lambda db: (runs.get(db, run_id), events.last_seq(db, run_id)))

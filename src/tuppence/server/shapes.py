@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tuppence.engine.stored import MAX_COMMENT
 from tuppence.money import MAX_USD
-from tuppence.server.routing import Error
+from tuppence.server.routing import Error, Few
 
 Basis = Annotated[
     Literal["exact", "estimated", "partial"],
@@ -39,7 +39,9 @@ class NewRun(_Action):
     workflow: Name = None
     input: Any = Field("", description="Text, or any JSON.")
     budget: Budget = None
-    attributes: dict[str, str | int | float | bool] = Field({}, description="Labels to group costs by.")
+    attributes: Annotated[dict[str, str | int | float | bool], Few] = Field(
+        {}, description="Labels to group costs by."
+    )
 
 
 class Resumption(_Action):

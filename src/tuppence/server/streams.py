@@ -19,7 +19,7 @@ from tuppence.store.texts import dumps
 
 KEEP_ALIVE, KEEP_ALIVE_S = ": keep-alive\n\n", 15.0
 GATHER_S = 0.03  # events that come this close together share one read
-PAGE = 500
+PAGE, PAGE_BYTES = 500, 2**20  # events read at a time, and the size at which they end early
 MAX_LIVE = 10_000  # a client that falls further behind loses live text, which the stored reply repeats
 
 
@@ -44,12 +44,12 @@ async def follow(service: Service, run_id: str, after: int) -> AsyncIterator[str
         while True:
             stirred.clear()
             read_at = time.time()
-            row, page = await service.store.read(partial(_read, run_id=run_id, after=after))
+            row, page, caught_up = await service.store.read(partial(_read, run_id=run_id, after=after))
             frames = []
-            for event in page:
-                frames += _live_until(live, event.at)
-                frames.append(f"id: {(after := after + 1)}\n{_frame(event)}")
-            if caught_up := len(page) < PAGE:
+            for at, frame in page:
+                frames += _live_until(live, at)
+                frames.append(f"id: {(after := after + 1)}\n{frame}")
+            if caught_up:
                 frames += _live_until(live, read_at)  # what came later may follow an event not yet read
             if frames or time.monotonic() > spoke_at + KEEP_ALIVE_S:
                 yield "".join(frames) or KEEP_ALIVE
@@ -62,8 +62,14 @@ async def follow(service: Service, run_id: str, after: int) -> AsyncIterator[str
                 await asyncio.sleep(GATHER_S)
 
 
-def _read(db: Connection, run_id: str, after: int) -> tuple[RunRow, list[Event]]:
-    return runs.get(db, run_id), list(events.read(db, run_id, after, PAGE))
+def _read(db: Connection, run_id: str, after: int) -> tuple[RunRow, list[tuple[float, str]], bool]:
+    """The run, its next events' times and frames, and whether those are its last so far."""
+    row, page, size = runs.get(db, run_id), [], 0
+    for event in events.read(db, run_id, after, PAGE):
+        page.append((event.at, frame := _frame(event)))
+        if (size := size + len(frame)) > PAGE_BYTES:
+            return row, page, False
+    return row, page, len(page) < PAGE
 
 
 def _live_until(live: deque[Event], at: float) -> list[str]:

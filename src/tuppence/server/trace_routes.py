@@ -1,90 +1,83 @@
-"""Reading traces and spend. The parameters are named as in Ladger's API."""
+"""Reading traces and spend."""
 
-import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from fastapi import Depends, Query, Response
+from fastapi import Query, Response
+from pydantic import Field
 
-from tuppence.errors import UsageError
 from tuppence.money import to_usd
+from tuppence.server import trace_shapes as shapes
 from tuppence.server.admission import Refused
 from tuppence.server.replies import json_reply
 from tuppence.server.routing import Served, replies, router_for
+from tuppence.server.selecting import Period
 from tuppence.store import ledger, spend, traces
+from tuppence.store.backend import Connection
 from tuppence.store.spans import TraceRow
-from tuppence.store.spend import Selection
+
+MAX_TRACES, MAX_SPANS = 100, 1000  # in one reply
 
 router = router_for("Traces")
 
-_WHEN = "A date or a time in ISO 8601, UTC unless it says otherwise, or milliseconds since 1970."
-_LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+
+class TraceQuery(Period):
+    session: str | None = Field(None, description="Only this session's.")
+    limit: int = Field(50, ge=1, description=f"More than {MAX_TRACES} counts as that.")
+    offset: int = Field(0, ge=0)
 
 
-async def _selection(
-    flow: Annotated[str | None, Query(alias="flowName", description="An app's or a workflow's name.")] = None,
-    start: Annotated[str | None, Query(alias="startDate", description=_WHEN)] = None,
-    end: Annotated[
-        str | None, Query(alias="endDate", description="Likewise. A date includes its day.")
-    ] = None,
-) -> Selection:
-    return Selection(_moment("startDate", start, 0), _moment("endDate", end, 1), flow or None)
+class SpendQuery(Period):
+    run: str | None = Field(None, description="Only this run's, or this trace's.")
+    by: str = Field("step", description="step, model, workflow, day, or an attribute's name.")
 
 
-Selected = Annotated[Selection, Depends(_selection)]
+@router.get("/v1/traces", summary="List traces", responses=replies({200: "A page of them."}, shapes.Traces))
+async def list_traces(service: Served, query: Annotated[TraceQuery, Query()]) -> Response:
+    """The traces that apps have sent, the newest first, each with its totals."""
+    (since, until, app, _), limit = query.selection(), min(query.limit, MAX_TRACES)
+    which: dict[str, Any] = {"app": app, "session": query.session or None, "since": since, "until": until}
+    rows = await service.store.read(
+        lambda db: traces.recent(db, **which, limit=limit + 1, offset=query.offset)
+    )
+    return json_reply({"traces": [_summary(row) for row in rows[:limit]], "has_more": len(rows) > limit})
 
 
-@router.get("/v1/traces", summary="List traces")
-async def list_traces(
+@router.get(
+    "/v1/traces/{trace_id}",
+    summary="Read a trace",
+    responses=replies({200: "The trace."}, shapes.Trace) | replies({404: "There is no such trace."}),
+)
+async def read_trace(
     service: Served,
-    selection: Selected,
-    limit: Annotated[int, Query(ge=1, description="More than 100 counts as 100.")] = 50,
+    trace_id: str,
+    limit: Annotated[int, Query(ge=1, description=f"More than {MAX_SPANS:,} counts as that.")] = MAX_SPANS,
     offset: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
-    """The traces that apps have sent, the newest first, each with its totals."""
-    (since, until, app, _), limit = selection, min(limit, 100)
-    rows = await service.store.read(
-        lambda db: traces.recent(db, app=app, since=since, until=until, limit=limit + 1, offset=offset)
-    )
-    page = {"limit": limit, "offset": offset, "has_more": len(rows) > limit}
-    return json_reply({"traces": [_summary(row) for row in rows[:limit]], **page})
-
-
-@router.get("/v1/traces/{trace_id}", summary="Read a trace", responses=replies({404: "No such trace."}))
-async def read_trace(service: Served, trace_id: str) -> Response:
-    """A trace with its first 10,000 spans, each after its parent. A span that was charged has a `call`."""
-    if not (trace := await service.store.read(lambda db: traces.get(db, trace_id))):
+    """A trace's totals and a page of its spans, the earliest page first. Long texts make a page shorter."""
+    if not (
+        trace := await service.store.read(lambda db: traces.get(db, trace_id, min(limit, MAX_SPANS), offset))
+    ):
         raise Refused(404, f"there is no trace {trace_id[:80]!r}")
-    return json_reply({**_summary(trace.summary), "spans": [_span(span) for span in trace.spans]})
+    more = offset + len(trace.spans) < trace.summary.spans
+    return json_reply({**_summary(trace.summary), "spans": list(map(_span, trace.spans)), "has_more": more})
 
 
-@router.get("/v1/metrics", summary="Read what was spent")
-async def read_metrics(
-    service: Served,
-    selection: Selected,
-    by: Annotated[str, Query(description="step, model, workflow, day, or an attribute's name.")] = "model",
-) -> Response:
-    """The spend of workflows and traced apps: `total_usd`, `cost_basis`, and `groups`, each with a `key`."""
-    lines = await service.store.read(lambda db: spend.lines(db, selection, by))
-    whole = spend.total(lines)
-    groups = [
-        {"key": group.key, "workflow": group.workflow, "cost_usd": to_usd(group.cost), **_figures(group)}
-        for group in spend.grouped(lines, by)
-    ]
-    return json_reply({"total_usd": to_usd(whole.cost), **_figures(whole), "by": by, "groups": groups})
+@router.get(
+    "/v1/metrics", summary="Read what was spent", responses=replies({200: "The spend."}, shapes.Spend)
+)
+async def read_metrics(service: Served, query: Annotated[SpendQuery, Query()]) -> Response:
+    """The spend of workflows and traced apps, as `tuppence costs --json` gives it but for the saving."""
+    selection = query.selection(query.run)
 
+    def read(db: Connection) -> Response:
+        whole = spend.total(lines := spend.lines(db, selection, query.by))
+        groups = [_group(group, whole) for group in spend.grouped(lines, query.by)]
+        return json_reply(
+            {"total_usd": to_usd(whole.cost), "by": query.by, **_figures(whole), "groups": groups}
+        )
 
-def _moment(name: str, text: str | None, days_later: int) -> float | None:
-    if not text:
-        return None
-    if re.fullmatch(r"[0-9]{11,14}", text):
-        return int(text) / 1000
-    try:
-        moment = datetime.fromisoformat(text)
-        moment += timedelta(days=days_later if len(text) <= len("2027-01-31") else 0)
-        return min(max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0), _LATEST)
-    except (ValueError, OverflowError):
-        raise UsageError(f"{name} takes a date such as 2027-01-31 or a time, not {text[:40]!r}") from None
+    return await service.store.read(read)
 
 
 def _pick(row: object, *names: str) -> dict[str, Any]:
@@ -92,24 +85,49 @@ def _pick(row: object, *names: str) -> dict[str, Any]:
 
 
 def _figures(total: spend.Total) -> dict[str, Any]:
-    counts = _pick(total, "calls", "input_tokens", "output_tokens")
-    return {**counts, "cost_basis": total.basis, "unpriced": sorted(total.unpriced)}
+    return {
+        "cost_basis": total.basis,
+        **_pick(total, "calls", "input_tokens", "output_tokens"),
+        "estimated_calls": total.estimated,
+        "unpriced_models": sorted(total.unpriced),
+    }
+
+
+def _group(group: spend.Total, whole: spend.Total) -> dict[str, Any]:
+    return {
+        "key": group.key,
+        **({} if group.workflow is None else {"workflow_id": group.workflow}),
+        "cost_usd": to_usd(group.cost),
+        **_figures(group),
+        "cost_share": group.cost / (whole.cost or 1),
+        "call_share": group.calls / (whole.calls or 1),
+    }
+
+
+def _times(row: TraceRow | traces.SpanRow) -> dict[str, Any]:
+    return {
+        "started_at": datetime.fromtimestamp(row.started_at, UTC).isoformat(timespec="milliseconds"),
+        "duration_s": round(row.ended_at - row.started_at, 6),
+    }
 
 
 def _summary(row: TraceRow) -> dict[str, Any]:
     return {
-        **_pick(row, "id", "app", "name", "session", "started_at", "ended_at", "errors", "calls"),
-        **_pick(row, "input_tokens", "output_tokens"),
+        "trace_id": row.id,
+        "workflow_id": row.app,
+        **_pick(row, "name", "session"),
+        **_times(row),
         "span_count": row.spans,
+        "error_count": row.errors,
+        **_pick(row, "calls", "input_tokens", "output_tokens"),
         "cost_usd": to_usd(row.cost),
         "cost_basis": ledger.basis_of(row.estimated, row.unpriced),
     }
 
 
 def _span(span: traces.SpanRow) -> dict[str, Any]:
-    found = _pick(
-        span, "id", "parent", "name", "step", "started_at", "ended_at", "error", "attributes", "content"
-    )
+    found = {"span_id": span.id, "parent_id": span.parent, **_pick(span, "name", "step"), **_times(span)}
+    found |= _pick(span, "error", "attributes", "content")
     if not (call := span.call):
         return {**found, "call": None}
     cost = {

@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from tuppence.store import runs, spend
+from tuppence.store import events, runs, spend
 from tuppence.store.backend import Connection
 from tuppence.store.events import Event
 from tuppence.store.ledger import basis_of, day_of
 from tuppence.store.runs import RunRow
 from tuppence.store.spans import TraceRow
-from tuppence.store.texts import dumps, unpack
+from tuppence.store.texts import dumps
 
 SEARCHED = 20_000  # runs, and as many traces, for one page of a search
 SAMPLE = 1000  # the newest runs and traces, from which error rates and latencies are taken
@@ -213,9 +213,7 @@ def open_requests(db: Connection) -> int:
 
 
 def event(db: Connection, run_id: str, number: int) -> Event | None:
-    query = "SELECT type, path, data, at FROM events WHERE run_id = ? AND seq = ?"
-    row = db.execute(query, (run_id, number)).fetchone()
-    return Event(run_id, row[0], row[1], unpack(db, row[2]), row[3]) if row else None
+    return next(events.read(db, run_id, number - 1, 1), None) if number > 0 else None
 
 
 def _by_status(kind: str, status: str) -> dict[_Table, tuple[list[str], list[Any]]]:

@@ -8,11 +8,19 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from tuppence.errors import UsageError
 from tuppence.store import ledger, texts
 from tuppence.store.backend import Connection
 from tuppence.store.bulk import Bulk, select_in
 from tuppence.store.ledger import Call
 from tuppence.store.span_tree import MAX_LABELS, NOTHING, SELECT, Node, Report, Tree
+
+MAX_CARRIED = 64 * 2**20  # bytes of labels in one batch: every span stores its ancestors' with its own
+_CARRIED_BY_STORED = 4096  # more for each stored span that the batch changes, as a late parent does
+
+
+class TooManyLabels(UsageError):
+    pass
 
 
 class Span(NamedTuple):
@@ -77,6 +85,22 @@ class _Totals:
         db.executemany(self._tidy, [key for key, figures in self._rows.items() if figures[0] <= 0])
 
 
+class _Carried:
+    """Encodes the labels of a batch's spans. A few kilobytes on a parent could otherwise fill the disk."""
+
+    def __init__(self) -> None:
+        self._room = MAX_CARRIED
+
+    def labels(self, node: Node, stored: bool = False) -> str:
+        self._room += stored * _CARRIED_BY_STORED - len(encoded := _json(node.labels))
+        if self._room < 0:
+            raise TooManyLabels(
+                f"these spans would carry over {MAX_CARRIED:,} bytes of their own and their parents' "
+                "attributes. Send smaller batches, or set fewer attributes on the spans at the top"
+            )
+        return encoded
+
+
 class _Days:
     def __init__(self) -> None:
         self._traces = _Totals("trace_days", ("app", "day"), ("traces", "failed", "duration_ms"))
@@ -98,7 +122,6 @@ class _Days:
         self._spans.write(db)
 
 
-_TRACED = " span "
 _INSERT = f"INSERT INTO spans VALUES ({', '.join('?' * (len(Node.__slots__) + 6))})"
 _UPDATE = "UPDATE spans SET above = ?, labels = ?, below = ?, step = ? WHERE trace = ? AND id = ?"
 _SAVE = (
@@ -117,7 +140,7 @@ def add(db: Connection, spans: Iterable[Span]) -> int:
         row[0]: TraceRow(*row) for row in select_in(db, "SELECT * FROM traces WHERE id IN", [*by_trace])
     }
     numbers = count((db.execute("SELECT max(trace) FROM spans").fetchone()[0] or 0) + 1)
-    days = _Days()
+    days, carried = _Days(), _Carried()
     trees: dict[str, Tree] = {}
     summaries, rows = [], []
     for trace_id, arrived in by_trace.items():
@@ -126,8 +149,9 @@ def add(db: Connection, spans: Iterable[Span]) -> int:
         if new := _grow(tree, arrived):
             trees[trace_id] = tree
             summaries.append(_summary(before, tree.number, new))
-            rows += [(*_row(db, span, tree.new[span.id]), tree.number) for span in new]
-            _update(db, tree, days)
+            labels = {id: carried.labels(node) for id, node in tree.new.items()}
+            rows += [(*_row(db, span, tree.new[span.id], labels[span.id]), tree.number) for span in new]
+            _update(db, tree, days, carried)
             if before:
                 days.trace(-1, before)
     db.executemany(_INSERT, rows)
@@ -144,9 +168,9 @@ def find(db: Connection, trace_id: str) -> TraceRow | None:
     return TraceRow(*row) if row else None
 
 
-def is_traced(call_id: str) -> bool:
-    """Whether a row of the ledger came from a span. A run may have been given a trace's id."""
-    return _TRACED in call_id
+def call_id(trace_id: str, span_id: str, started_at: float) -> str:
+    """A span's row in the ledger. The time comes first, so that the ledger's index grows at one end."""
+    return f"{round(started_at * 1e6):x} span {trace_id} {span_id}"
 
 
 def delete_old(db: Connection, before: float, app: str | None, limit: int) -> int:
@@ -203,19 +227,20 @@ def _grow(tree: Tree, arrived: list[Span]) -> list[Span]:
     return new
 
 
-def _row(db: Connection, span: Span, node: Node) -> tuple[Any, ...]:
+def _row(db: Connection, span: Span, node: Node, labels: str) -> tuple[Any, ...]:
     user = _text_user(span.trace_id)
     given = (*span[:7], span.error, int(span.generic), span.response, span.report and _json(span.report))
-    found = (node.above, _json(node.labels), node.below, node.step, node.doubt)
+    found = (node.above, labels, node.below, node.step, node.doubt)
     content = texts.pack(db, user, _json(span.content)) if span.content else None
     return (*given, *found, texts.pack(db, user, _json(span.attributes)), content)
 
 
-def _update(db: Connection, tree: Tree, days: _Days) -> None:
+def _update(db: Connection, tree: Tree, days: _Days, carried: _Carried) -> None:
     for node in tree.new.values():
         days.span(1, node, node.above)
     for node, above in tree.changed.items():
-        db.execute(_UPDATE, (node.above, _json(node.labels), node.below, node.step, tree.number, node.id))
+        labels = carried.labels(node, stored=True)
+        db.execute(_UPDATE, (node.above, labels, node.below, node.step, tree.number, node.id))
         if above != node.above:
             days.span(-1, node, above)
             days.span(1, node, node.above)
@@ -224,8 +249,7 @@ def _update(db: Connection, tree: Tree, days: _Days) -> None:
 def _charges(trace_id: str, tree: Tree) -> Iterator[tuple[str, Call | None]]:
     """What the ledger should hold for each call that the batch touched: one row, or none."""
     for node, charged in tree.verdicts().items():
-        # The time comes first, so that the ledger's index grows at one end.
-        id = f"{round(node.started_at * 1e6):x}{_TRACED}{trace_id} {node.id}"
+        id = call_id(trace_id, node.id, node.started_at)
         yield id, _call(id, trace_id, node) if charged else None
 
 

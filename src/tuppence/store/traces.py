@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from tuppence.store import ledger, spans
 from tuppence.store.backend import Connection
+from tuppence.store.bulk import select_in
 from tuppence.store.ledger import Call
 from tuppence.store.spans import TraceRow
-from tuppence.store.texts import storable, unpack
+from tuppence.store.texts import dumps, storable, unpack
 
 SAMPLE_TRACES, SAMPLE_SPANS = 200, 10_000  # the newest, from which a graph takes order and ranges
-_FIRST_DAY, _LAST_DAY = "0000-01-01", "9999-12-31"
+PAGE_BYTES = 8 * 2**20  # of attributes and content, past which no further span is read
+MAX_STEPS = 1000  # in a graph. An app may put an id in each span's name
 
 
 class SpanRow(NamedTuple):
@@ -34,31 +36,16 @@ class SpanRow(NamedTuple):
 class Trace(NamedTuple):
     summary: TraceRow
     spans: list[SpanRow]  # each after its parent, and siblings by their start
-    calls: list[Call]
 
 
 class App(NamedTuple):
     name: str
-    traces: int
-    failed: int  # traces with an error in any span
-    duration: float  # of all its traces together
-    last_day: str
-    calls: int
-    cost: int
-    estimated: int
-    unpriced: int
 
 
 class Step(NamedTuple):
     name: str
-    spans: int
-    errors: int
-    duration: float  # of all its spans together
     calls: int
     cost: int
-    estimated: int
-    unpriced: int
-    models: dict[str, int]  # calls to each
     cost_range: tuple[int, int] | None  # the least and the most in one of the newest traces
 
 
@@ -103,76 +90,73 @@ def recent(
     return [TraceRow(*row) for row in rows]
 
 
-def get(db: Connection, trace_id: str, limit: int = 10_000, texts_of: str | None = None) -> Trace | None:
-    """A trace with its first `limit` spans and their calls. The summary counts them all.
+def get(
+    db: Connection, trace_id: str, limit: int = 10_000, offset: int = 0, texts_of: str | None = None
+) -> Trace | None:
+    """A trace with up to `limit` spans, counted by their start, and their calls. The summary counts them all.
 
     Given `texts_of`, only the span of that id has its attributes and content; if it is empty, the first.
+    Otherwise each has, and the spans end early once those pass `PAGE_BYTES`.
     """
-    summary = spans.find(db, storable(trace_id, 1000).lower())
-    if not summary:
+    if not (summary := spans.find(db, storable(trace_id, 1000).lower())):
         return None
     rows = db.execute(
-        "SELECT id, parent, app, name, step, started_at, ended_at, error, attributes, content FROM spans "
-        "WHERE trace = ? ORDER BY started_at, ended_at DESC, id LIMIT ?",
-        (summary.number, limit),
+        "SELECT id, parent, app, name, step, started_at, ended_at, error FROM spans "
+        "WHERE trace = ? ORDER BY started_at, ended_at DESC, id LIMIT ? OFFSET ?",
+        (summary.number, limit, min(offset, summary.spans)),
     ).fetchall()
-    calls = {call.path: call for call in _calls(db, summary.id)}
-    children = defaultdict(list)
-    for row in reversed(rows):
-        children[row[1]].append(row)
-    unseen = {row[0] for row in rows}
-    ordered: list[Any] = []
-    # Every span is offered as a top, those without a parent here first: a sender's ids may form a loop.
-    for top in sorted(rows, key=lambda row: row[1] in unseen):
-        waiting = [(top, 0)]
-        while waiting:
-            row, depth = waiting.pop()
-            if row[0] in unseen:
-                unseen.remove(row[0])
-                wanted = texts_of in (None, row[0]) or not (texts_of or ordered)
-                texts = (unpack(db, row[8]), row[9] and unpack(db, row[9])) if wanted else ({}, None)
-                ordered.append(SpanRow._make((*row[:8], *texts, depth, calls.get(row[0]))))
-                waiting += [(child, depth + 1) for child in children[row[0]]]
-    return Trace(summary, ordered, [span.call for span in ordered if span.call])
+    texts, size = {}, 0
+    if texts_of is None:
+        for row in rows:
+            texts[row[0]] = _texts(db, summary, row[0])
+            if (size := size + len(dumps(texts[row[0]]))) > PAGE_BYTES:
+                break
+        rows = rows[: len(texts)]
+    ordered = _as_tree(rows)
+    if texts_of is not None and ordered:
+        wanted = texts_of or ordered[0][0][0]
+        texts[wanted] = _texts(db, summary, wanted)
+    ids = [spans.call_id(summary.id, row[0], row[5]) for row in rows]
+    charged = map(Call._make, select_in(db, f"SELECT {ledger.COLUMNS} FROM calls WHERE id IN", ids))
+    calls = {call.path: call for call in charged}
+    found = [(*row, *texts.get(row[0], ({}, None)), depth, calls.get(row[0])) for row, depth in ordered]
+    return Trace(summary, list(map(SpanRow._make, found)))
 
 
-def apps(db: Connection, first_day: str = _FIRST_DAY, last_day: str = _LAST_DAY) -> list[App]:
-    """The apps that have spans in these days, the dearest first."""
-    days = (first_day, last_day)
-    seen = db.execute("SELECT app, max(day) FROM span_days WHERE day BETWEEN ? AND ? GROUP BY 1", days)
-    last = dict(seen.fetchall())
-    traced = _sums(db, "trace_days", "app", "traces failed duration_ms", days)
-    spent = _sums(db, "spend", "workflow", "calls cost estimated unpriced", days)
-    found = []
-    for name, day in last.items():
-        traces, failed, ms = traced[name]
-        found.append(App(name, traces, failed, ms / 1000, day, *spent[name]))
-    return sorted(found, key=lambda app: (-app.cost, app.name))
+def apps(db: Connection) -> list[App]:
+    return [App(name) for (name,) in db.execute("SELECT DISTINCT app FROM span_days ORDER BY app")]
 
 
-def graph(db: Connection, app: str, first_day: str = _FIRST_DAY, last_day: str = _LAST_DAY) -> Graph:
-    """An app's steps in these days, the dearest first, and how they are joined."""
-    app, days = storable(app, 1000), (first_day, last_day)
-    seen = _sums(db, "span_days", "step", "spans errors duration_ms", days, ("app", app))
-    nested = _sums(db, "span_days", "above, step", "spans", days, ("app", app))
-    spent = _sums(db, "spend", "step", "calls cost estimated unpriced", days, ("workflow", app))
-    models: dict[str, dict[str, int]] = defaultdict(dict)
-    for (step, model), (calls,) in _sums(
-        db, "spend", "step, model", "calls", days, ("workflow", app)
-    ).items():
-        models[step][model] = calls
+def graph(db: Connection, app: str, first_day: str = "") -> Graph:
+    """An app's steps from that day on, the dearest first, and how they are joined.
+
+    Of more than `MAX_STEPS` it has the busiest, and still more than that number.
+    """
+    app = storable(app, 1000)
+
+    def busiest(table: str, owner: str, by: str, figures: str, most: int) -> list[Any]:
+        rows: list[Any] = db.execute(
+            f"SELECT {figures}, {by} FROM {table} WHERE {owner} = ? AND day >= ? "
+            f"GROUP BY {by} ORDER BY 1 DESC, {by} LIMIT {most + 1}",
+            (app, first_day),
+        ).fetchall()
+        return rows
+
+    paid = busiest("spend", "workflow", "step", "sum(calls), sum(cost)", MAX_STEPS)
+    spent = {step: (0, 0) for _, step in busiest("span_days", "app", "step", "sum(spans)", MAX_STEPS)}
+    spent |= {step: (int(calls), int(cost)) for calls, cost, step in paid}
+    nested = busiest("span_days", "app", "above, step", "sum(spans)", 10 * MAX_STEPS)
+    contains = {(outer, inner): int(count) for count, outer, inner in nested}
     follows, costs = _sample(db, app)
-    names = {*seen, *spent}
-    steps = []
-    for name in names:
-        count, errors, ms = seen[name]
-        extremes = (min(costs[name]), max(costs[name])) if name in costs else None
-        steps.append(Step._make((name, count, errors, ms / 1000, *spent[name], models[name], extremes)))
-    return Graph(
-        sorted(steps, key=lambda step: (-step.cost, step.name)),
-        {edge: count for edge, (count,) in sorted(nested.items()) if edge[0] in names},
-        {edge: count for edge, count in sorted(follows.items()) if names.issuperset(edge)},
-    )
+    steps = [
+        Step(name, *figures, (min(costs[name]), max(costs[name])) if name in costs else None)
+        for name, figures in spent.items()
+    ]
+
+    def known(edges: dict[tuple[str, str], int]) -> dict[tuple[str, str], int]:
+        return {edge: count for edge, count in sorted(edges.items()) if set(edge) <= spent.keys()}
+
+    return Graph(sorted(steps, key=lambda step: (-step.cost, step.name)), known(contains), known(follows))
 
 
 def exchanges(db: Connection, app: str, step: str, limit: int = 200) -> list[Exchange]:
@@ -193,23 +177,28 @@ def exchanges(db: Connection, app: str, step: str, limit: int = 200) -> list[Exc
     return list(found.values())
 
 
-def _calls(db: Connection, trace_id: str) -> list[Call]:
-    rows = db.execute(f"SELECT {ledger.COLUMNS} FROM calls WHERE run_id = ?", (trace_id,))
-    return [Call(*row) for row in rows if spans.is_traced(row[0])]
+def _texts(db: Connection, trace: TraceRow, span_id: str) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    query = "SELECT attributes, content FROM spans WHERE trace = ? AND id = ?"
+    row = db.execute(query, (trace.number, span_id)).fetchone()
+    return (unpack(db, row[0]), row[1] and unpack(db, row[1])) if row else ({}, None)
 
 
-def _sums(
-    db: Connection, table: str, by: str, figures: str, days: tuple[str, str], only: tuple[str, ...] = ()
-) -> dict[Any, tuple[int, ...]]:
-    """Totals by one column or by two. A key that has no rows gives zeros."""
-    names = figures.split()
-    rows = db.execute(
-        f"SELECT {by}, {', '.join(f'sum({name})' for name in names)} FROM {table} "
-        f"WHERE day BETWEEN ? AND ? {f'AND {only[0]} = ?' if only else ''} GROUP BY {by}",
-        (*days, *only[1:]),
-    )
-    found = {tuple(row[:2]) if "," in by else row[0]: tuple(map(int, row[-len(names) :])) for row in rows}
-    return defaultdict(lambda: (0,) * len(names), found)
+def _as_tree(rows: list[Any]) -> list[tuple[Any, int]]:
+    """Each span after its parent, with its depth."""
+    children = defaultdict(list)
+    for row in reversed(rows):
+        children[row[1]].append(row)
+    unseen, ordered = {row[0] for row in rows}, []
+    # Every span is offered as a top, those without a parent here first: a sender's ids may form a loop.
+    for top in sorted(rows, key=lambda row: row[1] in unseen):
+        waiting = [(top, 0)]
+        while waiting:
+            row, depth = waiting.pop()
+            if row[0] in unseen:
+                unseen.remove(row[0])
+                ordered.append((row, depth))
+                waiting += [(child, depth + 1) for child in children[row[0]]]
+    return ordered
 
 
 def _sample(db: Connection, app: str) -> tuple[Counter[tuple[str, str]], dict[str, list[int]]]:
@@ -228,12 +217,12 @@ def _sample(db: Connection, app: str) -> tuple[Counter[tuple[str, str]], dict[st
             siblings[parent].append(timed)
         for group in siblings.values():
             follows.update(_order(group))
-        spent: Counter[str] = Counter()
-        for call in _calls(db, trace.id):
-            if call.cost is not None and call.workflow == app:
-                spent[call.step] += call.cost
-        for step, cost in spent.items():
-            costs[step].append(cost)
+        for step, cost in db.execute(
+            "SELECT step, sum(cost) FROM calls WHERE run_id = ? AND workflow = ? GROUP BY step",
+            (trace.id, app),
+        ):
+            if cost is not None:
+                costs[step].append(int(cost))
     return follows, costs
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from tuppence.tracing import conventions as names
 from tuppence.tracing.replies import Reading
-from tuppence.tracing.span import Scope, Span, content, harmless
+from tuppence.tracing.span import Scope, Span, content, end_call, harmless
 
 _OPERATIONS = {
     "/chat/completions": "chat",
@@ -158,7 +158,7 @@ class _Call:
                 system=body.get("system") or body.get("instructions"),
                 output="".join(self._reading.text),
             )
-        self._span.end(error or self._reading.error, call=call)
+        end_call(self._span, call, error or self._reading.error)
 
     def _follow(self, response: Any) -> None:
         """Read the body as the app does, never ahead of it."""

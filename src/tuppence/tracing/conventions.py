@@ -60,6 +60,7 @@ _SPELLINGS = [(name, count) for count, names in TOKENS.items() for name in rever
 MAX_NAME = 200
 MAX_DEPTH = 24  # protobuf refuses a whole batch for a value that is much deeper
 MAX_TOKENS = 10**9
+_MAX_PARSED = 500_000
 MAX_CALL_USD = 10_000
 _LATEST = datetime(2200, 1, 1, tzinfo=UTC).timestamp()
 _PROVIDERS = {
@@ -77,6 +78,7 @@ _PROVIDERS = {
 _GENERIC = re.compile(r"(?:chat|text_completion|generate_content|embeddings)(?: (.+))?")
 _CLIENT_METHOD = re.compile(r"(?:openai|anthropic)\.[a-z_.]+")
 _OLLAMA_ID = re.compile(r"chatcmpl-\d{1,3}")  # one of a thousand, so different calls share it
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SECRET = re.compile(r"(?i)(?:authorization|api[-_.]?key|cookie|password)$")
 _NO_LABEL = re.compile(
     r"(?:gen_ai|tuppence|openai|anthropic|llm|input|output|error|exception|http|url|net|network|server|client"
@@ -92,7 +94,7 @@ class BadSpan(UsageError):
 def plain(value: Any, depth: int = MAX_DEPTH) -> Any:
     """A value that JSON, protobuf and every database can hold."""
     if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="replace").decode()
+        return value if value.isascii() else _SURROGATE.sub("?", value)  # no copy unless it has one
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
@@ -148,21 +150,21 @@ def read_span(
                 labels[key] = value
     content = {part: _parsed(kept.pop(key)) for part, key in CONTENT.items() if key in kept}
     report = _report(kept, started_at)
-    response = _name(kept.get(CALL_ID)) or _name(kept.get(RESPONSE_ID))
-    name = _name(name) or "unnamed"
-    run_id, mark = _name(kept.get(RUN_ID)), kept.get(RUN_MARK)
+    response = as_name(kept.get(CALL_ID)) or as_name(kept.get(RESPONSE_ID))
+    name = as_name(name) or "unnamed"
+    run_id, mark = as_name(kept.get(RUN_ID)), kept.get(RUN_MARK)
     return Span(
         trace_id,
         span_id,
         None if parent == span_id else parent,
-        _name(app) or "unknown_service",
+        as_name(app) or "unknown_service",
         name,
         started_at,
         max(started_at, ended_at),
         kept,
         labels,
-        error=storable(error, 500) if error else _name(kept.get(ERROR)),
-        session=_name(kept.get(SESSION)) or _name(kept.get(CONVERSATION)),
+        error=storable(error, 500) if error else as_name(kept.get(ERROR)),
+        session=as_name(kept.get(SESSION)) or as_name(kept.get(CONVERSATION)),
         generic=_is_generic(name, kept),
         response=response if report and response and not _OLLAMA_ID.fullmatch(response) else None,
         report=report,
@@ -172,10 +174,14 @@ def read_span(
 
 
 def shared_attributes(resource: Mapping[str, Any]) -> dict[str, Any]:
-    """What a sender says of itself that is worth having on each of its spans."""
+    """What a sender says of itself that costs can be grouped by, for each of its spans."""
     noise = ("telemetry.", "process.", "host.", "os.", "service.name", "service.instance.")
-    useful = ((key, value) for key, value in resource.items() if not key.startswith(noise))
-    return {key: value[:MAX_NAME] for key, value in islice(useful, 16) if isinstance(value, str)}
+    useful = (
+        (plain(key[:MAX_NAME]), plain(value[:MAX_NAME]))
+        for key, value in resource.items()
+        if isinstance(value, str) and not key.startswith(noise) and _classify(key[:MAX_NAME])[1]
+    )
+    return dict(islice(useful, 16))
 
 
 @lru_cache(maxsize=4096)
@@ -191,12 +197,11 @@ def _unkeyed(value: Any) -> Any:
     return [_unkeyed(item) for item in value] if isinstance(value, list) else value
 
 
-def _name(value: Any) -> str | None:
+def as_name(value: Any) -> str | None:
     if value is None:
         return None
-    if (
-        type(value) is str and value.isascii() and "\0" not in value
-    ):  # nearly all, and this runs ten times a span
+    # Nearly all are plain, and this runs ten times a span.
+    if type(value) is str and value.isascii() and "\0" not in value:
         return value[:MAX_NAME].strip() or None
     if not isinstance(value, (str, int)):
         return None
@@ -204,7 +209,8 @@ def _name(value: Any) -> str | None:
 
 
 def _parsed(content: Any) -> Any:
-    if isinstance(content, str) and content.startswith("["):
+    """Messages that came as JSON text. Millions of values stay text, which takes far less memory."""
+    if isinstance(content, str) and content.startswith("[") and sum(map(content.count, ",[{")) <= _MAX_PARSED:
         with contextlib.suppress(ValueError, RecursionError):
             return plain(json.loads(content))
     return content
@@ -233,9 +239,9 @@ def _report(attributes: dict[str, Any], at: float) -> Report | None:
         counts["input_tokens"] += cache
     if counts["reasoning_tokens"] > counts["output_tokens"]:
         counts["output_tokens"] += counts["reasoning_tokens"]
-    reply_model = _name(attributes.get(REPLY_MODEL))
-    provider = _name(attributes.get(PROVIDER)) or _name(attributes.get("gen_ai.system"))
-    spec = _spec(provider, _name(attributes.get(MODEL)) or reply_model or "unknown")
+    reply_model = as_name(attributes.get(REPLY_MODEL))
+    provider = as_name(attributes.get(PROVIDER)) or as_name(attributes.get("gen_ai.system"))
+    spec = _spec(provider, as_name(attributes.get(MODEL)) or reply_model or "unknown")
     cost = None
     if COST in attributes:
         cost = to_nano(number(attributes[COST], "the cost in dollars", MAX_CALL_USD))
@@ -244,7 +250,7 @@ def _report(attributes: dict[str, Any], at: float) -> Report | None:
             spec,
             Usage(**counts),
             reply_model=reply_model,
-            service_tier=_name(attributes.get(SERVICE_TIER)),
+            service_tier=as_name(attributes.get(SERVICE_TIER)),
             at=datetime.fromtimestamp(at, UTC),
         )
         if cost and cost > MAX_CALL_USD * NANO:

@@ -1,24 +1,24 @@
 """From the bytes of a request to spans. Whatever the bytes, the only error is an `Undecodable`."""
 
-import gzip
-import io
 import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from tuppence.errors import UsageError
 from tuppence.store.spans import Span
 from tuppence.store.texts import digest, dumps, storable
 from tuppence.tracing import conventions as names
-from tuppence.tracing.conventions import MAX_DEPTH, BadSpan, moment, read_span, shared_attributes
+from tuppence.tracing.conventions import MAX_DEPTH, BadSpan, as_name, moment, read_span, shared_attributes
 
 MAX_BYTES = 32 * 2**20
 MAX_ELEMENTS = 2_000_000  # two bytes of protobuf can become 150 of memory
 MAX_SPANS = 100_000
+MAX_GZIP_PARTS = 16  # senders write one
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
 _HEX = re.compile(r"0*+[0-9a-fA-F]+")  # not all zero
@@ -34,7 +34,7 @@ class Undecodable(UsageError):
 
 
 class TooLarge(Undecodable):
-    pass
+    """It is past a limit of size or number."""
 
 
 class Unsupported(Undecodable):
@@ -53,10 +53,7 @@ def inflate(body: bytes, encoding: str | None, limit: int = MAX_BYTES) -> bytes:
     """A body without its Content-Encoding. No more than `limit` bytes are ever unpacked."""
     encoding = (encoding or "identity").strip().lower()
     if encoding == "gzip":
-        try:
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
-        except (OSError, EOFError, zlib.error) as error:
-            raise Undecodable(f"the body is marked as gzip but cannot be unpacked: {error}") from None
+        body = _gunzip(body, limit + 1)
     elif encoding != "identity":
         raise Unsupported(f"the encoding {encoding[:40]!a} is not supported. Use gzip, or none")
     if len(body) > limit:
@@ -82,9 +79,33 @@ def decode_ladger(body: bytes) -> Batch:
     if not isinstance(document.get("spans"), list):
         raise Undecodable("spans is required, and must be a list")
     trace_id = digest(dumps([flow, session]))
+    flow, session = as_name(flow), as_name(session)  # cut once, since every span gets them
     batch = _collect(partial(_ladger_span, trace_id, flow, session, span) for span in document["spans"])
     batch.trace_id = trace_id
     return batch
+
+
+def _gunzip(packed: bytes, most: int) -> bytes:
+    """The `gzip` module takes seconds over a body of padding or of empty parts."""
+    body, cause = b"", f"it has over {MAX_GZIP_PARTS} parts"
+    for _ in range(MAX_GZIP_PARTS):
+        part = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        try:
+            body += part.decompress(packed, most - len(body))
+        except zlib.error as error:
+            cause = str(error)
+            break
+        if not packed or len(body) == most or (part.eof and not part.unused_data):
+            return body
+        if not (packed := part.unused_data):
+            cause = "it ends early"
+            break
+    raise Undecodable(f"the body is marked as gzip but cannot be unpacked: {cause}")
+
+
+def _refuse_many(count: int, what: str) -> None:
+    if count > MAX_SPANS:
+        raise TooLarge(f"the request has over {MAX_SPANS:,} {what}. Send smaller batches")
 
 
 def _refuse_crowded(body: bytes, marks: bytes) -> None:
@@ -94,10 +115,9 @@ def _refuse_crowded(body: bytes, marks: bytes) -> None:
 
 
 def _collect(readers: Iterator[_Reader]) -> Batch:
-    batch = Batch()
-    for count, read in enumerate(readers, 1):
-        if count > MAX_SPANS:
-            raise TooLarge(f"the request has over {MAX_SPANS:,} spans. Send smaller batches")
+    batch, listed = Batch(), list(islice(readers, MAX_SPANS + 1))
+    _refuse_many(len(listed), "spans")
+    for count, read in enumerate(listed, 1):
         try:
             batch.spans.append(read())
         except BadSpan as error:
@@ -149,10 +169,13 @@ def _protobuf_spans(body: bytes) -> Iterator[_Reader]:
     try:
         request = ExportTraceServiceRequest.FromString(body)
     except DecodeError:
-        raise Undecodable("the body is not an OTLP ExportTraceServiceRequest in protobuf") from None
+        raise Undecodable(
+            "the body is not an OTLP ExportTraceServiceRequest in protobuf, or is nested too deeply"
+        ) from None
+    _refuse_many(len(request.resource_spans), "resources")
     for sender in request.resource_spans:
         resource = _protobuf_pairs(sender.resource.attributes)
-        reader = partial(read, resource.get("service.name"), shared_attributes(resource))
+        reader = partial(read, as_name(resource.get("service.name")), shared_attributes(resource))
         yield from (partial(reader, span) for scope in sender.scope_spans for span in scope.spans)
 
 
@@ -212,9 +235,10 @@ def _json_spans(body: bytes) -> Iterator[_Reader]:
     if "resourceSpans" not in document and document.keys() & {"resource_spans", "spans"}:
         raise Undecodable("OTLP JSON keeps its spans under resourceSpans, with keys in lowerCamelCase")
     try:
-        for sender in _part(document, "resourceSpans", list):
+        _refuse_many(len(senders := _part(document, "resourceSpans", list)), "resources")
+        for sender in senders:
             resource = _json_pairs(_part(_part(sender, "resource", dict), "attributes", list))
-            reader = partial(read, resource.get("service.name"), shared_attributes(resource))
+            reader = partial(read, as_name(resource.get("service.name")), shared_attributes(resource))
             for scope in _part(sender, "scopeSpans", list):
                 yield from (partial(reader, span) for span in _part(scope, "spans", list))
     except BadSpan as error:
@@ -247,7 +271,7 @@ def _json_value(value: Any, depth: int) -> Any:
     return None
 
 
-def _ladger_span(trace_id: str, flow: str, session: str | int | None, span: Any) -> Span:
+def _ladger_span(trace_id: str, flow: str | None, session: str | None, span: Any) -> Span:
     values = {**_part(span, "attributes", dict), names.SESSION: session}
     span_id, parent = _ladger_id(span.get("id"), "id"), span.get("parentId")
     if event := _part(span, "costEvent", dict):

@@ -76,14 +76,9 @@ class Span:
         if attributes:
             self.set_attributes(attributes)
 
-    @classmethod
-    def absent(cls, scope: Scope) -> Span:
-        span = cls(scope, "")
-        span._ended = True
-        return span
-
     @property
     def trace_id(self) -> str:
+        """For `tuppence costs --run`. It is all zeros until the span starts."""
         return f"{self._span.get_span_context().trace_id:032x}"
 
     @harmless
@@ -223,12 +218,11 @@ class Span:
         self._ended = False
 
     @harmless
-    def end(self, error: BaseException | str | None = None, *, call: dict[str, Any] | None = None) -> None:
+    def end(self, error: BaseException | str | None = None) -> None:
+        """End a span that was started by hand. Of an exception, only the type is kept."""
         if self._ended:
             return
         self._ended = True
-        if call:
-            self._call, self._own = call, _figures(call)
         if self._parent:
             self._parent._inner = _sum(self._parent._inner, _sum(self._own, self._inner))
         attributes, self._call, self._own, self._inner = self._call, {}, _NOTHING, _NOTHING
@@ -269,6 +263,20 @@ class Span:
         finally:
             self._resumed = self._scope.current.get()
             self._scope.current.reset(token)
+
+
+def absent(scope: Scope) -> Span:
+    """What stands for the current span outside any."""
+    span = Span(scope, "")
+    span._ended = True
+    return span
+
+
+def end_call(span: Span, call: dict[str, Any], error: BaseException | str | None) -> None:
+    """End the span of one request, with its call already as attributes."""
+    if call:
+        span._call, span._own = call, _figures(call)
+    span.end(error)
 
 
 def _figures(call: dict[str, Any]) -> _Figures:

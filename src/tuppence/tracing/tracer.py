@@ -18,7 +18,7 @@ from tuppence.errors import UsageError
 from tuppence.tracing import clients, delivery
 from tuppence.tracing.conventions import plain
 from tuppence.tracing.ids import new_id
-from tuppence.tracing.span import Scope, Span, harmless
+from tuppence.tracing.span import Scope, Span, absent, harmless
 
 if TYPE_CHECKING:
     from tuppence.store.store import Location
@@ -78,13 +78,13 @@ class Tracer:
     ) -> Any:
         """A span, for `with` or as a decorator. Its parent is the span that it starts in, unless given."""
         if callable(name):
-            return Span(self._scope, getattr(name, "__name__", "unnamed"))(name)
+            return Span(self._scope, getattr(name, "__name__", "unnamed"), parent, attributes)(name)
         return Span(self._scope, name, parent, attributes)
 
     @property
     def current(self) -> Span:
         """The span that the caller is in. Outside any, a call recorded on it makes a trace of its own."""
-        return self._scope.current.get() or Span.absent(self._scope)
+        return self._scope.current.get() or absent(self._scope)
 
     @contextlib.contextmanager
     def session(self, id: str | None = None) -> Iterator[str]:

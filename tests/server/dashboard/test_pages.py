@@ -69,6 +69,19 @@ def test_the_overview_has_spend_budgets_errors_and_the_saving(server):
     assert "fullest recent run $0.022 of $5.00" in said
 
 
+def test_a_mistyped_address_gives_a_browser_a_page(server):
+    reply = server.http.get("/run/abc", headers={"Accept": "text/html,*/*"})
+    assert (reply.status_code, "There is no page at /run/abc" in reply.text) == (404, True)
+
+
+def test_captured_messages_read_as_text_unless_they_hold_more(server):
+    asked = [{"role": "user", "content": "In stock?"}, {"role": "assistant", "tool_calls": [{"id": "c1"}]}]
+    with Tracer("bot", capture=True) as tracer, tracer.trace("reply") as traced:
+        traced.record_cost(cost_usd=1, prompt=asked, answer="Yes.")
+    said = words(server, f"/traces/{traced.trace_id}")
+    assert re.search(r'User In stock\? Assistant \{.*"c1".*\} Assistant Yes\.', said)
+
+
 def test_a_period_leaves_older_calls_out(server):
     record(call(cost=10**9, at=time.time()), call(cost=2 * 10**9, at=time.time() - 10 * 86_400))
     assert "Spend $1.00" in words(server, "/?days=7")

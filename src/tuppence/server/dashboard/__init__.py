@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from fastapi.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
 
 from tuppence.server.dashboard import flows, lists, optimize, overview, reference, run, trace
-from tuppence.server.dashboard.pages import View, endpoint
+from tuppence.server.dashboard.pages import View, endpoint, missing
 
 PAGES: dict[str, View] = {
     "/": overview.page,
@@ -29,3 +30,12 @@ def mount(app: FastAPI) -> None:
     for path, view in PAGES.items():
         app.add_route(path, endpoint(view), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    as_json = app.router.default
+
+    async def elsewhere(scope: Scope, receive: Receive, send: Send) -> None:
+        """A person who mistypes an address gets a page, and a program JSON."""
+        request = Request(scope)
+        person = request.method == "GET" and "text/html" in request.headers.get("accept", "")
+        await (await endpoint(missing)(request) if person else as_json)(scope, receive, send)
+
+    app.router.default = elsewhere

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 from fastapi import Response
 from markupsafe import Markup
 
-from tuppence.engine.stored import Stored
 from tuppence.errors import UsageError
 from tuppence.optimize import repricing
 from tuppence.optimize.tariffs import Tariffs
+from tuppence.server import admission
 from tuppence.server.dashboard import charts, formats, graphs
 from tuppence.server.dashboard.pages import NotFound, Visit
-from tuppence.store import activity, ledger, runs, spend, traces
-from tuppence.store.backend import Connection
+from tuppence.store import activity, ledger, spend, traces
 from tuppence.store.spend import Line, Total
 from tuppence.workflow import diagrams
 from tuppence.workflow.definition import Definition
@@ -31,14 +30,6 @@ class Summary(NamedTuple):
     total: Total
     runs: int  # or traces
     health: activity.Health
-
-
-class Savings(NamedTuple):
-    """Each workflow is compared with its own dearest model: another's was never a choice that it had."""
-
-    by_workflow: dict[str, repricing.Saving]
-    saved: int
-    baseline: int
 
 
 def index(visit: Visit) -> Response:
@@ -78,7 +69,7 @@ def page(visit: Visit) -> Response:
         models=models[:MAX_ROWS],
         colours=colours,
         mixes={step: charts.split(mix, colours) for step, mix in calls.items()},
-        savings=savings(db, lines),
+        savings=repricing.savings(db, lines),
         notes=notes,
         swap=_swap(visit, lines),
         suggestions=dict.fromkeys([*(definition.models if definition else ()), *colours, *repricing.HOSTED]),
@@ -99,9 +90,7 @@ def definition_of(visit: Visit, name: str) -> Definition | None:
     if name in visit.served:
         return visit.served[name]
     newest = activity.newest_runs(visit.db, name, 0, 1)
-    return (
-        Stored(newest[0], runs.definition(visit.db, newest[0].definition), []).definition if newest else None
-    )
+    return admission.definition_of(visit.db, newest[0]) if newest else None
 
 
 def summaries(
@@ -119,18 +108,6 @@ def summaries(
         )
         for name in list(dict.fromkeys([*totals, *names]))[:limit]
     ]
-
-
-def savings(db: Connection, lines: Sequence[Line]) -> Savings:
-    own = defaultdict(list)
-    for line in lines:
-        own[line.workflow].append(line)
-    found = {
-        name: saving
-        for name, some in own.items()
-        if len({line.model for line in some}) > 1 and (saving := repricing.saving(Tariffs(db, some), some))
-    }
-    return Savings(found, sum(s.saved for s in found.values()), sum(s.baseline for s in found.values()))
 
 
 def _graph(visit: Visit, drawing: Drawing, title: str, lines: Sequence[Line]) -> Markup | None:

@@ -7,16 +7,15 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
-from tuppence.store.traces import Graph
+from tuppence.store.traces import MAX_STEPS, Graph
 from tuppence.workflow.drawing import Drawing, Node, to_svg
 
-MAX_STEPS = 1000  # a larger drawing tells nothing, and the tables say it all
 _SHADES = 4
 _NARROWEST = 140  # so that boxes keep their places while a run's figures change
 
 
 def svg(drawing: Drawing, title: str, dress: Callable[[Node], Node]) -> Markup | None:
-    if _size(drawing) > MAX_STEPS:
+    if _size(drawing) > MAX_STEPS:  # a larger drawing tells nothing, and the tables say it all
         return None
     return Markup(to_svg(_dressed(drawing, dress), title, styled=False, narrowest=_NARROWEST))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fastapi import Response
 
 from tuppence.money import dollars, to_nano
+from tuppence.optimize import repricing
 from tuppence.server.dashboard import charts, flows, formats
 from tuppence.server.dashboard.pages import DAY_S, Visit
 from tuppence.store import activity, budgets, ledger, spend
@@ -46,7 +47,7 @@ def page(visit: Visit) -> Response:
         + sum(flow.runs for flow in workflows),
         health=activity.health(db, since),
         sample=activity.SAMPLE,
-        savings=flows.savings(db, lines),
+        savings=repricing.savings(db, lines),
         notes=notes,
         chart=charts.stacked(labels, daily, colours, dollars),
         workflows=workflows,

@@ -134,6 +134,10 @@ def endpoint(view: View) -> Callable[[Request], Awaitable[Response]]:
     return answer
 
 
+def missing(visit: Visit) -> Response:
+    raise NotFound(f"there is no page at {visit.request.scope['path'][:80]}")
+
+
 def attachment(name: str, document: str) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return Response(

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -108,7 +109,7 @@ def _graph(visit: Visit, story: Story, places: dict[str, Place]) -> Markup | Non
         instances = places[node.id].instances
         found = {story.status(step) for step in instances} or {"pending"}
         status = next((status for status in _PRESSING if status in found), min(found))
-        repeated = instances
+        repeated: Sequence[StepProgress] = instances
         if len(instances) == 1:
             repeated = [] if waterfall.is_group(instances[0]) else instances[0].parts
         facts = [status.replace("_", " ")]

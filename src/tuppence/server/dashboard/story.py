@@ -13,14 +13,15 @@ from typing import NamedTuple
 
 from tuppence.engine.progress import Progress, StepProgress
 from tuppence.engine.results import is_open
-from tuppence.engine.stored import Stored
-from tuppence.store import events, inbox, runs
+from tuppence.server.admission import definition_of
+from tuppence.store import events, inbox
 from tuppence.store.backend import Connection
 from tuppence.store.events import Event
 from tuppence.store.runs import RunRow
 from tuppence.workflow.definition import Definition
 
 _KEPT, _KEPT_STEPS = 32, 200_000
+_PAGE = 2000  # events read at a time
 _BULKY = ("input", "variables", "history", "output", "state", "kept")
 
 
@@ -49,9 +50,10 @@ class Story:
 
     def catch_up(self, db: Connection, row: RunRow) -> None:
         self.row = row
-        self.definition = Stored(row, runs.definition(db, row.definition), []).definition
-        for event in events.read(db, row.id, self._read):
-            self._apply(event)
+        self.definition = definition_of(db, row)
+        for after in range(self._read, events.last_seq(db, row.id), _PAGE):
+            for event in events.read(db, row.id, after, _PAGE):
+                self._apply(event)
 
     def is_ahead_of(self, db: Connection, run_id: str) -> bool:
         """A page whose read began later may have brought it past what this read can see."""

@@ -1,6 +1,7 @@
 """The page of one trace."""
 
 import json
+from typing import Any
 
 from fastapi import Response
 
@@ -8,10 +9,12 @@ from tuppence.server.dashboard import waterfall
 from tuppence.server.dashboard.pages import NotFound, Visit, attachment
 from tuppence.store import ledger, spend, traces
 
+MESSAGES = 50  # in one prompt; more are shown as JSON, up to the length of one text
+
 
 def page(visit: Visit) -> Response:
     trace, selected = _trace(visit), visit.text("step")
-    summary = trace.summary
+    summary, span = trace.summary, _span(trace, selected) if selected else trace.spans[0]
     lines = spend.lines(visit.db, spend.Selection(run=summary.id))
     return visit.render(
         "trace.html",
@@ -19,7 +22,8 @@ def page(visit: Visit) -> Response:
         shown=len(trace.spans),
         basis=ledger.basis_of(summary.estimated, summary.unpriced),
         selected=selected,
-        span=_span(trace, selected) if selected else trace.spans[0],
+        span=span,
+        said=_said(span.content or {}),
         bars=visit.paged("row", waterfall.of_trace(trace.spans, summary.started_at), waterfall.ROWS),
         costs=spend.grouped(lines, "step")[: waterfall.ROWS],
     )
@@ -29,6 +33,32 @@ def download(visit: Visit) -> Response:
     span = _span(_trace(visit), visit.text("step"))
     whole = {"attributes": span.attributes, "error": span.error, **(span.content or {})}
     return attachment("span.json", json.dumps(whole, ensure_ascii=False, indent=2))
+
+
+def _said(content: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Captured messages under their roles. Those that hold more than text are shown as they came."""
+    said: list[tuple[str, Any]] = []
+    for name in ("system", "input", "output"):
+        if name in content:
+            items = content[name] if isinstance(content[name], list) else []
+            if 0 < len(items) <= MESSAGES:
+                said += [(_role(item) or name, _words(item) or item) for item in items]
+            else:
+                said.append((name, content[name]))
+    return said
+
+
+def _role(message: Any) -> str | None:
+    return str(message.get("role", ""))[:40] if isinstance(message, dict) else None
+
+
+def _words(message: Any) -> str | None:
+    if isinstance(message, list):
+        parts = list(map(_words, message))
+        return "".join(filter(None, parts)) if all(parts) else None
+    if isinstance(message, dict) and message.get("type", "text") == "text" and not message.get("tool_calls"):
+        return _words(message.get("parts") or message.get("content") or message.get("text"))
+    return message if isinstance(message, str) else None
 
 
 def _trace(visit: Visit) -> traces.Trace:

@@ -52,7 +52,7 @@ def of_run(story: Story, selected: str) -> list[Bar]:
         if left_out := len(step.parts) - len(parts):
             yield Bar(path, f"{left_out:,} more", depth + 1, "")
 
-    tops = [steps.get(step.id) or StepProgress(step.id, None) for step in story.definition.steps]
+    tops = [steps.get(step.id) or StepProgress(step.id, "") for step in story.definition.steps]
     tops.sort(key=lambda step: extents.get(step.path, (now + 1,))[0])
     return [bar for step in tops for bar in bars(step, 0)]
 

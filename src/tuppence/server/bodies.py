@@ -1,0 +1,68 @@
+"""How much of a request's body is read, and what becomes of the rest."""
+
+import asyncio
+import contextlib
+
+from fastapi import Request
+from starlette.exceptions import HTTPException
+from starlette.types import Message, Receive
+
+from tuppence.server.replies import is_ingest
+from tuppence.tracing import ingest
+
+MAX_BODY = 8 * 2**20
+MAX_HELD = 4 * ingest.MAX_BYTES  # of large batches of spans, which wait in memory for their turn
+SILENCE_S = 60.0
+_LARGE = 2**18
+_DRAIN_BYTES, _DRAIN_S = 256 * 2**20, 10.0
+
+
+class Body:
+    """`batches` has the server's large batches. Whoever makes a body takes it out of there at its end."""
+
+    def __init__(self, request: Request, receive: Receive, batches: "set[Body]") -> None:
+        self._receive, self._size, self._more = receive, 0, True
+        self._batches = batches if is_ingest(request) else None
+        self._limit = ingest.MAX_BYTES if is_ingest(request) else MAX_BODY
+        self._declared = int(request.headers.get("content-length", 0))
+        self.refused = False
+
+    async def receive(self) -> Message:
+        if not self._more:  # a stream waits here for its client to hang up
+            return await self._receive()
+        if self._declared <= self._limit:
+            try:
+                async with asyncio.timeout(SILENCE_S):
+                    message = await self._next()
+            except TimeoutError:
+                self._more = False
+                raise self._refusal(408, f"no more of the body came for {SILENCE_S:g} seconds") from None
+            if self._size <= self._limit:
+                self._take_room()
+                return message
+        raise self._refusal(413, f"the body is over {self._limit:,} bytes")
+
+    async def drain(self) -> None:
+        """Most clients read no reply until they have sent everything, so hang up only on the endless."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_S):
+                while self._more and self._size < _DRAIN_BYTES:
+                    await self._next()
+
+    def _take_room(self) -> None:
+        if self._batches is not None and self._size > _LARGE:
+            self._batches.add(self)
+            if sum(body._size for body in self._batches) > MAX_HELD:
+                raise self._refusal(503, "too many large batches are waiting to be stored. Send it again")
+
+    def _refusal(self, status: int, message: str) -> HTTPException:
+        self.refused = True
+        if self._batches:
+            self._batches.discard(self)
+        return HTTPException(status, message)
+
+    async def _next(self) -> Message:
+        message = await self._receive()
+        self._size += len(message.get("body", b""))
+        self._more = message.get("more_body", False)
+        return message
