@@ -29,9 +29,9 @@ class Compatible(Remote):
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
         calls, thoughts = _Calls(), dict[str, list[str]]()
         async for event in await exchange.open(self.post("/chat/completions", self._body(request))):
+            text.feed(exchange.reading.text(event))
             for choice in event.get("choices") or ():
                 delta = choice.get("delta") or {}
-                text.feed(_text(delta.get("content")))
                 for piece in delta.get("tool_calls") or ():
                     calls.add(piece)
                 for name in _THOUGHTS:
@@ -104,9 +104,3 @@ class _Calls:
 
     def whole(self) -> list[ToolCall]:
         return [ToolCall(id, "".join(name), "".join(arguments) or "{}") for id, name, arguments in self._all]
-
-
-def _text(content: Any) -> str:
-    if isinstance(content, list):  # in parts, of which some may be reasoning
-        return "".join(part.get("text", "") for part in content if part.get("type") == "text")
-    return content or ""

@@ -18,9 +18,8 @@ class Ollama(Remote):
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
         calls = []
         async for event in await exchange.open(self.post("/api/chat", self._body(request))):
-            message = event.get("message") or {}
-            text.feed(message.get("content") or "")
-            for call in message.get("tool_calls") or ():
+            text.feed(exchange.reading.text(event))
+            for call in (event.get("message") or {}).get("tool_calls") or ():
                 arguments = json.dumps(call["function"].get("arguments") or {}, ensure_ascii=False)
                 call_id = call.get("id") or f"call_{secrets.token_hex(4)}"
                 calls.append(ToolCall(call_id, call["function"]["name"], arguments))

@@ -1,7 +1,7 @@
-"""The facts that money depends on, read from each API's own events.
+"""A reply's text, its end and its usage, read from each API's own events.
 
-Client libraries report missing usage as zero and a stream that stops short as finished, so these are not
-left to them.
+Client libraries report missing usage as zero and a stream that stops short as finished, so what money
+depends on is not left to them.
 """
 
 from dataclasses import dataclass
@@ -24,6 +24,14 @@ class Reading:
     understood: bool = False  # some event had this API's shape
 
     def read(self, event: Event) -> None:
+        raise NotImplementedError
+
+    def text(self, event: Event) -> str:
+        """The piece of the answer in an event, without any reasoning."""
+        raise NotImplementedError
+
+    def calls_a_tool(self, event: Event) -> bool:
+        """Only the APIs that are reached through an SDK need this."""
         raise NotImplementedError
 
     def as_event(self, document: Event) -> Event:
@@ -91,6 +99,15 @@ class ChatReading(Reading):
         if self.finish:
             self.usage = openai_usage(event.get("usage"), "prompt_tokens", "completion_tokens") or self.usage
 
+    def text(self, event: Event) -> str:
+        content = _delta(event).get("content")
+        if isinstance(content, list):  # in parts, of which some may be reasoning
+            return "".join(part.get("text", "") for part in content if part.get("type") == "text")
+        return content or ""
+
+    def calls_a_tool(self, event: Event) -> bool:
+        return bool(_delta(event).get("tool_calls"))
+
     def as_event(self, document: Event) -> Event:
         for choice in document.get("choices") or ():
             choice["delta"] = choice.pop("message")
@@ -98,6 +115,10 @@ class ChatReading(Reading):
             for index, call in enumerate(choice["delta"].get("tool_calls") or ()):
                 call["index"] = index
         return {**document, "object": "chat.completion.chunk"}
+
+
+def _delta(event: Event) -> Event:
+    return (event.get("choices") or [{}])[0].get("delta") or {}
 
 
 class ResponsesReading(Reading):
@@ -117,6 +138,12 @@ class ResponsesReading(Reading):
             self.finish = "refusal"
         else:
             self.finish = "length" if kind == "response.incomplete" else "stop"
+
+    def text(self, event: Event) -> str:
+        return (event.get("delta") or "") if event.get("type") == "response.output_text.delta" else ""
+
+    def calls_a_tool(self, event: Event) -> bool:
+        return (event.get("item") or {}).get("type") == "function_call"
 
 
 class AnthropicReading(Reading):
@@ -141,6 +168,13 @@ class AnthropicReading(Reading):
                 self.usage = anthropic_usage(self._counts | newest)
             event["usage"] = event.get("usage") or {"output_tokens": 0}
 
+    def text(self, event: Event) -> str:
+        part = event.get("content_block") or event.get("delta") or {}
+        return (part.get("text") or "") if part.get("type") in ("text", "text_delta") else ""
+
+    def calls_a_tool(self, event: Event) -> bool:
+        return (event.get("content_block") or {}).get("type") == "tool_use"
+
 
 class GoogleReading(Reading):
     def read(self, event: Event) -> None:
@@ -164,6 +198,16 @@ class GoogleReading(Reading):
                 reasoning=thoughts,
             )
 
+    def text(self, event: Event) -> str:
+        return "".join(part.get("text") or "" for part in _parts(event) if not part.get("thought"))
+
+    def calls_a_tool(self, event: Event) -> bool:
+        return any("functionCall" in part for part in _parts(event))
+
+
+def _parts(event: Event) -> list[Event]:
+    return ((event.get("candidates") or [{}])[0].get("content") or {}).get("parts") or []
+
 
 class OllamaReading(Reading):
     def read(self, event: Event) -> None:
@@ -173,3 +217,6 @@ class OllamaReading(Reading):
         if event["done"]:
             self.finish = "length" if event.get("done_reason") == "length" else "stop"
             self.usage = _usage(_count(event, "prompt_eval_count"), _count(event, "eval_count"))
+
+    def text(self, event: Event) -> str:
+        return (event.get("message") or {}).get("content") or ""

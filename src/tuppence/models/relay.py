@@ -36,8 +36,7 @@ class OnlyText(Exception):
 class Relay(httpx2.AsyncByteStream):
     """Passing each piece of text through the libraries would be half of a call's CPU.
 
-    So where the API allows, the pieces are shown from here as they come. The SDK gets the reply only if it
-    calls a tool, and then with the pieces joined.
+    So the pieces are shown from here as they come, and the SDK gets the reply only once it calls a tool.
     """
 
     def __init__(self, exchange: Exchange, text: VisibleText) -> None:
@@ -56,53 +55,22 @@ class Relay(httpx2.AsyncByteStream):
         return httpx2.Response(200, headers=headers, stream=self, request=request)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        text_in = _TEXT_IN.get(self._endpoint.provider)
-        if not text_in or any(joiner in self._exchange.sent for joiner in _JOINERS):
-            async for event in self._events:
-                yield self._frame(event)
-            return
-        self.shows_text = True
-        kept: list[Event] = []
-        runs: list[tuple[Event, str, list[str]]] = []  # the first holder of each run of pieces, and the run
-        pieces: list[str] | None = None
+        reading = self._exchange.reading
+        self.shows_text = holding = not any(joiner in self._exchange.sent for joiner in _JOINERS)
+        held: list[bytes] = []
         async for event in self._events:
-            holder, key = text_in(event)
-            if holder is None:
-                kept.append(event)
-                pieces = None
-                continue
-            if pieces is None:
-                kept.append(event)
-                runs.append((holder, key, pieces := []))
-            pieces.append(holder.get(key) or "")
-            self._text.feed(pieces[-1])
-        if not any(map(_calls_a_tool, kept)):
+            if self.shows_text:
+                self._text.feed(reading.text(event))
+            held.append(self._frame(event))
+            holding = holding and not reading.calls_a_tool(event)
+            if not holding:
+                for frame in held:
+                    yield frame
+                held.clear()
+        if holding:
             raise OnlyText
-        for holder, key, pieces in runs:
-            holder[key] = "".join(pieces)
-        yield b"".join(map(self._frame, kept))
 
     def _frame(self, event: Event) -> bytes:
         named = self._endpoint.provider == "anthropic" and "type" in event
         name = f"event: {event['type']}\n" if named else ""
         return f"{name}data: {json.dumps(event)}\n\n".encode()
-
-
-def _calls_a_tool(event: Event) -> bool:
-    return (event.get("item") or event.get("content_block") or {}).get("type") in (
-        "function_call",
-        "tool_use",
-    )
-
-
-def _responses_text(event: Event) -> tuple[Event | None, str]:
-    return (event if event.get("type") == "response.output_text.delta" else None), "delta"
-
-
-def _anthropic_text(event: Event) -> tuple[Event | None, str]:
-    part = event.get("content_block") or event.get("delta") or {}
-    return (part if part.get("type") in ("text", "text_delta") else None), "text"
-
-
-# The object in an event that holds a piece of the answer, if any does, and the piece's key in it.
-_TEXT_IN = {"openai": _responses_text, "anthropic": _anthropic_text}
