@@ -143,6 +143,11 @@ def test_deep_json_is_refused(server, route, opening):
     refused(post(server, route, b'{"input":' + opening * 100_000), 400, "nested too deeply")
 
 
+def test_json_just_within_the_depth_is_run(server):
+    status, reply = post(server, "/v1/runs", b'{"wait":true,"input":' + b"[" * 199 + b"]" * 199 + b"}")
+    assert (status, json.loads(reply)["output"]) == (200, 1), reply
+
+
 def test_deep_protobuf_is_refused(server):
     body = nested(1, 2, 2, 9, 2, *(5, 1) * 100_000)  # down to a span's attribute, then lists in lists
     refused(post(server, "/v1/traces", body, PROTOBUF), 400, "nested too deeply")

@@ -59,6 +59,14 @@ def test_the_tracer_delivers(server):
     assert (group["key"], group["cost_usd"]) == ("acme", 0.002)
 
 
+def test_the_tracer_cuts_a_batch_whose_attributes_are_more_than_one_request_holds(server):
+    with Tracer("wordy", url=server.url, api_key="secret", flush_interval=600) as tracer:
+        for _ in range(40):
+            with tracer.trace("search", attributes={"documents": "word " * 200_000}) as traced:
+                traced.record_cost(cost_usd=1)
+    assert spent(server, "wordy")["total_usd"] == 40
+
+
 @pytest.mark.parametrize(("number", "order"), list(enumerate(itertools.permutations(range(3)), 1)))
 def test_a_parents_sum_is_not_charged_in_any_order_or_when_sent_again(server, number, order):
     trace, app = f"{number:032x}", f"order-{number}"

@@ -151,3 +151,14 @@ def test_pruning_deletes_old_traces_and_keeps_their_cost_once(store):
     assert total(store) == 10_000_000
     send(store, listed)
     assert total(store) == store.read_sync(lambda db: spans.find(db, TRACE)).cost == 10_000_000
+
+
+def test_a_late_parent_labels_more_stored_spans_than_one_batch_could_hold(store, monkeypatch):
+    for first in range(2, 202, 20):
+        send(store, [span(n, 1, None, costing(0.01)) for n in range(first, first + 20)])
+    monkeypatch.setattr(spans, "MAX_CARRIED", 1000)
+    send(store, [span(1, None, None, {"customer": "acme"})])
+    assert {call.attributes for call in calls(store)} == {'{"customer":"acme"}'}
+    with pytest.raises(spans.TooManyLabels, match="Send smaller batches"):
+        send(store, [span(n, 1, None, costing(0.01)) for n in range(300, 400)])
+    assert total(store) == 200 * 10_000_000

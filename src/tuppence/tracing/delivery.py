@@ -14,7 +14,7 @@ from tuppence.money import dollars
 from tuppence.store import spans
 from tuppence.store.backend import locate
 from tuppence.store.store import Location, open_store
-from tuppence.tracing.conventions import CONTENT, BadSpan, read_span
+from tuppence.tracing.conventions import BadSpan, read_span
 
 log = logging.getLogger("tuppence.tracing")
 
@@ -140,10 +140,10 @@ def _headers_for_others() -> Iterator[str]:
 
 
 def _requests(batch: Sequence[ReadableSpan]) -> Iterator[Sequence[ReadableSpan]]:
-    """A batch with long prompts is cut, to stay within what a server takes at once."""
+    """A batch with long prompts or attributes is cut, to stay within what a server takes at once."""
     start = size = 0
     for end, span in enumerate(batch, 1):
-        size += sum(len(str((span.attributes or {}).get(key, ""))) for key in CONTENT.values())
+        size += sum(len(str(value)) for value in (span.attributes or {}).values())
         if size > _TEXT_PER_REQUEST or end == len(batch):
             yield batch[start:end]
             start, size = end, 0

@@ -16,7 +16,7 @@ def test_a_report_is_listed_and_shown_with_its_curve_and_names_stay_text(tmp_pat
         [link] = re.findall(r'href="(/optimize/\w+)"', server.http.get("/optimize").text)
         page = server.http.get(link).text
         assert server.http.get("/optimize/none").status_code == 404
-    assert link == f"/optimize/{found['id']}"
+    assert link == f"/optimize/{found['report_id']}"
     assert all(sentence in page for sentence in found["summary"])
     assert page.count('class="plot curve"') == 3  # end to end, and each step
     assert "&lt;b&gt;.csv" in page
