@@ -14,7 +14,6 @@ from tuppence.cluster.client import Cluster
 from tuppence.cluster.worker import Worker
 from tuppence.engine.run import Run
 from tuppence.store import events, journal, runs
-from tuppence.store.events import Event
 from tuppence.store.journal import Evicted, Journal
 from tuppence.store.store import open_store
 
@@ -107,11 +106,9 @@ def test_a_run_that_no_worker_can_read_fails_in_the_end(cluster, tmp_path):
 @pytest.mark.parametrize(("deaths", "status"), [(4, "completed"), (5, "failed")])
 def test_a_run_whose_workers_keep_dying_fails_in_the_end(cluster, tmp_path, deaths, status):
     cluster.submit(write(tmp_path, {"id": "a", "value": 1}), "r", send=False)
-    spell = [
-        (Event("r", type, step, {}, 0), "{}") for type, step in (("run_started", ""), ("step_started", "a"))
-    ]
+    spells = [(0, "run_started", "", "{}"), (0, "step_started", "a", "{}")] * deaths
     with open_store() as store:
-        store.write_sync(lambda db: (events.insert(db, "r", 1, spell * deaths), runs.evict(db, "r")))
+        store.write_sync(lambda db: (events.insert(db, events.rows(db, "r", 1, spells)), runs.evict(db, "r")))
     assert (attempt(cluster, "r", number=20), stored("r").row.status) == (False, status)
     assert ("fell silent 5 times in a row at a" in str(stored("r").result().error)) == (status == "failed")
 

@@ -72,7 +72,7 @@ def test_cancel_and_ctrl_c_stop_it_and_resume_sends_it_back_with_a_new_budget(cl
         barrier.set()
         assert Workflow.load(path).resume_sync("r").status == "over_budget"
         assert Workflow.load(path).resume_sync("r", budget=1).output == "second"
-    assert events("r", "run_started")[-1]["budget_given"]
+    assert events("r", "run_resumed")[-1]["budget_given"]
     assert stored("r").row.placement == cluster.placement.stored
 
 

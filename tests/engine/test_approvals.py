@@ -154,3 +154,20 @@ def test_approving_items_one_by_one_journals_only_what_moves():
     while result.approvals:
         result = asyncio.run(workflow.approve(result.run_id, result.approvals[0].id))
     assert len(events(result.run_id, "step_started")) == 1 + 20 * 2 + 20 * 3
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_approving_leaves_a_failed_step_in_another_branch_for_resume(grouped):
+    tries = []
+
+    def charge(ctx):
+        tries.append(ctx.attempt)
+        assert len(tries) > 1
+
+    steps = [{"id": "charge", "call": charge}, {"id": "review", "approval": "Go?"}]
+    workflow = flow({"id": "both", "steps": steps}) if grouped else flow(*steps)
+    assert workflow.run_sync(run_id="r").status == "waiting"
+    approved = asyncio.run(workflow.approve("r", "review"))
+    assert (approved.status, tries) == ("failed", [1])
+    assert "charge: AssertionError" in approved.error
+    assert (workflow.resume_sync("r").status, tries) == ("completed", [1, 2])

@@ -59,7 +59,8 @@ def test_a_journal_cut_after_any_event_resumes_to_the_same_result(seed):
 
                 def plant(db, id=f"cut{cut}", kept=history[:cut]):
                     runs.create(db, record.row._replace(id=id, status="running", owner=None), record.frozen)
-                    event_rows.insert(db, id, 0, [(event, dumps(event.data)) for event in kept])
+                    drafts = [(event.at, event.type, event.step, dumps(event.data)) for event in kept]
+                    event_rows.insert(db, event_rows.rows(db, id, 0, drafts))
 
                 await store.write(plant)
                 answered.clear()

@@ -1,10 +1,14 @@
 import asyncio
+import gc
 import threading
+import weakref
 
 import pytest
 
+from tests.support.commands import until
 from tests.support.flows import QUICK, flow, query, statuses, write
 from tuppence import ModelError, UsageError, Workflow
+from tuppence.store.writer import Writer
 from tuppence.testing import Replies, ScriptedModel
 
 
@@ -238,3 +242,50 @@ def test_misuse_raises_before_anything_is_stored(options, error):
     with pytest.raises(UsageError, match=error):
         flow({"id": "a", "value": 1}).run_sync(**options)
     assert query("SELECT * FROM runs") == []
+
+
+def test_a_step_that_takes_no_slot_does_not_stand_behind_a_wide_fan():
+    async def main():
+        noted, tasks = asyncio.Event(), []
+
+        async def held(ctx):
+            tasks.append(len(asyncio.all_tasks()))
+            await noted.wait()
+
+        fan = [{"id": f"s{n}", "call": held} for n in range(1000)]
+        async for event in (stream := flow(*fan, {"id": "note", "value": 1}, concurrency=4).stream()):
+            if (event.type, event.step) == ("step_finished", "note"):
+                noted.set()
+        return stream.result, tasks
+
+    result, tasks = asyncio.run(asyncio.wait_for(main(), 60))
+    assert set(statuses(result).values()) == {"completed"}
+    assert len(tasks) == 1000
+    assert max(tasks) < 300
+
+
+def test_a_chain_takes_one_commit_a_step_and_one_to_start(monkeypatch):
+    commits, commit = [], Writer._commit
+    monkeypatch.setattr(Writer, "_commit", lambda *given: commits.append(1) or commit(*given))
+    steps = [{"id": f"s{n}", "value": n, "depends_on": [f"s{n - 1}"] if n else []} for n in range(10)]
+    assert flow(*steps).run_sync().output == 9
+    assert len(commits) == 11
+
+
+def test_a_run_is_freed_as_it_ends_with_no_help_from_the_collector():
+    runs = []
+
+    async def note(ctx):
+        runs.append(weakref.ref(ctx._step.run))
+
+    workflow = flow(
+        {"id": "a", "call": note}, {"id": "b", "depends_on": "a", "for_each": "[1, 2]", "call": note}
+    )
+    workflow.run_sync()  # what it imports and compiles on the way may leave cycles
+    runs.clear()
+    gc.disable()
+    try:
+        assert workflow.run_sync().status == "completed"
+        until(lambda: [run() for run in runs] == [None] * 3)  # the writer lets go a moment later
+    finally:
+        gc.enable()

@@ -14,7 +14,7 @@ from tests.tracing.samples import costing, otlp, span
 from tuppence.engine import stored
 from tuppence.engine.start import Start
 from tuppence.server.admission import PLACEMENT
-from tuppence.store import runs
+from tuppence.store import events, runs
 from tuppence.store.store import open_store
 
 STEPS = ({"id": "first"}, {"id": "second", "depends_on": "first"})
@@ -136,10 +136,10 @@ def test_runs_that_may_kill_the_server_take_turns_and_are_given_up_at_five_crash
         run_id = stored.submit(db, definition, Start(input, placement=PLACEMENT))
         started = {"workflow": "test", "attributes": {}, "conversation": None, "budget": None}
         for _ in range(times):
-            stored._append(db, run_id, "run_started", started)
+            events.append(db, run_id, "run_started", "", started)
             runs.evict(db, run_id)
         for type, data in then:
-            stored._append(db, run_id, type, data)
+            events.append(db, run_id, type, "", data)
         return run_id
 
     asked_to_stop = ("run_stopped", {"status": "interrupted", "output": None, "error": None})

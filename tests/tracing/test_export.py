@@ -75,7 +75,8 @@ def test_a_resumed_run_goes_on_in_its_trace(store):
 
 
 def test_a_run_exported_to_its_own_database_is_not_charged_again(store):
-    store.write_sync(lambda db: events.insert(db, "a", 0, [(event, dumps(event.data)) for event in run("a")]))
+    drafts = [(event.at, event.type, event.step, dumps(event.data)) for event in run("a")]
+    store.write_sync(lambda db: events.insert(db, events.rows(db, "a", 0, drafts)))
     assert export(store, run("a"))
     assert calls(store) == rows(store, "SELECT * FROM traces") == []
     export(store, run("a", START + 100))  # the same id, from another database

@@ -65,7 +65,7 @@ class RoutedRun(Run):
                 raise runs.RunBusy(f"run {run_id} is being executed by {owners.describe(row.owner or '')}")
             if row.status not in ("running", "completed") and not recovering:
                 stored.revise(db, found, definition, new_budget)
-                stored.requeue(db, row, to.stored, budget_given=new_budget is not None)
+                stored.resume_at(db, row, to.stored, budget_given=new_budget is not None)
                 return Stored.load(db, run_id)
             return found
 

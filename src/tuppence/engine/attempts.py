@@ -21,7 +21,8 @@ from tuppence.workflow.definition import RetryPolicy
 Body = Callable[[Position, Attempt], Awaitable[Outcome]]
 
 JITTER = 0.2
-_TAKES_A_SLOT = ("agent", "call", "tool")
+TAKES_A_SLOT = ("agent", "call", "tool")
+_AT_ONCE = contextlib.nullcontext()
 
 
 def announce(at: Position) -> None:
@@ -55,21 +56,22 @@ async def run(at: Position, body: Body) -> Outcome:
 
 
 async def _in_slot(at: Position, attempt: Attempt, body: Body) -> Outcome:
-    outer, held = at.scope.deadline, []
+    scope, held = at.scope, 0
+    outer = scope.deadline
     try:
-        if at.step.kind in _TAKES_A_SLOT:
-            with outer.waiting() if outer else contextlib.nullcontext():
-                for slots in at.scope.slots:
+        if at.step.kind in TAKES_A_SLOT:
+            with outer.waiting() if outer else _AT_ONCE:
+                for slots in scope.slots:
                     await slots.acquire()
-                    held.append(slots)
+                    held += 1
         announce(at)
-        await at.run.journal.sync()  # what this step builds on is now on disk
+        await scope.run.journal.sync()  # what this step builds on is now on disk
         if not at.step.timeout and not (outer and held):
             return await body(at, attempt)
         async with attempt.deadline.running():
             return await body(at, attempt)
     finally:
-        for slots in held:
+        for slots in scope.slots[:held]:
             slots.release()
 
 

@@ -16,19 +16,23 @@ class Crew:
 
     A task goes straight on to a step that its own made ready, so one commit stores the end of the one
     and the start of the other. A step that waits for a person holds no task, and starts over, from its
-    recorded calls, when the decision comes.
+    recorded calls, when the decision comes. With `limit` tasks at work, whatever `may_queue` stands in line
+    for one of them.
     """
 
     def __init__(
         self,
         run: "Run",
         execute: Callable[[int], Awaitable[Outcome]],
+        limit: int,
         settled: Callable[[int, Outcome], Iterable[int]] | None = None,
-        limit: int | None = None,
+        may_queue: Callable[[int], bool] | None = None,
     ) -> None:
-        self._run, self._execute, self._settled, self._limit = run, execute, settled, limit
+        self._run, self._execute, self._settled = run, execute, settled
+        self._limit, self._may_queue = limit, may_queue
         self._outcomes: dict[int, Outcome] = {}
-        self._ready: deque[int] = deque()
+        self._ready: deque[int] = deque()  # each has a task on its way
+        self._line: deque[int] = deque()
         self._waiting: dict[str, int] = {}  # by the id of each request
         self._tasks: set[asyncio.Task[None]] = set()
         self._starting = 0
@@ -36,7 +40,7 @@ class Crew:
 
     async def work_through(self, ready: Iterable[int]) -> dict[int, Outcome]:
         """Returns when nothing more can be done, with the outcome of everything that was started."""
-        self._ready.extend(ready)
+        self._add(ready)
         self._hire(len(self._ready))
         self._run.crews.add(self)
         try:
@@ -55,20 +59,25 @@ class Crew:
         if (node := self._waiting.get(request)) is not None and not self._done.done():
             for id in self._outcomes.pop(node).approvals:
                 self._waiting.pop(id, None)
-            self._ready.append(node)
+            self._add([node])
             self._hire(len(self._ready))
 
+    def _add(self, nodes: Iterable[int]) -> None:
+        room = self._limit - len(self._tasks) + self._starting
+        for node in nodes:
+            queues = len(self._ready) >= room and (not self._may_queue or self._may_queue(node))
+            (self._line if queues else self._ready).append(node)
+
     def _hire(self, wanted: int) -> None:
-        wanted -= self._starting
-        for _ in range(wanted if self._limit is None else min(wanted, self._limit - len(self._tasks))):
+        while self._starting < wanted:
             self._starting += 1
             self._tasks.add(asyncio.create_task(self._work()))
 
     async def _work(self) -> None:
         self._starting -= 1
         try:
-            while self._ready and not self._done.done():
-                node = self._ready.popleft()
+            while (nodes := self._ready or self._line) and not self._done.done():
+                node = nodes.popleft()
                 self._finish(node, await self._execute(node))
                 self._hire(len(self._ready) - 1)
         except asyncio.CancelledError:
@@ -83,13 +92,14 @@ class Crew:
             self._tasks.discard(asyncio.current_task())
             if not self._tasks and not self._done.done():
                 self._done.set_result(None)
+                self._run.journal.expect_more()  # the end of the group or the run that this completes
 
     def _finish(self, node: int, outcome: Outcome) -> None:
-        if self._run.has_decided(outcome.approvals):  # while the step was still on its way out
+        if outcome.approvals and self._run.has_decided(outcome.approvals):  # while it was on its way out
             self._ready.append(node)
             return
         self._outcomes[node] = outcome
         if outcome.status in PAUSED:
             self._waiting.update(dict.fromkeys(outcome.approvals, node))
         elif self._settled:
-            self._ready.extend(self._settled(node, outcome))
+            self._add(self._settled(node, outcome))

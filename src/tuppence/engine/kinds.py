@@ -1,6 +1,8 @@
 """What one attempt does, for each kind of step that has no steps inside it."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
 
 from tuppence.agents.context import Context
 from tuppence.agents.functions import invoke, jsonable
@@ -10,6 +12,7 @@ from tuppence.engine.outcome import Outcome
 from tuppence.engine.scope import Position
 from tuppence.errors import StepError
 from tuppence.gate.attempt import Attempt
+from tuppence.workflow.definition import Agent
 from tuppence.workflow.templates import render_text, render_value, to_text
 
 
@@ -30,18 +33,23 @@ async def _call(at: Position, attempt: Attempt) -> Outcome:
     if run.replay and not step.safe:
         raise NotReplayable(f"the function {step.call.ref}")
     function = step.call.load(at.definition.folder)
-    context = Context(at, attempt, input, Agents(at, attempt, step.model).ask_from_python)
+    context = Context(at, attempt, input, partial(_ask, at, attempt))
     await run.gate.drain.checkpoint(attempt.deadline)
     with run.gate.drain.working():
         try:
             output = jsonable(await invoke(function, context))
         finally:
             await context._close()
-    written = context._written()
-    if undeclared := [field for field in written if field not in step.writes]:
-        raise StepError(f"the step set state.{undeclared[0]}, which is not in its `writes`")
-    writes = [[at.path, field, value] for field, value in written.items()]
-    return Outcome("completed", output, model=attempt.model, writes=writes, key=key)
+    writes = []
+    for field, value in context._written().items():
+        if field not in step.writes:
+            raise StepError(f"the step set state.{field}, which is not in its `writes`")
+        writes.append([at.path, field, value])
+    return Outcome("completed", output, model=attempt.model, writes=writes or (), key=key)
+
+
+def _ask(at: Position, attempt: Attempt, agent: Agent | str | None, prompt: str) -> Awaitable[Any]:
+    return Agents(at, attempt, at.step.model).ask_from_python(agent, prompt)
 
 
 async def _tool(at: Position, attempt: Attempt) -> Outcome:

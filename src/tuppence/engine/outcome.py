@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from tuppence.gate.holds import OverBudget
@@ -10,6 +11,8 @@ Write = Sequence[Any]  # the path of the step that wrote, the field, and the val
 
 PAUSED = ("waiting", "over_budget")
 _NAMED_FAILURES = 3
+_IF_SET = ("error", "reason", "model", "writes", "key", "dropped", "tolerated", "firm", "lasting", "asked")
+_values_if_set = attrgetter(*_IF_SET)
 
 
 @dataclass(slots=True)
@@ -38,8 +41,8 @@ class Outcome:
     def record(self) -> dict[str, Any]:
         """The data of its `step_finished` event."""
         data = {"status": self.status, "output": self.output}
-        for name in ("error", "reason", "model", "writes", "key", "dropped", "tolerated", "firm", "asked"):
-            if value := getattr(self, name):
+        for name, value in zip(_IF_SET, _values_if_set(self), strict=True):
+            if value:
                 data[name] = value
         return data
 

@@ -1,7 +1,7 @@
 """Where a run stands, folded from its events. The runner, `show` and the live display all use this fold."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tuppence.engine.outcome import Write
@@ -10,7 +10,7 @@ from tuppence.store.ledger import basis_of
 from tuppence.workflow.paths import parent_of
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Spend:
     cost: int = 0
     input_tokens: int = 0
@@ -38,10 +38,13 @@ class Spend:
             self.unpriced += (call["model"],)
 
 
+_NOTHING = Spend()  # shared by the steps that have made no call, and never added to
+
+
 @dataclass(slots=True)
 class StepProgress:
     path: str
-    parent: "StepProgress | None"
+    parent: str  # its path, or empty at the top
     status: str = "pending"
     output: Any = None
     error: str | None = None
@@ -51,6 +54,8 @@ class StepProgress:
     key: str | None = None
     tolerated: bool = False
     firm: bool = False
+    lasting: bool = False
+    given_up: bool = False  # it failed, and only `resume` or an enclosing step's retry tries it again
     requests: Sequence["Request"] = ()
     attempts: int = 0
     failures: int = 0  # failed attempts, in all
@@ -58,11 +63,11 @@ class StepProgress:
     started_at: float | None = None
     running_since: float | None = None
     duration: float = 0.0
-    spend: Spend = field(default_factory=Spend)  # with that of its parts
+    spend: Spend = _NOTHING  # with that of its parts
     calls: Sequence[str] = ()
     warnings: Sequence[str] = ()
     routing: Sequence[dict[str, Any]] = ()
-    parts: list["StepProgress"] = field(default_factory=list)
+    parts: Sequence["StepProgress"] = ()
 
     @property
     def final(self) -> bool:
@@ -110,6 +115,7 @@ class Progress:
         self.defaults: dict[str, dict[str, Any]] = {}  # of each workflow's state, by its path
         self.spend = Spend()
         self.agents: dict[str, list[str]] = {}  # each that was asked, with its models
+        self.budget_given = False  # by `resume`, which then stands for nested workflows' budgets too
         self.duration = 0.0
         self.running_since: float | None = None
         self._last_sign = 0.0
@@ -118,10 +124,11 @@ class Progress:
 
     def step(self, path: str) -> StepProgress:
         if not (step := self.steps.get(path)):
-            parent = self.step(above) if (above := parent_of(path)) else None
-            step = self.steps[path] = StepProgress(path, parent)
-            if parent:
-                parent.parts.append(step)
+            step = StepProgress(path, parent_of(path))
+            if step.parent:
+                parent = self.step(step.parent)
+                parent.parts = _with(parent.parts, step)
+            self.steps[path] = step
         return step
 
     def apply(self, event: Event) -> None:
@@ -143,18 +150,31 @@ class Progress:
         if status != "completed":
             _stop_running(self.steps.values(), "cancelled" if status == "cancelled" else "interrupted", at)
 
+    def _unsettled(self) -> Iterator[StepProgress]:
+        """The steps that are not final, and their parts too unless they are still given up by then."""
+        found = [step for step in self.steps.values() if not step.parent]
+        for step in found:
+            if not step.final:
+                yield step
+                found += () if step.given_up else step.parts
+
     def _run_created(self, event: Event) -> None:
         self.created = event.data
 
     def _turn_recalled(self, event: Event) -> None:
         self.recalled = event.data
 
+    def _run_resumed(self, event: Event) -> None:
+        self.budget_given |= event.data["budget_given"]
+        for step in self._unsettled():
+            step.given_up = False
+
     def _run_started(self, event: Event) -> None:
         if self.status == "running":
             self.interrupt()
         self.status, self.running_since, self.stopped = "running", event.at, {}
-        for step in self.steps.values():
-            if not step.final and step.status != "waiting":
+        for step in self._unsettled():
+            if not step.given_up and step.status != "waiting":
                 step.status, step.reason, step.firm = "pending", None, False
 
     def _run_stopped(self, event: Event) -> None:
@@ -173,7 +193,9 @@ class Progress:
         step.error = event.data["error"]
         step.failures += 1
         step.streak += 1
-        _stop_running(step.within(), "cancelled", event.at)
+        _stop_running(parts := step.within(), "cancelled", event.at)
+        for part in parts:
+            part.given_up = False
 
     def _step_finished(self, event: Event) -> None:
         step, data = self.step(event.step), event.data
@@ -181,11 +203,11 @@ class Progress:
         step.status, step.output, step.error = data["status"], data["output"], data.get("error")
         step.reason, step.key, step.writes = data.get("reason"), data.get("key"), data.get("writes", ())
         step.model, step.tolerated = data.get("model", step.model), data.get("tolerated", False)
-        step.firm = data.get("firm", False)
+        step.firm, step.lasting = data.get("firm", False), data.get("lasting", False)
         for request in step.requests:
             request.open = request.id in data.get("asked", ())
         if step.status == "failed":
-            step.failures, step.streak = step.attempts, 0
+            step.failures, step.streak, step.given_up = step.attempts, 0, True
             _stop_running(step.within(), "cancelled", event.at)
 
     def _call_started(self, event: Event) -> None:
@@ -199,8 +221,10 @@ class Progress:
         self.spend.add(event.data)
         step: StepProgress | None = own
         while step:
+            if step.spend is _NOTHING:
+                step.spend = Spend()
             step.spend.add(event.data)
-            step = step.parent
+            step = self.steps.get(step.parent)
 
     def _routed(self, event: Event) -> None:
         step = self.step(event.step)
@@ -227,7 +251,7 @@ class Progress:
 _HANDLERS = {
     type: getattr(Progress, f"_{type}")
     for type in (
-        *("run_created", "run_started", "run_stopped", "turn_recalled", "state_started"),
+        *("run_created", "run_resumed", "run_started", "run_stopped", "turn_recalled", "state_started"),
         *("step_started", "attempt_failed", "step_finished", "call_started", "call_finished"),
         *("routed", "warning", "approval_requested", "approval_decided"),
     )

@@ -8,7 +8,7 @@ from tuppence.money import to_usd
 from tuppence.workflow.definition import Definition, Step
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Approval:
     """A request that waits for a person."""
 
@@ -17,7 +17,7 @@ class Approval:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class StepResult:
     """`steps` holds a step's parts: its items, its rounds or its inner steps, each under its path."""
 
@@ -41,7 +41,7 @@ class StepResult:
         return {**_fields(self), "steps": [step.to_json() for step in self.steps.values()]}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RunResult:
     run_id: str
     workflow_id: str
@@ -93,8 +93,10 @@ def is_open(progress: Progress, request_id: str) -> bool:
 
 
 def _step_result(path: str, step: Step, progress: Progress) -> StepResult:
-    seen = progress.steps.get(path) or StepProgress(path, None)
-    if seen.parts and seen.parts[0].path[len(path)] == "/":
+    seen = progress.steps.get(path) or StepProgress(path, "")
+    if not seen.parts:
+        parts = []
+    elif seen.parts[0].path[len(path)] == "/":
         inner = step.workflow.steps if step.workflow else step.steps or ()
         parts = [(f"{path}/{child.id}", child) for child in inner]
     else:
@@ -117,7 +119,7 @@ def _step_result(path: str, step: Step, progress: Progress) -> StepResult:
         seen.spend.output_tokens,
         seen.reason,
         list(seen.warnings),
-        {part: _step_result(part, child, progress) for part, child in parts},
+        {part: _step_result(part, child, progress) for part, child in parts} if parts else {},
     )
 
 

@@ -59,11 +59,10 @@ class Run:
         self.revised = False  # it goes on with a newer definition
         self.replay = False
         self.unreplayable: str | None = None  # what a replay could not do
-        self.budget_given = False  # by `resume`, which then stands for nested workflows' budgets too
         self.history: list[list[str]] = []
         self.kept: dict[str, Any] = {}
         self.crews: set[Crew] = set()
-        self._listeners = [listener for listener in (listener, _exporter()) if listener]
+        self._listeners = tuple(filter(None, (listener, _exporter())))
         self._stop_as: str | None = None
         self._drain = Drain()
         self._working: asyncio.Task[Outcome] | None = None
@@ -92,11 +91,23 @@ class Run:
     ) -> RunResult:
         """Go on with a stored run. A `definition` with the same steps replaces the stored one.
 
-        `recovering` is for servers and workers: it leaves a run that has stopped by itself as it is, and
-        honours a cancel that its last owner never read. `force` takes the run from a living owner.
+        `recovering` is for servers and workers: it leaves a run that has stopped by itself as it is, retries
+        no step that has failed, and honours a cancel that its last owner never read. `force` takes the run
+        from a living owner.
         """
-        new_budget = nano_budget(budget)
+        return await self._take_over(
+            run_id, definition, nano_budget(budget), recovering, not recovering, force
+        )
 
+    async def _take_over(
+        self,
+        run_id: str,
+        definition: Definition | None,
+        new_budget: int | None = None,
+        recovering: bool = False,
+        retrying: bool = False,
+        force: runs.Force = False,
+    ) -> RunResult:
         def taken(db: Connection, row: RunRow) -> tuple[Stored, dict[str, Any]]:
             stored = Stored.load(db, run_id)
             if not recovering:
@@ -116,8 +127,8 @@ class Run:
             raise
         for event in stored.events:
             self._fold(event)
-            self.budget_given |= event.data.get("budget_given", False)
-        self.budget_given |= new_budget is not None
+        if retrying:
+            self.journal.append("run_resumed", "", {"budget_given": new_budget is not None})
         return await self._execute(stored.row, mail)
 
     async def decide(
@@ -126,7 +137,7 @@ class Run:
         """Decide on a request for approval, and carry the run on unless another process does."""
         if await self.store.write(lambda db: decide(db, run_id, which, approved, comment)):
             with contextlib.suppress(runs.RunBusy):  # whoever got there first reads the decision
-                return await self.resume(run_id, definition=definition)
+                return await self._take_over(run_id, definition)
         return await self._as_stored(run_id, definition)
 
     def stop(self, status: str = "cancelled") -> None:
@@ -154,9 +165,11 @@ class Run:
 
     async def _execute(self, row: RunRow, mail: dict[str, Any] | None = None) -> RunResult:
         started = {"workflow": row.workflow, "attributes": self.progress.created["attributes"]}
-        started |= {"conversation": row.conversation, "budget": row.budget, "budget_given": self.budget_given}
+        started |= {"conversation": row.conversation, "budget": row.budget}
         try:
             self.journal.append("run_started", "", started)
+            if mail is None:  # a new run, which can be stored with the start of its first steps
+                self.journal.expect_more()
             async with shared_resources() as resources:
                 self.servers = resources.servers
                 self.gate = Gate(
@@ -165,7 +178,7 @@ class Run:
                     self.recorded,
                     resources.connect,
                     resources.teller,
-                    self._announce,
+                    partial(_announce, self._listeners, self.id),
                     self._drain,
                 )
                 while self.progress.status == "running":
@@ -181,6 +194,7 @@ class Run:
             self.journal.close()
             if self._reading:
                 self._reading.cancel()
+            self._scope = self._working = None  # with no cycle left, a run's texts are freed as it ends
         return self._result()
 
     async def _work(self, row: RunRow) -> Outcome:
@@ -245,7 +259,7 @@ class Run:
         elif self.progress.recalled is None and row.conversation:
 
             def say(what: str) -> None:
-                self._announce("loading", "", {"what": what, "done": 0, "total": None})
+                _announce(self._listeners, self.id, "loading", "", {"what": what, "done": 0, "total": None})
 
             await self.journal.sync()
             self.journal.append(
@@ -324,9 +338,10 @@ class Run:
         for listener in self._listeners:
             listener(event)
 
-    def _announce(self, type: str, path: str, data: dict[str, Any]) -> None:
-        for listener in self._listeners:
-            listener(Event(self.id, type, path, data, time.time()))
+
+def _announce(listeners: Iterable[Listener], run_id: str, type: str, path: str, data: dict[str, Any]) -> None:
+    for listener in listeners:
+        listener(Event(run_id, type, path, data, time.time()))
 
 
 def _exporter() -> Listener | None:

@@ -1,6 +1,5 @@
 """Which steps may start. A state machine with no I/O, clock or randomness."""
 
-from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from tuppence.workflow.graph import Graph
@@ -27,10 +26,10 @@ class Scheduler:
         return [Decision(node, "start") for node, count in enumerate(self._unsettled) if not count]
 
     def settle(self, node: int, result: Result) -> list[Decision]:
-        return list(self._block(node) if result == "failed" else self._release(node, result == "completed"))
+        return self._block(node) if result == "failed" else self._release(node, result == "completed")
 
-    def _release(self, node: int, completed: bool) -> Iterable[Decision]:
-        settled = [(node, completed)]
+    def _release(self, node: int, completed: bool) -> list[Decision]:
+        decisions, settled = [], [(node, completed)]
         for parent, gave_output in settled:
             for child in self._children[parent]:
                 self._has_input[child] |= gave_output
@@ -38,16 +37,17 @@ class Scheduler:
                 if self._unsettled[child]:  # a blocked step never gets to zero
                     continue
                 if self._has_input[child]:
-                    yield Decision(child, "start")
+                    decisions.append(Decision(child, "start"))
                 else:
-                    yield Decision(child, "skip")
+                    decisions.append(Decision(child, "skip"))
                     settled.append((child, False))
+        return decisions
 
-    def _block(self, failed: int) -> Iterable[Decision]:
+    def _block(self, failed: int) -> list[Decision]:
         reached = [failed]
         for parent in reached:
             for child in self._children[parent]:
                 if child not in self._blocked:
                     self._blocked.add(child)
                     reached.append(child)
-                    yield Decision(child, "block", failed)
+        return [Decision(child, "block", failed) for child in reached[1:]]

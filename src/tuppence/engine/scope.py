@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tuppence.agents.host import Waiting
@@ -52,7 +52,7 @@ class Scope:
     def at(self, node: int) -> Position:
         step = self.steps[node]
         changed = self.changed or not self.changed_steps.isdisjoint(self.graph.parents[node])
-        return Position(self, node, step, self.prefix + step.id, {}, changed=changed)
+        return Position(self.run, self, node, step, self.prefix + step.id, {}, (), changed)
 
     def visible(self, node: int | None) -> Iterator[tuple[Scope, int | None]]:
         """This scope and those around it, each with the step that looks. None looks from after the last."""
@@ -89,9 +89,8 @@ class Scope:
     def output(self, template: Any) -> Any:
         if template is not None:
             return render_value(template, self)
-        finals = {
-            self.graph.ids[node]: self.find(None, self.graph.ids[node]).output for node in self.graph.finals
-        }
+        known, ids = self.run.progress.steps, self.graph.ids
+        finals = {ids[node]: known[self.prefix + ids[node]].output for node in self.graph.finals}
         return next(iter(finals.values())) if len(finals) == 1 else finals
 
 
@@ -99,6 +98,7 @@ class Scope:
 class Position:
     """One instance of a step: the step itself, one of its items, or one of its rounds."""
 
+    run: Run
     scope: Scope
     node: int
     step: Step
@@ -106,10 +106,6 @@ class Position:
     own: dict[str, Any]  # `item`, `previous`, and after a round `output`
     earlier_rounds: Sequence[Write] = ()
     changed: bool = False
-
-    @property
-    def run(self) -> Run:
-        return self.scope.run
 
     @property
     def definition(self) -> Definition:
@@ -132,7 +128,10 @@ class Position:
         return Ancestors(self.scope, self.node, lambda step: copy.deepcopy(step.output))
 
     def part(self, suffix: str, **own: Any) -> Position:
-        return replace(self, path=self.path + suffix, own={**self.own, **own})
+        path, own = self.path + suffix, {**self.own, **own}
+        return Position(
+            self.run, self.scope, self.node, self.step, path, own, self.earlier_rounds, self.changed
+        )
 
     def __getitem__(self, name: str) -> Any:
         if name in self.own:
@@ -155,8 +154,10 @@ class Position:
             return self.own["item"]
         if not step.depends_on:
             return self.scope.given
-        outputs = [self.run.progress.steps[self.scope.prefix + id].output for id in step.depends_on]
-        return outputs[0] if len(outputs) == 1 else "\n\n".join(filter(None, map(to_text, outputs)))
+        known, prefix = self.run.progress.steps, self.scope.prefix
+        if len(step.depends_on) == 1:
+            return known[prefix + step.depends_on[0]].output
+        return "\n\n".join(filter(None, [to_text(known[prefix + id].output) for id in step.depends_on]))
 
     def draft(self) -> Draft:
         if not self.scope.state_type:
@@ -165,7 +166,10 @@ class Position:
 
     def fingerprint(self, *more: Any) -> str:
         """A hash of what an instance is given, apart from its ancestors' outputs."""
-        loops = [self.own, *(scope.outer.own for scope, _ in self.scope.visible(None) if scope.outer)]
+        loops, outer = [self.own], self.scope.outer
+        while outer:
+            loops.append(outer.own)
+            outer = outer.scope.outer
         return digest(dumps([self.step.depends_on, loops, *more]))
 
     def decision(self, text: str, count: int = 0, carry_over: bool = False) -> dict[str, Any]:

@@ -5,7 +5,7 @@ A resumed run comes through here from the top. Whatever has a final record gives
 
 import asyncio
 from collections import ChainMap
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -30,42 +30,62 @@ if TYPE_CHECKING:
     from tuppence.engine.run import Run
 
 MAX_ITEMS = 100_000
+# For steps that hold no slot, as between attempts. More tasks would only stand in line, and cost memory.
+SPARE_TASKS = 256
 
 
 async def run_scope(scope: Scope, output: Any) -> Outcome:
-    run, ids = scope.run, scope.graph.ids
-    scheduler = Scheduler(scope.graph)
+    run, ids, walk = scope.run, scope.graph.ids, _Walk(scope)
     if scope.writes:  # before any step runs, so that a conflict is found in whichever order they are replayed
         for node, id in enumerate(ids):
             if (known := run.progress.steps.get(scope.prefix + id)) and known.final:
                 scope.writes.add(node, known.writes)
-
-    def act(decisions: list[Decision]) -> Iterator[int]:
-        for node, action, cause in decisions:
-            if action == "start":
-                yield node
-            elif cause is not None:
-                _finish(scope.at(node), Outcome("blocked", reason=f"{ids[cause]} failed"))
-            else:
-                at = scope.at(node)
-                skipped = Outcome("skipped", reason="all of its dependencies were skipped")
-                _compare(at, _recorded(at) or _finish(at, skipped))
-
-    def settled(node: int, outcome: Outcome) -> Iterator[int]:
-        result: Result = (
-            "skipped" if outcome.status == "skipped" else "completed" if outcome.settled else "failed"
-        )
-        return act(scheduler.settle(node, result))
-
-    outcomes = await Crew(run, lambda node: _step(scope.at(node)), settled).work_through(
-        act(scheduler.begin())
+    crew = Crew(
+        run, walk.execute, run.definition.concurrency + SPARE_TASKS, walk.settled, walk.only_needs_a_slot
     )
+    outcomes = await crew.work_through(walk.begin())
     if stopped := unfinished((ids[node], outcomes[node]) for node in sorted(outcomes)):
         return stopped
     try:
         return Outcome("completed", scope.output(output))
     except StepError as error:
         return Outcome("failed", error=f"output: {error}")
+
+
+class _Walk:
+    """Carries out the scheduler's decisions for one scope."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._scheduler = scope, Scheduler(scope.graph)
+
+    def begin(self) -> list[int]:
+        return self._act(self._scheduler.begin())
+
+    def execute(self, node: int) -> Awaitable[Outcome]:
+        return _step(self._scope.at(node))
+
+    def settled(self, node: int, outcome: Outcome) -> list[int]:
+        result: Result = (
+            "skipped" if outcome.status == "skipped" else "completed" if outcome.settled else "failed"
+        )
+        return self._act(self._scheduler.settle(node, result))
+
+    def only_needs_a_slot(self, node: int) -> bool:
+        step = self._scope.steps[node]
+        return step.kind in attempts.TAKES_A_SLOT and step.when is None and step.for_each is None
+
+    def _act(self, decisions: list[Decision]) -> list[int]:
+        scope, starting = self._scope, []
+        for node, action, cause in decisions:
+            if action == "start":
+                starting.append(node)
+            elif cause is not None:
+                _finish(scope.at(node), Outcome("blocked", reason=f"{scope.graph.ids[cause]} failed"))
+            else:
+                at = scope.at(node)
+                skipped = Outcome("skipped", reason="all of its dependencies were skipped")
+                _compare(at, _recorded(at) or _finish(at, skipped))
+        return starting
 
 
 def start_state(run: "Run", definition: Definition, path: str) -> tuple[StateType | None, Writes | None]:
@@ -116,7 +136,7 @@ async def _items(at: Position) -> Outcome:
         return _recorded(item) or _finish(item, await _guarded(item, _instance))
 
     attempts.announce(at)
-    crew = Crew(at.run, one, limit=at.step.concurrency or at.definition.concurrency)
+    crew = Crew(at.run, one, at.step.concurrency or at.definition.concurrency)
     by_index = await crew.work_through(range(len(items)))
     outcomes = [by_index[index] for index in range(len(items))]
     if stopped := unfinished((f"item {index}", outcome) for index, outcome in enumerate(outcomes)):
@@ -190,7 +210,9 @@ def _nested(at: Position, attempt: Attempt) -> Scope:
         return replace(scope, steps=step.steps or (), graph=step.graph, input=input, outer=at, writes=writes)
     caps = dict(outer.caps)
     if inner.budget is not None:
-        caps[budgets.run_account(at.run.id, at.path)] = None if at.run.budget_given else to_nano(inner.budget)
+        caps[budgets.run_account(at.run.id, at.path)] = (
+            None if at.run.progress.budget_given else to_nano(inner.budget)
+        )
     if inner.daily_budget is not None:
         day, cap = budgets.day_account(inner.id), to_nano(inner.daily_budget)
         caps[day] = min(cap, shared) if (shared := caps.get(day)) is not None else cap
@@ -227,7 +249,7 @@ def _recorded(at: Position) -> Outcome | None:
     known = at.run.progress.steps.get(at.path)
     if known and known.status == "waiting" and not at.run.revised and (requests := known.waits_for()):
         return Outcome("waiting", approvals=requests)
-    return _outcome_of(known) if known and known.final else None
+    return _outcome_of(known) if known and (known.final or known.given_up) else None
 
 
 def _outcome_of(known: StepProgress) -> Outcome:
@@ -238,6 +260,8 @@ def _outcome_of(known: StepProgress) -> Outcome:
         model=known.model,
         writes=known.writes,
         tolerated=known.tolerated,
+        firm=known.firm,
+        lasting=known.lasting,
     )
 
 

@@ -1,6 +1,5 @@
 """A run as the store has it, and what any process can do to one that it does not own."""
 
-import time
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -14,7 +13,7 @@ from tuppence.store import events, inbox, runs, turns
 from tuppence.store.backend import Connection
 from tuppence.store.events import Event
 from tuppence.store.runs import RunRow
-from tuppence.store.texts import digest, dumps
+from tuppence.store.texts import digest
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.paths import place_of
 from tuppence.workflow.templates import names_in_expression
@@ -69,7 +68,7 @@ def submit(db: Connection, definition: Definition, start: Start) -> str:
     runs.create(db, row, definition.frozen)
     if row.conversation:
         turns.join(db, row)
-    _append(db, row.id, "run_created", created)
+    events.append(db, row.id, "run_created", "", created)
     return row.id
 
 
@@ -105,16 +104,20 @@ def revise(db: Connection, stored: Stored, definition: Definition | None, budget
     return replace(stored, row=stored.row._replace(budget=budget))
 
 
-def requeue(db: Connection, row: RunRow, placement: str, budget_given: bool = False) -> None:
+def requeue(db: Connection, row: RunRow, placement: str) -> None:
     """Make a run that nobody is executing pending again, for whoever serves `placement`."""
     if row.owner:
         runs.evict(db, row.id)
-    if budget_given:
-        _append(db, row.id, "run_queued", {"budget_given": True})
     inbox.remove(db, row.id, inbox.CANCEL)
     db.execute(
         "UPDATE runs SET status = 'pending', error = NULL, placement = ? WHERE id = ?", (placement, row.id)
     )
+
+
+def resume_at(db: Connection, row: RunRow, placement: str, budget_given: bool = False) -> None:
+    """`requeue`, with the steps that have failed to be tried again."""
+    requeue(db, row, placement)
+    events.append(db, row.id, "run_resumed", "", {"budget_given": budget_given})
 
 
 def cancel(db: Connection, run_id: str) -> str:
@@ -132,7 +135,7 @@ def cancel(db: Connection, run_id: str) -> str:
 def end(db: Connection, stored: Stored, status: str, error: str | None = None) -> None:
     """Stop a run that nobody is executing."""
     runs.evict(db, run_id := stored.row.id)
-    _append(db, run_id, "run_stopped", {"status": status, "error": error, "unattended": True})
+    events.append(db, run_id, "run_stopped", "", {"status": status, "error": error, "unattended": True})
     runs.release(db, run_id, status, error, stored.progress.duration)
 
 
@@ -172,10 +175,4 @@ def _request(stored: Stored, which: str) -> Request:
     )
     raise UsageError(
         f"{problem}. " + (f"Waiting: {waiting}" if waiting else "Nothing in this run is waiting")
-    )
-
-
-def _append(db: Connection, run_id: str, type: str, data: dict[str, Any]) -> None:
-    events.insert(
-        db, run_id, events.last_seq(db, run_id), [(Event(run_id, type, "", data, time.time()), dumps(data))]
     )

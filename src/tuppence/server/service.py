@@ -122,7 +122,7 @@ class Service:
                 if (total := admission.allowed_budget(self.workflows[row.workflow], budget)) is not None:
                     stored.revise(db, stored.Stored.load(db, run_id), None, total)
                 # Not as `budget_given`, which would lift the budgets of nested workflows.
-                stored.requeue(db, row, row.placement or self._placement)
+                stored.resume_at(db, row, row.placement or self._placement)
             return runs.get(db, run_id)
 
         await self._admit(reopen)

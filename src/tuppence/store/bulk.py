@@ -5,6 +5,7 @@ SQLite lets go of the GIL at each statement, and beside a busy thread takes 5 ms
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -21,13 +22,21 @@ class Bulk:
         self.execute, self.close = db.execute, db.close
 
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
-        rows = list(rows)
-        if not (rows and (insert := _INSERT.fullmatch(sql))):
+        if _INSERT.fullmatch(sql):
+            insert_all(self._db, sql, list(rows))
+        else:
             self._db.executemany(sql, rows)
-            return
-        head, row, tail = insert.groups()
-        for some in _portions(rows):
-            self._db.execute(head + ", ".join([row] * len(some)) + tail, list(chain(*some)))
+
+
+def insert_all(db: Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+    """`sql` inserts one row."""
+    for some in _portions(rows):
+        db.execute(_inserting(sql, len(some)), [*chain(*some)])
+
+
+@lru_cache(maxsize=256)
+def _inserting(sql: str, rows: int) -> str:
+    return _INSERT.sub(lambda insert: insert[1] + ", ".join([insert[2]] * rows) + insert[3], sql)
 
 
 def select_in(db: Connection, query: str, values: Sequence[Any]) -> Iterator[Any]:
@@ -36,10 +45,13 @@ def select_in(db: Connection, query: str, values: Sequence[Any]) -> Iterator[Any
         yield from db.execute(f"{query} ({', '.join('?' * len(some))})", some).fetchall()
 
 
-def _portions(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
+def _portions(items: Sequence[Any]) -> list[Sequence[Any]]:
     """Only a few sizes, so that each statement is prepared once."""
-    start = 0
-    for size in (128, 32, 8, 2, 1):
+    if 0 < len(items) <= 4:
+        return [items]
+    portions, start = [], 0
+    for size in (128, 32, 8, 4, 2, 1):
         while len(items) - start >= size:
-            yield items[start : start + size]
+            portions.append(items[start : start + size])
             start += size
+    return portions

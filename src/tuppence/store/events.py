@@ -1,14 +1,18 @@
 """The events of a run, as rows. docs/reference/store.md lists their types and data."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tuppence.store.backend import Connection
-from tuppence.store.texts import pack, unpack
+from tuppence.store.bulk import insert_all
+from tuppence.store.texts import dumps, pack, unpack
+
+Draft = tuple[float, str, str, str]  # the time, type and path of an event, and its data as JSON
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Event:
     """Something that happened in a run. `step` is the step's path, or empty for the run itself."""
 
@@ -19,13 +23,20 @@ class Event:
     at: float
 
 
-def insert(db: Connection, run_id: str, last_seq: int, events: Sequence[tuple[Event, str]]) -> None:
-    """Add events, each with its data already as JSON."""
-    rows = [
-        (run_id, seq, event.at, event.type, event.step, pack(db, run_id, data))
-        for seq, (event, data) in enumerate(events, last_seq + 1)
+def rows(db: Connection, run_id: str, after: int, drafts: Sequence[Draft]) -> list[tuple[Any, ...]]:
+    return [
+        (run_id, seq, at, type, path, pack(db, run_id, data))
+        for seq, (at, type, path, data) in enumerate(drafts, after + 1)
     ]
-    db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+
+def insert(db: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
+    insert_all(db, "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+
+def append(db: Connection, run_id: str, type: str, path: str, data: dict[str, Any]) -> None:
+    """Add an event to a run that nobody is executing."""
+    insert(db, rows(db, run_id, last_seq(db, run_id), [(time.time(), type, path, dumps(data))]))
 
 
 def last_seq(db: Connection, run_id: str) -> int:

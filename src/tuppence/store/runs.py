@@ -1,16 +1,14 @@
 """A run's row: what lists show, and who owns it. The events hold the rest."""
 
 import difflib
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tuppence.errors import UsageError
 from tuppence.store import budgets, events, owners
 from tuppence.store.backend import Connection
-from tuppence.store.events import Event
 from tuppence.store.ledger import TOKENS, Call, basis_of
-from tuppence.store.texts import dumps, storable
+from tuppence.store.texts import storable
 
 
 class RunRow(NamedTuple):
@@ -147,12 +145,10 @@ def evict(db: Connection, run_id: str) -> None:
     db.execute(
         "UPDATE runs SET status = 'interrupted', owner = NULL, epoch = epoch + 1 WHERE id = ?", (run_id,)
     )
-    lost = []
     for call in budgets.held_by(db, run_id):
         budgets.settle(db, call.id, call)
         data = {**charge_of(call), "error": "the run was interrupted before the reply was stored"}
-        lost.append((Event(run_id, "call_finished", call.path, data, time.time()), dumps(data)))
-    events.insert(db, run_id, events.last_seq(db, run_id), lost)
+        events.append(db, run_id, "call_finished", call.path, data)
 
 
 def evict_dead_holders(db: Connection) -> None:

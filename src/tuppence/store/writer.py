@@ -67,20 +67,22 @@ class Writer:
         self._thread.join()
 
     def _serve(self) -> None:
-        closing = False
-        while not closing:
-            group: list[_Job] = []
-            with contextlib.suppress(queue.Empty):
-                job = self._jobs.get(timeout=CHORE_INTERVAL_S)
-                while job:
-                    group.append(job)
-                    if len(group) == MAX_GROUP:
-                        break
-                    job = self._jobs.get_nowait()
-                else:
-                    closing = True
-            self._deliver(group, self._perform(group))
+        while self._serve_one_group():
+            pass
         self._disconnect()
+
+    def _serve_one_group(self) -> bool:
+        group: list[_Job] = []
+        try:
+            while job := self._jobs.get(timeout=CHORE_INTERVAL_S):
+                group.append(job)
+                if self._jobs.empty() or len(group) == MAX_GROUP:
+                    break
+            closing = not job
+        except queue.Empty:
+            closing = False
+        self._deliver(group, self._perform(group))
+        return not closing
 
     def _perform(self, group: list[_Job]) -> list[Outcome]:
         self._number, self._in_doubt = self._number + 1, None
@@ -151,16 +153,17 @@ class Writer:
 
     @staticmethod
     def _deliver(group: list[_Job], outcomes: list[Outcome]) -> None:
-        def call(finished: list[tuple[_Job, Outcome]]) -> None:
-            for job, outcome in finished:
-                job.done(*outcome)
-
         by_loop = defaultdict(list)
         for job, outcome in zip(group, outcomes, strict=True):
             by_loop[job.loop].append((job, outcome))
         for loop, finished in by_loop.items():
             if loop is None:
-                call(finished)
+                _tell(finished)
             else:
                 with contextlib.suppress(RuntimeError):  # the loop has closed, and nobody waits
-                    loop.call_soon_threadsafe(call, finished)
+                    loop.call_soon_threadsafe(_tell, finished)
+
+
+def _tell(finished: list[tuple[_Job, Outcome]]) -> None:
+    for job, outcome in finished:
+        job.done(*outcome)
