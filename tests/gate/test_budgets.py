@@ -66,7 +66,7 @@ def test_a_model_with_no_price_is_partial_and_under_a_budget_refused_before_any_
                     flow(*steps, models=models, **keys).run_sync("x")
             assert model.requests == []
             result = flow(*steps, models=models).run_sync("x")
-            assert (result.cost_basis, result.unpriced, result.cost_usd > 0) == (
+            assert (result.cost_basis, result.unpriced_models, result.cost_usd > 0) == (
                 "partial",
                 ["compatible:house"],
                 True,

@@ -14,6 +14,7 @@ from tuppence.cli import (
     files,
     history,
     optimize,
+    reprice,
     router,
     running,
     serve,
@@ -49,7 +50,7 @@ for command in (
     copy.copy,
     estimate.estimate,
     costs.costs,
-    costs.reprice,
+    reprice.reprice,
     optimize.optimize,
     serve.serve,
 ):

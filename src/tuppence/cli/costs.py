@@ -7,7 +7,6 @@ from typer import Option
 from tuppence.cli import options as o
 from tuppence.cli import spending as s
 from tuppence.cli.history import WorkflowId
-from tuppence.cli.reprice import note_free_run, reprice
 from tuppence.cli.terminal import cost, one_line, say, say_json, table
 from tuppence.money import to_usd
 
@@ -15,8 +14,6 @@ if TYPE_CHECKING:
     from tuppence.optimize.repricing import Saving, Savings
     from tuppence.store.backend import Connection
     from tuppence.store.spend import Total
-
-__all__ = ["costs", "note_free_run", "reprice"]
 
 
 def costs(

@@ -3,17 +3,17 @@
 import asyncio
 import contextlib
 import os
-import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
 from typer import Exit
 
 from tuppence.cli import report
-from tuppence.cli.costs import note_free_run
 from tuppence.cli.progress import Display, Lines
+from tuppence.cli.reprice import note_free_run
+from tuppence.cli.signals import stopping_on_signals
 from tuppence.cli.terminal import say, say_json, warn
 from tuppence.cluster.placement import Placement
 from tuppence.cluster.routed import RoutedRun
@@ -71,25 +71,8 @@ class Driver:
             display = Lines(self.quiet)
         run = RoutedRun(store, display.on_event, self.to)
         # What a Python step prints must not mix with the result.
-        with _stopping_on_signals(run), display.showing(run), contextlib.redirect_stdout(sys.stderr):
+        with stopping_on_signals(run.stop), display.showing(run), contextlib.redirect_stdout(sys.stderr):
             return run, await action(run)
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(run: Run) -> Iterator[None]:
-    """The first Ctrl-C stops the run in good order. The second ends the process, which is safe too."""
-    loop = asyncio.get_running_loop()
-
-    def stop(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        loop.call_soon_threadsafe(run.stop)
-
-    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _ask(request: Approval) -> tuple[bool, str] | None:

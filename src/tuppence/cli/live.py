@@ -77,7 +77,7 @@ class LiveSteps:
 
     def _table(self, run: Run, room: int) -> RenderableType:
         known = run.progress.steps
-        steps = [known.get(step.id) or StepProgress(step.id, None) for step in run.definition.steps]
+        steps = [known.get(step.id) or StepProgress(step.id) for step in run.definition.steps]
         steps = [shown for step in steps for shown in _with_running_parts(step, room)]
         if len(steps) > room:  # what is happening matters more than what is over or yet to come
             keep = {s.path for s in sorted(steps, key=lambda s: (s.status != "running", s.final))[: room - 1]}

@@ -71,8 +71,8 @@ def print_run(result: RunResult, definition: Definition, progress: Progress, ful
         say(pretty(result.output))
     elif result.error:
         _heading("Stopped" if result.status == "over_budget" else "Error", f": {result.error}")
-    if result.unpriced:
-        say(f"\nThe cost is partial: no price is known for {', '.join(result.unpriced)}.")
+    if result.unpriced_models:
+        say(f"\nThe cost is partial: no price is known for {', '.join(result.unpriced_models)}.")
     elif result.cost_basis == "estimated" and result.cost_usd:
         say("\nThe cost is estimated: a call whose usage never arrived is counted at its worst case.")
 

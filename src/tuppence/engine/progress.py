@@ -44,7 +44,7 @@ _NOTHING = Spend()  # shared by the steps that have made no call, and never adde
 @dataclass(slots=True)
 class StepProgress:
     path: str
-    parent: str  # its path, or empty at the top
+    parent: str = ""  # its path, or empty at the top
     status: str = "pending"
     output: Any = None
     error: str | None = None

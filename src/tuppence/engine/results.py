@@ -51,7 +51,7 @@ class RunResult:
     duration_s: float
     cost_usd: float
     cost_basis: str
-    unpriced: list[str]  # the models that make the cost partial
+    unpriced_models: list[str]  # those that make the cost partial
     needed_usd: float | None  # when over budget, the least budget that lets it go on
     approvals: list[Approval]
     state: Any
@@ -93,7 +93,7 @@ def is_open(progress: Progress, request_id: str) -> bool:
 
 
 def _step_result(path: str, step: Step, progress: Progress) -> StepResult:
-    seen = progress.steps.get(path) or StepProgress(path, "")
+    seen = progress.steps.get(path) or StepProgress(path)
     if not seen.parts:
         parts = []
     elif seen.parts[0].path[len(path)] == "/":
