@@ -100,7 +100,7 @@ class Run(_Outcome):
     status: Literal[
         "pending", "running", "waiting", "over_budget", "completed", "failed", "cancelled", "interrupted"
     ]
-    unpriced: list[str] = Field(description="The models that make the cost partial.")
+    unpriced_models: list[str] = Field(description="Those that make the cost partial.")
     needed_usd: float | None = Field(description="When over budget, the least budget that lets it go on.")
     approvals: list[Approval] = Field(description="The requests that wait for a decision.")
     state: Any
