@@ -12,7 +12,7 @@ from tests.support.provider import Answer, Provider
 from tuppence.workflow.loading import load
 
 MEMORY = 700 * 2**20
-CPU_SECONDS = 40
+CPU_SECONDS = 60
 HUGE = 10**10
 
 

@@ -1,3 +1,4 @@
+import gc
 from datetime import timedelta
 from pathlib import Path
 
@@ -193,3 +194,8 @@ def test_a_variable_that_is_a_list_or_an_object_is_given_as_json(write, faults):
     for wrong in ("x,y", '"x"', "[NaN]"):
         (fault,) = faults(text, variables={"topics": wrong})
         assert "'topics' must be a list in JSON" in fault.message
+
+
+def test_the_collector_is_running_again_after_a_fault(faults):
+    faults("steps: []")
+    assert gc.isenabled()

@@ -1,8 +1,10 @@
 """Builds a checked definition from a file, or from the Python API's data."""
 
+import gc
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,19 @@ MAX_NESTING = 20
 _PLACEHOLDER = re.compile(r"(?<!\{)\$?\{\.?(([\w-]++)[\w.-]*+)\}(?!\})")
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Loading makes many objects and little garbage, so the collector would only walk them in vain."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@_uncollected()
 def load(
     path: str | os.PathLike[str], overrides: Overrides = NO_OVERRIDES, *, import_code: bool = True
 ) -> Definition:
@@ -35,6 +50,7 @@ def load(
     return loader.finish(data, [*beside, *([own] if own.is_file() else [])], overrides)
 
 
+@_uncollected()
 def build(data: dict[str, Any], overrides: Overrides = NO_OVERRIDES) -> Definition:
     """The workflow that `data` describes. It has a file's keys, and may hold live objects."""
     loader, tree = _Loader(), _from_python(data)
@@ -42,6 +58,7 @@ def build(data: dict[str, Any], overrides: Overrides = NO_OVERRIDES) -> Definiti
     return loader.finish(tree, [], overrides)
 
 
+@_uncollected()
 def extend(definition: Definition, steps: list[dict[str, Any]]) -> Definition:
     """The workflow with more steps."""
     loader, data, added = _Loader(), _from_python(definition), _from_python({"steps": steps})

@@ -40,20 +40,8 @@ def render_value(template: Any, names: Names) -> Any:
     """Renders every string in a value. A string that is one expression keeps that expression's type."""
     if isinstance(template, str):
         return _template(template).value(names) if "{" in template else template
-    room = MAX_TEXT
-
-    def render(part: Any) -> Any:
-        nonlocal room
-        if isinstance(part, dict):
-            return {key: render(member) for key, member in part.items()}
-        if isinstance(part, list | tuple):
-            return [render(member) for member in part]
-        if isinstance(part, str) and (room := room - size_of(part := render_value(part, names))) < 0:
-            raise StepError(_TOO_MUCH)
-        return part
-
     # A list that holds an earlier output would else grow, or deepen, with each step.
-    if too := excess(value := render(template)):
+    if too := excess(value := _Filling(names).fill(template)):
         raise StepError(f"a template makes a value that {too}")
     return value
 
@@ -95,6 +83,25 @@ def names_in(template: Any) -> set[str]:
 
 def names_in_expression(expression: Any) -> set[str]:
     return {path[0] for path in paths_in_expression(expression)}
+
+
+class _Filling:
+    """Renders the strings in a list or an object, and stops as soon as they make too much together."""
+
+    def __init__(self, names: Names) -> None:
+        self.names, self.room = names, MAX_TEXT
+
+    def fill(self, part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: self.fill(member) for key, member in part.items()}
+        if isinstance(part, list | tuple):
+            return [self.fill(member) for member in part]
+        if isinstance(part, str):
+            part = render_value(part, self.names)
+            self.room -= size_of(part)
+            if self.room < 0:
+                raise StepError(_TOO_MUCH)
+        return part
 
 
 class _Parsed:
