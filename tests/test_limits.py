@@ -83,6 +83,7 @@ DEEP_ALIASES = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [[[[*a{n}]]]]\n" fo
         pytest.param(DEEP_ALIASES, "yaml:27: values are nested more than 100", id="deep aliases"),
         pytest.param("a: " + "[" * 10**6, "nested more than 100", id="lists"),
         pytest.param('{"a":' * 10**6, "nested more than 100", id="JSON"),
+        pytest.param("a: [" + "1," * 7 * 10**6, "more than 2,000,000 keys and values", id="values"),
         pytest.param("- " * 10**6, "nested more than 100", id="dashes"),
         pytest.param("steps: [{id: a, " * 10**5, "nested more than 100", id="steps"),
         pytest.param("steps: [{id: a, output_schema: " + "{not: " * 10**5, "more than 100", id="schema"),
@@ -205,6 +206,19 @@ def test_templates_that_do_too_much():
 def test_growth_from_round_to_round(value, words):
     write({"id": "a", "value": value, "repeat": {"max": 5000}})
     assert words in refusal(code=1)
+
+
+def test_growth_through_a_group():
+    both = [{"id": id, "value": ["x" * 100, "{{.previous}}"]} for id in "ab"]
+    write({"id": "g", "steps": both, "repeat": {"max": 60}})
+    assert TOO_MUCH in refusal(code=1)
+
+
+@pytest.mark.parametrize("step", [{"call": "big:make"}, {"tool": "make"}], ids=["function", "tool"])
+def test_a_huge_result(step):
+    Path("big.py").write_text("def make(ctx: str = ''):\n    return 'x' * 2 * 10**8")
+    write({"id": "a", **step}, tools={"make": "big:make"})
+    assert TOO_MUCH in refusal(code=1)
 
 
 def test_too_long_a_list_for_for_each():

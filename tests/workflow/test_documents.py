@@ -33,6 +33,15 @@ def test_json_with_tabs_and_escaped_emoji_loads(write):
     assert (load(file).id, load(file).steps[0].input) == ("flow", "🎉\t")
 
 
+def test_a_tab_may_stand_in_text_and_before_a_comment(write):
+    assert load(write("steps:\n- id: a\t# first\n  input: one\ttwo")).steps[0].input == "one\ttwo"
+
+
+def test_half_an_escaped_emoji_is_replaced_and_an_escaped_backslash_is_kept(write):
+    file = write(json.dumps({"steps": [{"id": "a", "input": "\ud83c, \\ud83c"}]}))
+    assert load(file).steps[0].input == "\ufffd, \\ud83c"
+
+
 def test_scalars_are_kept_as_written(write):
     flow = load(
         write("""

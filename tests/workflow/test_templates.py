@@ -142,7 +142,7 @@ def test_simple_workflows_import_no_heavy_library():
         "import sys; from tuppence.workflow import loading, templates;"
         "loading.build({'id': 'w', 'steps': [{'id': 'a', 'input': '{{.input.b}}'}]});"
         "templates.render_text('x {{.a.b}}', {'a': {'b': 1}});"
-        "print(sorted({'jinja2', 'jsonschema', 'ruamel.yaml'} & set(sys.modules)))"
+        "print(sorted({'jinja2', 'jsonschema', 'yaml'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
 

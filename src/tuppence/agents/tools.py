@@ -14,6 +14,7 @@ from tuppence.gate.attempt import Attempt, Pause
 from tuppence.gate.recordings import Mark, Record
 from tuppence.models.protocol import ModelError
 from tuppence.store.texts import digest
+from tuppence.workflow.values import excess
 
 # These are the step's trouble and not the tool's, so they are never handed to the model.
 _NOT_THE_TOOLS = (ModelError, StoreError, NotReplayable, ServerDown, SetupError)
@@ -93,6 +94,8 @@ class Toolbox:
             raise
         finally:
             await context._close()
+        if too := excess(result):
+            raise StepError(f"what the tool {tool.offer.name} returned {too}")
         if context._written():  # a resumed run takes a tool's recorded result, and would miss the write
             raise StepError(f"the tool {tool.offer.name} set ctx.state, which a tool may only read")
         return result

@@ -24,7 +24,7 @@ from tuppence.money import to_nano
 from tuppence.store import budgets
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.templates import evaluate
-from tuppence.workflow.values import kind_of
+from tuppence.workflow.values import excess, kind_of
 
 if TYPE_CHECKING:
     from tuppence.engine.run import Run
@@ -189,6 +189,8 @@ async def _body(at: Position, attempt: Attempt) -> Outcome:
         outcome = await run_scope(scope, at.step.workflow.output if at.step.workflow else at.step.output)
         if scope.outer and scope.writes and outcome.settled:
             outcome.writes = scope.writes.in_order()
+    if too := excess(outcome.output):
+        raise StepError(f"the step's output {too}")
     return with_writes(at, outcome, declared_writes(at)) if outcome.settled and at.scope.writes else outcome
 
 

@@ -27,6 +27,7 @@ _CONSTANTS = {
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,99})(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]{1,2})?")
 _ONE_BRACE = re.compile(r"(?<!\{)\{ *+\.?+([\w.-]{1,200}+) *+\}")
 _CUT_OFF = re.compile(r" ++#(?:[0-9].*)?\{\{")  # as in `Fix issue #{{.input}}`
+_HALVES = re.compile(r"\\\\|((?:\\u[dD][89a-fA-F][0-9a-fA-F]{2})++)")
 _QUOTE = 'put the template in quotes, as in input: "{{.input}}"'
 
 
@@ -121,9 +122,8 @@ def decoded(content: bytes) -> str:
 
 def read(path: Path, faults: list[Fault]) -> Map:
     """The file's mapping. Faults that leave the rest readable go to `faults`; others are raised."""
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import MarkedYAMLError
-    from ruamel.yaml.reader import ReaderError
+    import yaml
+    from yaml.reader import ReaderError
 
     builder = _Builder(str(path), faults)
     try:
@@ -136,38 +136,52 @@ def read(path: Path, faults: list[Fault]) -> Map:
         builder.stop(f"cannot read the file: {error.strerror}")
     except UnicodeDecodeError as error:
         builder.stop("the file is not UTF-8", content.count(b"\n", 0, error.start) + 1, "save it as UTF-8")
-    if path.suffix.lower() == ".json":
-        text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
+    if path.suffix.lower() == ".json" or re.match(r'\s*\{\s*"', text):
+        text = _HALVES.sub(_whole, text.replace("\t", " "))  # YAML takes no tab as an indent
 
     try:
-        data = builder.build(YAML(typ="safe", pure=True).parse(text), text)
-    except MarkedYAMLError as error:  # not str(error): that quotes the line, which may hold a key
+        # Only libyaml's events are used, so none of PyYAML's own types are: `no` stays text.
+        data = builder.build(yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), text)
+    except yaml.MarkedYAMLError as error:  # not str(error): that quotes the line, which may hold a key
         marks = [mark for mark in (error.context_mark, error.problem_mark) if mark]
         unclosed = "quoted scalar" in str(error.context) or "simple key" in str(error.context)
-        line = marks[0 if unclosed else -1].line
+        lines = text.split("\n")
+        line = min(marks[0 if unclosed else -1].line, len(lines) - 1)
+        if "nesting depth" in str(error.problem):  # it looks ahead, so it may meet its own limit first
+            builder.stop(f"values are nested more than {MAX_DEPTH} deep", line + 1)
         cause = ", ".join(part for part in (error.context, error.problem) if part)
-        builder.stop(f"this is not valid YAML: {cause}", line + 1, _hint(text.split("\n"), line, cause))
+        builder.stop(f"this is not valid YAML: {cause}", line + 1, _hint(lines, line, cause))
     except ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
+        line = text.count("\n", 0, text.find(chr(error.character))) + 1
         builder.stop("the file holds a control character", line, "save it as plain text, in UTF-8")
-    except (AssertionError, ValueError, OverflowError):  # how the parser meets a bad version or escape
+    except ValueError:  # a tag that is not UTF-8, say
         builder.stop("this is not valid YAML", builder.line)
     if not isinstance(data, Map | None):
         builder.stop("the file must hold keys and values, such as `id: support`", 1)
     return data or Map()
 
 
+def _whole(found: re.Match[str]) -> str:
+    """JSON escapes an emoji as two halves, and YAML as one character."""
+    if not found[1]:
+        return found[0]
+    text = json.loads(f'"{found[1]}"').encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return "".join(f"\\U{ord(character):08x}" for character in text)
+
+
 def _hint(lines: list[str], at: int, cause: str) -> str:
     line = lines[at]
     if line.startswith("```"):
         return "remove the Markdown fence around the text"
-    if re.match(r" *\t", line) or r"'\t'" in cause:
+    if re.match(r" *\t", line) or "tab character" in cause:
         return "use spaces, not tabs"
     for number in (at, at - 1):  # the parser may stumble only on the next line
         if number >= 0 and re.search(r"(^ *|[:-])\xa0", lines[number]):
             return f"line {number + 1} has a no-break space; type a plain space"
     if re.search(r"[:-]\s+\{[{%]", line):
         return _QUOTE
+    if "Unicode character escape" in cause:
+        return "write the character itself, not its escape"
     if "escape" in cause or "double-quoted" in cause:
         return "inside double quotes, write a backslash twice; or use single quotes"
     return "check the indentation and the quotes; text that holds `: ` must be in quotes"
@@ -282,8 +296,8 @@ class _Builder:
 
 
 def _scalar(text: str, quoted: bool) -> Any:
-    if quoted:  # JSON escapes an emoji as two halves
-        return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if quoted:
+        return text
     if number := _NUMBER.fullmatch(text):
         value = float(text) if any(number.groups()) else int(text)
         return value if str(value) == text else Written(value, text)
