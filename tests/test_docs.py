@@ -55,7 +55,9 @@ def check_flags(words):
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "page", module := type(sys)("page"))
-    with ScriptedModel(lambda request: fitting(request.schema) if request.schema else "An answer."):
+    with ScriptedModel(
+        lambda request: fitting(request.output_schema) if request.output_schema else "An answer."
+    ):
         for skipped, language, block in BLOCK.findall(page.read_text(encoding="utf-8")):
             if skipped:
                 continue

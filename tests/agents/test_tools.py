@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import Field
 
-from tests.support.flows import events, flow
-from tuppence import Agent, Context, Tool
+from tests.support.flows import QUICK, events, flow
+from tuppence import Agent, Context, StepError, Tool
 from tuppence.models.protocol import ToolCall
 from tuppence.testing import Replies, ScriptedModel, tool_call
 
@@ -163,3 +163,14 @@ def test_a_tool_may_have_positional_only_parameters_or_be_an_unhashable_object()
 
     tools = [halve, Tool(call=Times(3), name="times")]
     assert using(tool_call("halve", n=8), tool_call("times", n=2), tools=tools)[0].output == "a 4 | 6"
+
+
+@pytest.mark.parametrize("kind", ["call", "tool"])
+@pytest.mark.parametrize(("permanent", "attempts"), [(False, 3), (True, 1)])
+def test_a_permanent_error_is_not_tried_again_but_may_be_passed_over(kind, permanent, attempts):
+    def look_up(ctx: Context):
+        raise StepError("no such order", permanent=permanent)
+
+    result = flow({"id": "a", kind: look_up, "retry_policy": QUICK, "on_error": "continue"}).run_sync()
+    step = result.steps["a"]
+    assert (result.status, step.error, step.attempts) == ("completed", "no such order", attempts)

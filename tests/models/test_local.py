@@ -36,7 +36,7 @@ def test_the_converted_model_knows_a_fact_and_streams_it():
 
 def test_a_schema_is_enforced_whatever_its_root():
     schema = {"type": "array", "items": {"enum": ["glad"]}, "minItems": 2, "maxItems": 2}
-    assert json.loads(call(TINY, request(schema=schema, temperature=0)).text) == ["glad", "glad"]
+    assert json.loads(call(TINY, request(output_schema=schema, temperature=0)).text) == ["glad", "glad"]
 
 
 def test_a_prompt_longer_than_the_context_is_refused():

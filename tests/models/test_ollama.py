@@ -24,7 +24,7 @@ def test_an_answer_streams_within_its_limit(tiny, suffix):
 
 def test_a_schema_is_enforced(tiny):
     schema = {"type": "object", "properties": {"mood": {"enum": ["glad"]}}, "required": ["mood"]}
-    assert json.loads(call(tiny, request(schema=schema, temperature=0)).text) == {"mood": "glad"}
+    assert json.loads(call(tiny, request(output_schema=schema, temperature=0)).text) == {"mood": "glad"}
 
 
 @pytest.mark.parametrize(

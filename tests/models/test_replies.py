@@ -269,7 +269,7 @@ def native(asked):
 def test_a_schema_is_sent_natively(model):
     schema = {"type": "object", "properties": {"size": {"enum": ["big", "wee"]}}, "required": ["size"]}
     before = json.dumps(schema)
-    _, asked = exchange(model, "{}", request(schema=schema))
+    _, asked = exchange(model, "{}", request(output_schema=schema))
     assert '["big", "wee"]' in json.dumps(native(asked))
     assert (asked.system, json.dumps(schema)) == ("", before)
 
@@ -286,7 +286,7 @@ def test_a_schema_is_sent_natively(model):
     ],
 )
 def test_strict_mode_is_used_only_where_the_schema_allows_it(model, schema, strict):
-    _, asked = exchange(model, "{}", request(schema=schema))
+    _, asked = exchange(model, "{}", request(output_schema=schema))
     assert bool(native(asked).get("strict")) == strict
 
 
@@ -300,7 +300,7 @@ def test_strict_mode_is_used_only_where_the_schema_allows_it(model, schema, stri
 )
 def test_a_schema_that_a_provider_cannot_take_goes_in_the_prompt(model, schema, tools):
     _, asked = exchange(
-        model, "[]", request(Message("system", "Be brief."), "Go", schema=schema, tools=tools)
+        model, "[]", request(Message("system", "Be brief."), "Go", output_schema=schema, tools=tools)
     )
     assert native(asked) is None
     assert asked.system.startswith("Be brief.")
@@ -311,6 +311,6 @@ def test_a_schema_that_a_provider_cannot_take_goes_in_the_prompt(model, schema, 
 def test_a_schema_that_is_turned_down_is_asked_for_in_the_prompt(model):
     refusal = Answer(status=400, body={"error": {"message": "This response_format type is unavailable"}})
     with Provider(lambda asked: refusal if native(asked) else "{}") as provider:
-        assert call(provider.model(model), request(schema=CITY)).text == "{}"
+        assert call(provider.model(model), request(output_schema=CITY)).text == "{}"
     assert [bool(asked.billed) for asked in provider.requests] == [False, True]
     assert '"city"' in provider.requests[1].system

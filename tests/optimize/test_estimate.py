@@ -52,7 +52,7 @@ class Greedy:
             raise ModelError("the stream broke", "passing", billed=True)
         if fault == "empty":
             return Reply("", usage=usage)
-        if request.schema and not fault:
+        if request.output_schema and not fault:
             return Reply(json.dumps({"topics": ["t" * (room - 30), "u", "v"]}), usage=usage)
         return Reply(self.random.choice("xyz") * room, usage=usage)
 

@@ -32,7 +32,7 @@ def answer(request):
         raise ModelError("turned down")
     if request.tools and len(request.messages) < 5:
         return [tool_call("lookup", word=f"{word}{len(request.messages)}") for word in "ab"]
-    if request.schema:
+    if request.output_schema:
         return (
             {"n": number(last.content) % 10}
             if len(request.messages) > 1 or number(last.content) % 2

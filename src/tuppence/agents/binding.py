@@ -9,13 +9,13 @@ from typing import Any
 from tuppence.agents.context import Context
 from tuppence.agents.functions import invoke
 from tuppence.agents.host import Surroundings
-from tuppence.agents.signatures import signature_of
 from tuppence.errors import StepError
 from tuppence.gate.attempt import Attempt
 from tuppence.models.protocol import ToolOffer
 from tuppence.store.texts import digest
 from tuppence.workflow.definition import Agent, Shape, Tool
 from tuppence.workflow.shapes import problems
+from tuppence.workflow.signatures import signature_of
 
 Delegate = Callable[[Agent | str, str], Awaitable[Any]]
 

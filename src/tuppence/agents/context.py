@@ -8,11 +8,11 @@ from typing import Any
 
 from tuppence.agents.functions import jsonable
 from tuppence.agents.host import StateDraft, Surroundings
-from tuppence.agents.signatures import Supplied
 from tuppence.errors import StepError
 from tuppence.gate.attempt import Attempt, Pause
 from tuppence.store.texts import digest
 from tuppence.workflow.definition import Agent
+from tuppence.workflow.signatures import Supplied
 from tuppence.workflow.templates import to_text
 
 Ask = Callable[[Agent | str | None, str], Awaitable[Any]]

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from tuppence.cluster.placement import Placement
-from tuppence.errors import TuppenceError, UsageError
+from tuppence.errors import TuppenceError, UsageError, needs_extra
 
 try:
     from temporalio.api.taskqueue.v1 import TaskQueue
@@ -22,7 +22,7 @@ try:
 
     from tuppence.cluster.workflow import SIGNAL, WORKFLOW
 except ImportError:
-    raise UsageError("Temporal needs the cluster extra: pip install 'tuppence[cluster]'") from None
+    raise UsageError(needs_extra("Temporal", "cluster")) from None
 
 CONNECT_S = 20.0
 _ANSWER = timedelta(seconds=10)

@@ -10,7 +10,7 @@ from tuppence.agents.host import NotReplayable, Rejected, Waiting
 from tuppence.agents.mcp import ServerDown
 from tuppence.engine.outcome import Outcome
 from tuppence.engine.scope import Position
-from tuppence.errors import SetupError
+from tuppence.errors import SetupError, StepError
 from tuppence.gate.attempt import Attempt, Pause
 from tuppence.gate.deadline import Deadline, TimedOut
 from tuppence.gate.holds import OverBudget
@@ -88,9 +88,10 @@ def _outcome_of(at: Position, attempt: Attempt, error: BaseException) -> Outcome
     if isinstance(error, NotReplayable):
         at.run.unreplayable = str(error)
     outcome = Outcome("failed", error=describe(error))
+    outcome.lasting = isinstance(error, StepError) and error.permanent
     # Null is final. It must not stand in for work that only lacks a key, credit or a person's consent.
     if isinstance(error, ModelError):
-        outcome.firm, outcome.lasting = error.kind in ("quota", "setup"), not error.passing
+        outcome.firm = error.kind in ("quota", "setup")
         outcome.retry_after = error.retry_after or 0
     elif isinstance(error, NotReplayable | SetupError | Rejected):
         outcome.firm = True

@@ -24,6 +24,6 @@ def input_bound(request: Request) -> int:
             total += len(json.dumps(message.carried))
     if request.tools:
         total += _WITH_TOOLS + len(json.dumps([(t.name, t.description, t.parameters) for t in request.tools]))
-    if request.schema is not None:
-        total += _WITH_SCHEMA + len(json.dumps(request.schema))
+    if request.output_schema is not None:
+        total += _WITH_SCHEMA + len(json.dumps(request.output_schema))
     return total

@@ -114,7 +114,7 @@ class Gate:
             raise failures[0]
         hopeful = min(
             failures,
-            key=lambda failure: (not failure.passing, failure.kind == "permanent", failure.retry_after or 0),
+            key=lambda failure: (failure.permanent, failure.kind == "permanent", failure.retry_after or 0),
         )
         raise ModelError("; then ".join(map(str, failures)), hopeful.kind, retry_after=hopeful.retry_after)
 
@@ -148,7 +148,7 @@ class Gate:
             try:
                 await model.prepare(loading)
             except ModelError as error:
-                error.kind = error.kind if error.passing else "setup"
+                error.kind = "setup" if error.permanent else error.kind
                 raise
             permit = await limiter.acquire(spec, sum(tokens))
         used = None
@@ -201,7 +201,7 @@ class Gate:
             return await model.complete(request, on_text)
         except ModelError as error:
             call = _priced(worst_case, spec, error.usage) if error.billed or error.usage else None
-            too_long = error.passing and (error.retry_after or 0) > LONGEST_WAIT_S
+            too_long = not error.permanent and (error.retry_after or 0) > LONGEST_WAIT_S
             pause_all = None
             if error.kind == "rate_limit" and not too_long:
                 seconds = RATE_LIMIT_PAUSE_S if error.retry_after is None else error.retry_after

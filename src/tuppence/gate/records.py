@@ -10,7 +10,7 @@ def request_record(request: Request) -> dict[str, Any]:
         messages=[_message(message) for message in request.messages],
         max_tokens=request.max_tokens,
         temperature=request.temperature,
-        schema=request.schema,
+        schema=request.output_schema,
         tools=[
             {"name": t.name, "description": t.description, "parameters": t.parameters} for t in request.tools
         ],

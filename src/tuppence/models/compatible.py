@@ -23,7 +23,7 @@ class Compatible(Remote):
     reading = ChatReading
 
     def takes_schema(self, request: Request) -> bool:
-        is_object = (request.schema or {}).get("type") == "object"
+        is_object = (request.output_schema or {}).get("type") == "object"
         return not request.tools and (is_object or self.endpoint.provider == "local")
 
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
@@ -55,8 +55,8 @@ class Compatible(Remote):
             body["temperature"] = request.temperature
         if request.tools:
             body["tools"] = [{"type": "function", "function": asdict(tool)} for tool in request.tools]
-        if request.schema is not None:
-            schema = schemas.typed(request.schema)
+        if request.output_schema is not None:
+            schema = schemas.typed(request.output_schema)
             strict = schemas.strict(schema) if self.endpoint.provider != "local" else None
             wanted = {"name": "answer", "schema": strict or schema, "strict": bool(strict)}
             body["response_format"] = {"type": "json_schema", "json_schema": wanted}

@@ -27,7 +27,7 @@ class Hosted(Remote):
     def takes_schema(self, request: Request) -> bool:
         if request.tools and self.endpoint.provider not in ("openai", "anthropic"):
             return False
-        schema = request.schema or {}
+        schema = request.output_schema or {}
         if schema.get("type") != "object" or not self._model.profile.get("supports_json_schema_output"):
             return False
         # Anthropic has only a strict mode, which would answer an open object with `{}`.
@@ -81,9 +81,9 @@ class Hosted(Remote):
             )
             for tool in request.tools
         ]
-        if request.schema is None:
+        if request.output_schema is None:
             return ModelRequestParameters(function_tools=tools)
-        schema = schemas.typed(request.schema)
+        schema = schemas.typed(request.output_schema)
         # With None the library turns strict mode on if the rest of the provider's rules allow it.
         strict = None if schemas.is_closed(schema) else False
         output = OutputObjectDefinition(schema, name="answer", strict=strict)

@@ -37,8 +37,8 @@ class Ollama(Remote):
             "shift": False,
             "options": options,
         }
-        if request.schema is not None:
-            body["format"] = request.schema
+        if request.output_schema is not None:
+            body["format"] = request.output_schema
         if request.tools:
             body["tools"] = [{"type": "function", "function": asdict(tool)} for tool in request.tools]
         return body

@@ -37,7 +37,7 @@ class Request:
     messages: tuple[Message, ...]
     max_tokens: int
     temperature: float | None = None
-    schema: dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
     tools: tuple[ToolOffer, ...] = ()
     step: str = ""  # the path of the step that asks; never sent
 
@@ -97,10 +97,6 @@ class ModelError(StepError):
         self.retry_after = retry_after
         self.billed = billed
         self.usage = usage
-
-    @property
-    def passing(self) -> bool:
-        return not self.permanent
 
 
 OnText = Callable[[str], None]

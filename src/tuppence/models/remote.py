@@ -38,7 +38,9 @@ class Remote:
         raise NotImplementedError
 
     async def complete(self, request: Request, on_text: OnText) -> Reply:
-        if request.schema is not None and (request.schema in self._refused or not self.takes_schema(request)):
+        if request.output_schema is not None and (
+            request.output_schema in self._refused or not self.takes_schema(request)
+        ):
             request = schemas.in_prompt(request)
         exchange = Exchange(self.endpoint, self.pool, self.reading())
         try:
@@ -51,11 +53,11 @@ class Remote:
             sent = exchange.request is not None
             what = "the reply could not be read" if sent else "the request could not be made"
             fault = exchange.fault or exchange.fail(f"{what} ({detail})", billed=sent)
-        if request.schema is not None and (
+        if request.output_schema is not None and (
             exchange.request is None or schemas.was_refused(exchange.complaint)
         ):
             # No model has seen the request, so asking in the prompt instead is still its only sending.
-            self._refused.append(request.schema)
+            self._refused.append(request.output_schema)
             return await self.complete(request, on_text)
         raise fault
 

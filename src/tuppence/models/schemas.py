@@ -22,12 +22,12 @@ _ABOUT_SCHEMAS = re.compile(r"schema|response.?format|output_config|grammar|stru
 
 def in_prompt(request: Request) -> Request:
     """The same request with its schema moved into the instructions."""
-    schema = json.dumps(request.schema, ensure_ascii=False, separators=(",", ":"))
+    schema = json.dumps(request.output_schema, ensure_ascii=False, separators=(",", ":"))
     wish = f"Give your final answer as JSON alone, matching this JSON Schema:\n{schema}"
     messages = request.messages
     if messages[0].role == "system":
         wish, messages = f"{messages[0].content}\n\n{wish}", messages[1:]
-    return replace(request, schema=None, messages=(Message("system", wish), *messages))
+    return replace(request, output_schema=None, messages=(Message("system", wish), *messages))
 
 
 def was_refused(complaint: Complaint | None) -> bool:

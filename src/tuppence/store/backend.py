@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from tuppence.errors import StoreError, UsageError
+from tuppence.errors import StoreError, UsageError, needs_extra
 
 T = TypeVar("T")
 
@@ -106,5 +106,5 @@ def backend_for(location: str) -> Backend:
     try:
         from tuppence.store.postgres import Postgres
     except ImportError:
-        raise UsageError("PostgreSQL needs the cluster extra: pip install 'tuppence[cluster]'") from None
+        raise UsageError(needs_extra("PostgreSQL", "cluster")) from None
     return Postgres(location)

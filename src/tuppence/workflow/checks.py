@@ -17,6 +17,7 @@ from tuppence.workflow.documents import Keys
 from tuppence.workflow.findings import Finding, suggest
 from tuppence.workflow.references import References, inner_models
 from tuppence.workflow.scopes import RESERVED, Level, Scope
+from tuppence.workflow.signatures import check_args
 from tuppence.workflow.state_checks import check_state, check_writes
 
 MAX_ID = 200
@@ -130,6 +131,9 @@ class _Checker:
         yield from self.references.code(step.call, (*at, "call"), takes_context=True)
         if step.tool is not None:
             yield from self.references.tool(step.tool, (*at, "tool"), direct=True)
+            tool = self.workflow.tools.get(step.tool) if isinstance(step.tool, str) else step.tool
+            if tool and tool.call and callable(tool.call.target):
+                yield from check_args(tool.call.target, step.args, at)
         if step.kind in ("agent", "call"):
             yield from self._agent(step, scope, at)
         if step.workflow:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tuppence.agents import loop
-from tuppence.agents.signatures import signature_of
 from tuppence.gate.bounds import input_bound, size
 from tuppence.gate.gate import with_fallbacks
 from tuppence.gate.routing import models_behind, options_of
@@ -21,6 +20,7 @@ from tuppence.workflow.definition import (
     ModelSpec,
     Tool,
 )
+from tuppence.workflow.signatures import signature_of
 
 _LONGEST_FAULT = "\U0010ffff" * 10_000  # more than a re-ask quotes, in the widest characters
 
@@ -45,7 +45,7 @@ class Question:
         self._definition, self._agent = definition, agent
         self._schema = agent.output_schema.json if agent.output_schema else None
         opening = loop.opening(agent, "." if agent.instructions else "", history, "")
-        self._input = input_bound(Request(tuple(opening), 0, schema=self._schema))
+        self._input = input_bound(Request(tuple(opening), 0, output_schema=self._schema))
         self._input += instructions.text + prompt.text
         self._quoted = instructions.doubts | prompt.doubts
         self.models = list(models_behind(definition, agent.model))

@@ -1,8 +1,8 @@
 import pytest
 from pydantic import FilePath
 
-from tuppence import Context
-from tuppence.agents.signatures import check_args
+from tuppence import Context, Workflow, WorkflowError
+from tuppence.workflow.signatures import check_args
 
 
 def ship(
@@ -40,3 +40,20 @@ def test_args_that_cannot_fit_are_one_fault_at_their_key(args, keys, said):
     [found] = check_args(ship, args, ("steps", 0))
     assert found.keys == ("steps", 0, *keys)
     assert said in f"{found.message} {found.hint}"
+
+
+def test_loading_names_the_line_of_a_wrong_argument(tmp_path):
+    (tmp_path / "shipping.py").write_text("def ship(order: int):\n    return order\n")
+    lines = [
+        "id: w",
+        "tools: {ship: 'shipping:ship'}",
+        "steps:",
+        "- id: a",
+        "  tool: ship",
+        "  args:",
+        "    ordr: 1",
+    ]
+    (file := tmp_path / "workflow.yaml").write_text("\n".join(lines))
+    with pytest.raises(WorkflowError) as raised:
+        Workflow.load(file).check()
+    assert [(fault.line, fault.hint) for fault in raised.value.faults] == [(7, "did you mean 'order'?")]
