@@ -227,6 +227,17 @@ def test_too_long_a_list_for_for_each():
     assert "1,000,000 items; the limit is 100,000" in refusal("--input-file", "input.json", code=1)
 
 
+def test_items_whose_outputs_are_too_much_together():
+    write({"id": "a", "for_each": "input", "value": "{{ 'x' * 1000000 }}"})
+    assert "more than 100,000,000 characters together" in refusal("--input-json", [0] * 10_000, code=1)
+
+
+def test_a_huge_router_file():
+    sparse("router.json")
+    Path("rows.jsonl").write_text('{"task": "a", "prompt": "Hello"}')
+    assert "larger than 200 MB" in capped("router", "pick", "router.json", "rows.jsonl", code=2).stderr
+
+
 def ask(answer, code):
     with Provider(answer) as provider:
         write({"id": "a", "model": provider.model(price="free")})

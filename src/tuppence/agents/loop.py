@@ -31,7 +31,11 @@ class Agents:
 
     def __init__(self, step: Surroundings, attempt: Attempt, model: ModelRef | None = None) -> None:
         self.step, self.attempt, self._model = step, attempt, model
-        self.toolbox = Toolbox(step, attempt, self.ask_from_python, self._delegate)
+
+    @property
+    def toolbox(self) -> Toolbox:
+        """Not kept: the cycle would keep the run's texts in memory after its end."""
+        return Toolbox(self.step, self.attempt, self.ask_from_python, self._delegate)
 
     async def ask(self, agent: Agent, prompt: str, templated: bool) -> Candidate:
         """Only instructions that are part of the definition are `templated`."""

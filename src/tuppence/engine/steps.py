@@ -24,12 +24,13 @@ from tuppence.money import to_nano
 from tuppence.store import budgets
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.templates import evaluate
-from tuppence.workflow.values import excess, kind_of
+from tuppence.workflow.values import excess, kind_of, size_of
 
 if TYPE_CHECKING:
     from tuppence.engine.run import Run
 
 MAX_ITEMS = 100_000
+MAX_ITEMS_TEXT = 100_000_000
 # For steps that hold no slot, as between attempts. More tasks would only stand in line, and cost memory.
 SPARE_TASKS = 256
 
@@ -131,13 +132,24 @@ async def _items(at: Position) -> Outcome:
             f"for_each has {len(items):,} items; the limit is {MAX_ITEMS:,}. Use `tuppence batch`"
         )
 
+    room = MAX_ITEMS_TEXT
+
     async def one(index: int) -> Outcome:
+        nonlocal room
+        if room < 0:
+            return Outcome("failed")
         item = at.part(f"[{index}]", item=items[index])
-        return _recorded(item) or _finish(item, await _guarded(item, _instance))
+        outcome = _recorded(item) or _finish(item, await _guarded(item, _instance))
+        room -= size_of(outcome.output)
+        return outcome
 
     attempts.announce(at)
     crew = Crew(at.run, one, at.step.concurrency or at.definition.concurrency)
     by_index = await crew.work_through(range(len(items)))
+    if room < 0:
+        raise StepError(
+            f"the items' outputs take more than {MAX_ITEMS_TEXT:,} characters together. Use `tuppence batch`"
+        )
     outcomes = [by_index[index] for index in range(len(items))]
     if stopped := unfinished((f"item {index}", outcome) for index, outcome in enumerate(outcomes)):
         return stopped

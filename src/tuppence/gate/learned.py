@@ -35,6 +35,7 @@ from pydantic import (
 from tuppence.errors import UsageError
 
 FORMAT = "tuppence-router"
+MAX_FILE_BYTES = 200_000_000
 VERSION = 1
 BUCKETS = 1 << 18
 _READING = threading.Lock()  # steps that start together must not each parse the file
@@ -225,6 +226,8 @@ class FittedRouter(_Data):
 @lru_cache(maxsize=32)
 def _read(path: str, _stamp: tuple[int, int, int]) -> FittedRouter:
     again = "Fit it again with `tuppence router fit`."
+    if Path(path).stat().st_size > MAX_FILE_BYTES:
+        raise UsageError(f"{path}: not a router file: it is larger than {MAX_FILE_BYTES // 10**6} MB.")
     try:
         data = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError):

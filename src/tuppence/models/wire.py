@@ -108,7 +108,7 @@ class Exchange:
         async for chunk in chunks:
             size += len(chunk)
             if size > MAX_REPLY_BYTES:
-                raise self.fail(f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MB", billed=True)
+                raise self.fail(f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MiB", billed=True)
             if len(self._start) < 2000:
                 self._start += chunk[:2000]
             for event in framing.feed(chunk):

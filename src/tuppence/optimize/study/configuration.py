@@ -2,13 +2,14 @@
 
 import io
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+import yaml
 
 from tuppence.engine.start import models_used
 from tuppence.errors import TuppenceError, UsageError
@@ -20,6 +21,18 @@ from tuppence.workflow import layers, loading
 from tuppence.workflow.code import Code
 from tuppence.workflow.definition import Definition, LearnedRouter, ModelRef, ModelSpec, Overrides, Shape
 from tuppence.workflow.frozen import as_data
+
+
+class _Dumper(yaml.SafeDumper):  # type: ignore[misc]
+    """Also quotes the texts that only YAML 1.2 takes for numbers, such as 1e3."""
+
+    def choose_scalar_style(self) -> Any:
+        is_text = self.event.tag.endswith(":str")
+        return (
+            '"'
+            if is_text and not re.fullmatch(r"[A-Za-z][ -~]*", self.event.value)
+            else super().choose_scalar_style()
+        )
 
 
 def refuse_bad_target(out: Path, definition: Definition, others: Iterable[str | Path | None]) -> None:
@@ -46,11 +59,10 @@ def write(out: Path, definition: Definition, plan: Plan, report: Report) -> bool
             name = f"{out.stem}.router-{Path(option.ref.learned).name}"
             shutil.copyfile(option.ref.learned, out.with_name(name))
             data["assign"][step] = {"learned": name}
-    yaml, text = YAML(), io.StringIO()
-    yaml.default_flow_style, yaml.width = False, 4096
+    text = io.StringIO()
     for line in (f"Written by `tuppence optimize` for {report.workflow}.", *report.summary):
         text.write(f"# {' '.join(''.join(c if c.isprintable() else ' ' for c in line).split())}\n")
-    yaml.dump(data or {"assign": {}}, text)
+    yaml.dump(data or {"assign": {}}, text, _Dumper, sort_keys=False, allow_unicode=True, width=4096)
     draft = out.with_name(f".{out.name}.{os.getpid()}.tmp")
     draft.write_text(text.getvalue(), encoding="utf-8")
     draft.replace(out)
