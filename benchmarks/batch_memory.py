@@ -88,13 +88,14 @@ def usage(command):
     return int(peak) / (2**20 if os.uname().sysname == "Darwin" else 2**10), float(seconds)
 
 
-def measured(count, format):
+def measured(count, format, quiet=False):
     with tempfile.TemporaryDirectory() as name, Provider(echo) as provider:
         command = prepare(Path(name), provider, count, format)
         (peak, seconds), (_, again) = usage(command), usage(command)
         print(
             f"{count:,} rows: {right_results(Path(name) / f'out.{format}'):,} right results, "
             f"peak {peak:.1f} MB, {seconds:.1f} s of processor time; {again:.1f} s to find them all done",
+            file=sys.stderr if quiet else sys.stdout,
             flush=True,
         )
         return peak, seconds

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -12,7 +13,9 @@ QUIET = {"LANGSMITH_TRACING": "false", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "
 ENV = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | QUIET
 OURS, FLOOR = "ours.tuppence", "floor.floor"
 LANGGRAPH = ["peers.langgraph", "peers.langgraph_functional", "peers.langgraph_sync"]
-OTHERS = {"DBOS": "peers.dbos", "pydantic-graph (not durable)": "peers.pydantic_graph", "floor": FLOOR}
+DBOS, GRAPH, THREADED = "peers.dbos", "peers.pydantic_graph", "floor.floor_off_the_loop"
+NAMES = {DBOS: "DBOS", GRAPH: "pydantic-graph (not durable)", FLOOR: "floor", THREADED: "floor off the loop"}
+ROUNDS = 3
 
 
 def measure(name, engine, *more):
@@ -26,8 +29,12 @@ def measure(name, engine, *more):
     return figure
 
 
-def best_langgraph(name, variants=LANGGRAPH):
-    return min(measure(name, engine) for engine in variants)
+def side_by_side(name, others, langgraphs=LANGGRAPH, rounds=ROUNDS):
+    """Ours, LangGraph's best and the others' medians. They take turns, as the machine's speed drifts."""
+    engines = [OURS, *langgraphs, *others]
+    taken = [[measure(name, engine) for engine in engines] for _ in range(rounds)]
+    medians = dict(zip(engines, map(statistics.median, zip(*taken, strict=True)), strict=True))
+    return medians[OURS], min(map(medians.get, langgraphs)), {NAMES[e]: medians[e] for e in others}
 
 
 def row(what, form, ours, rival, others, target, met):
@@ -40,8 +47,7 @@ def row(what, form, ours, rival, others, target, met):
 
 
 def chain():
-    ours, theirs = measure("chain", OURS), best_langgraph("chain")
-    others = {name: measure("chain", engine) for name, engine in OTHERS.items()}
+    ours, theirs, others = side_by_side("chain", [DBOS, GRAPH, FLOOR, THREADED], rounds=5)
     row(
         "A step of a durable chain of 100",
         "{:,.0f} µs",
@@ -64,8 +70,8 @@ def chain():
 
 
 def many_runs():
-    ours, theirs = measure("many_runs", OURS), best_langgraph("many_runs")
-    others = {name: measure("many_runs", engine) for name, engine in OTHERS.items()}
+    ours, theirs, others = side_by_side("many_runs", [GRAPH, FLOOR])
+    others[NAMES[DBOS]] = measure("many_runs", DBOS)
     row(
         "1,000 durable five-step runs at once",
         "{:.2f} s",
@@ -78,14 +84,12 @@ def many_runs():
 
 
 def critical_path():
-    ours, theirs = measure("critical_path", OURS), best_langgraph("critical_path", LANGGRAPH[:2])
-    others = {"floor": measure("critical_path", FLOOR)}
+    ours, theirs, others = side_by_side("critical_path", [GRAPH, FLOOR], LANGGRAPH[:2])
     row("Run time over the critical path", "{:.3f}", ours, theirs, others, "at most 1.03", ours <= 1.03)
 
 
 def stored():
-    ours, theirs = measure("stored", OURS), best_langgraph("stored", LANGGRAPH[:2])
-    others = {name: measure("stored", OTHERS[name]) for name in ("DBOS", "floor")}
+    ours, theirs, others = side_by_side("stored", [DBOS, FLOOR], LANGGRAPH[:2], rounds=1)
     row("Stored after 200 steps of 2 KB", "{:.2f} MB", ours, theirs, others, "at most 1.5 MB", ours <= 1.5)
     growth = measure("stored_tenfold", OURS) / ours
     row("Stored for ten times the steps", "{:.1f}x", growth, None, {}, "at most 10x", growth <= 10)
@@ -136,7 +140,7 @@ def model_call():
 
 def scaling():
     for what, name in (("chain", "longer_chain"), ("fan-out", "wider_fan")):
-        growth = measure(name, OURS)
+        growth = statistics.median(measure(name, OURS) for _ in range(ROUNDS))
         row(
             f"Time for ten times the {what} (1,000 to 10,000)",
             "{:.1f}x",

@@ -1,9 +1,10 @@
-"""How Tuppence's time grows with ten times the items and the stored runs: python -m benchmarks.scaling"""
+"""How Tuppence's time grows with ten times the items, stored runs and rows: python -m benchmarks.scaling"""
 
 import asyncio
 import tempfile
 import time
 
+from benchmarks.batch_memory import measured
 from tuppence import Workflow
 from tuppence.store.store import close_idle
 
@@ -28,6 +29,9 @@ async def ratios(db):
             await asyncio.gather(*(flow.run([1], db=db) for _ in range(1000)))
         times.append(await best(lambda: flow.run([1], db=db), repeats=100))
     yield "stored runs (2,000 to 20,000), for one more run", times[1] / times[0]
+
+    few, many = (measured(rows, "csv", quiet=True)[1] for rows in (2000, 20_000))
+    yield "rows of a batch (2,000 to 20,000), in CPU", many / few
 
 
 async def main():

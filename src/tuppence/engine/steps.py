@@ -201,7 +201,7 @@ async def _body(at: Position, attempt: Attempt) -> Outcome:
         outcome = await run_scope(scope, at.step.workflow.output if at.step.workflow else at.step.output)
         if scope.outer and scope.writes and outcome.settled:
             outcome.writes = scope.writes.in_order()
-    if too := excess(outcome.output):
+    if outcome.output and (too := excess(outcome.output)):
         raise StepError(f"the step's output {too}")
     return with_writes(at, outcome, declared_writes(at)) if outcome.settled and at.scope.writes else outcome
 
@@ -260,10 +260,11 @@ async def _guarded(at: Position, body: Callable[[Position], Awaitable[Outcome]])
 
 
 def _recorded(at: Position) -> Outcome | None:
-    known = at.run.progress.steps.get(at.path)
-    if known and known.status == "waiting" and not at.run.revised and (requests := known.waits_for()):
+    if not (known := at.run.progress.steps.get(at.path)):
+        return None
+    if known.status == "waiting" and not at.run.revised and (requests := known.waits_for()):
         return Outcome("waiting", approvals=requests)
-    return _outcome_of(known) if known and (known.final or known.given_up) else None
+    return _outcome_of(known) if known.final or known.given_up else None
 
 
 def _outcome_of(known: StepProgress) -> Outcome:

@@ -139,7 +139,7 @@ CREATE TABLE reports (
 )
 """
 
-MIGRATIONS = [_RUNS, _TRACES, _BATCHES, _DASHBOARD, _CLUSTER, _REPORTS]
+MIGRATIONS = [";".join((_RUNS, _TRACES, _BATCHES, _DASHBOARD, _CLUSTER, _REPORTS))]
 
 
 def version_of(db: Connection, name: str, tables: set[str]) -> int:
