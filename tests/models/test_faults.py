@@ -177,7 +177,7 @@ def test_an_endless_reply_is_cut_off(model, monkeypatch):
     monkeypatch.setattr(wire, "MAX_REPLY_BYTES", 2**20)
     found = fault(model, Answer("x" * 2**21))
     assert (found.kind, found.billed) == ("permanent", True)
-    assert "larger than 1 MB" in str(found)
+    assert "larger than 1 MiB" in str(found)
 
 
 @every
