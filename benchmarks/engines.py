@@ -84,7 +84,7 @@ def many_runs():
 
 
 def critical_path():
-    ours, theirs, others = side_by_side("critical_path", [GRAPH, FLOOR], LANGGRAPH[:2])
+    ours, theirs, others = side_by_side("critical_path", [FLOOR, THREADED], LANGGRAPH[:2])
     row("Run time over the critical path", "{:.3f}", ours, theirs, others, "at most 1.03", ours <= 1.03)
 
 

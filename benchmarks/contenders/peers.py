@@ -5,6 +5,8 @@ import contextlib
 import uuid
 from typing import Annotated, TypedDict
 
+from benchmarks.measures import line
+
 
 def _config():
     return {"configurable": {"thread_id": uuid.uuid4().hex}, "recursion_limit": 100_000}
@@ -119,6 +121,7 @@ async def dbos(db):
             await step(n)
 
     def build(parents, work):
+        assert parents == line(len(parents))
         current["work"] = work
         return lambda: flow(len(parents))
 
@@ -141,6 +144,7 @@ async def pydantic_graph(db):
     from pydantic_graph import GraphBuilder
 
     def build(parents, work):
+        assert parents == line(len(parents))
         builder = GraphBuilder()
         last = builder.start_node
         for n in range(len(parents)):
