@@ -187,6 +187,13 @@ def test_a_groups_policy_heeds_the_kind_of_fault_inside_it():
         assert events(group.run_sync("x").run_id, "attempt_failed")[0]["delay"] == 0.2
 
 
+def test_a_groups_policy_does_not_repeat_a_permanent_fault_for_the_sake_of_a_passing_one():
+    group = flow({"id": "g", "retry_policy": QUICK, "steps": [{"id": "a"}, {"id": "b"}]})
+    with ScriptedModel(steps={"a": ModelError("too long"), "b": ModelError("busy", "passing")}) as model:
+        assert group.run_sync("x").status == "failed"
+    assert sorted(request.step for request in model.requests) == ["g/a", "g/b"]
+
+
 def test_an_exception_that_is_meant_to_pass_leaves_the_run():
     with pytest.raises(pytest.fail.Exception):
         flow({"id": "a", "call": lambda ctx: pytest.fail("from a step")}).run_sync()

@@ -65,7 +65,7 @@ def unfinished(parts: Iterable[tuple[str, Outcome]]) -> Outcome | None:
         "failed",
         error=_some(causes, "; "),
         firm=any(part.firm for _, part in parts),
-        lasting=all(part.lasting for _, part in parts),
+        lasting=any(part.lasting for _, part in parts),
         retry_after=max(part.retry_after for _, part in parts),
     )
 
