@@ -1,7 +1,14 @@
 import asyncio
 
+import pytest
+
 from tests.support.flows import flow
 from tuppence import ModelError
+from tuppence.engine import stored
+from tuppence.engine.run import Run
+from tuppence.engine.start import Start
+from tuppence.store import runs, turns
+from tuppence.store.store import open_store
 from tuppence.testing import ScriptedModel
 
 
@@ -67,3 +74,20 @@ def test_a_rerun_remembers_what_its_turn_did_and_adds_no_turn():
         workflow.run_sync("d", conversation="c")
     assert len(model.requests) == 4
     assert said(model.requests[-1]) == ["a", "A", "b", "B", "c", "C", "d"]
+
+
+@pytest.mark.parametrize("broken", [(stored, "_thaw"), (turns, "recall"), (turns, "finish")])
+def test_a_served_turn_that_meets_an_internal_error_does_not_hold_up_the_next(broken, monkeypatch):
+    workflow = flow({"id": "reply", "value": "{{input}}"})
+    start = Start("a", "first", conversation="c", placement="server")
+
+    async def main():
+        with open_store() as store:
+            await store.write(lambda db: stored.submit(db, workflow._definition(), start))
+            with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+                patched.setattr(*broken, lambda *_: 1 / 0)
+                await Run(store).resume("first", recovering=True)
+            assert (await store.read(lambda db: runs.get(db, "first"))).status == "failed"
+        assert (await workflow.run("b", conversation="c")).output == "b"
+
+    asyncio.run(main())

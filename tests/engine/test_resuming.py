@@ -4,12 +4,15 @@ import random
 import pytest
 
 from tests.support import random_flows
-from tests.support.flows import events, flow, query, statuses
+from tests.support.flows import events, flow, query, statuses, stored
 from tests.support.random_flows import answer, random_flow
 from tuppence import Agent, ModelError, UsageError
+from tuppence.engine.run import Run
+from tuppence.engine.scope import Scope
 from tuppence.engine.stored import Stored
 from tuppence.store import events as event_rows
 from tuppence.store import runs
+from tuppence.store.journal import Journal
 from tuppence.store.store import open_store
 from tuppence.store.texts import dumps
 from tuppence.testing import Replies, ScriptedModel
@@ -197,3 +200,35 @@ def test_resume_refuses_another_list_of_items_and_takes_a_new_budget():
         workflow(["new", "a"]).resume_sync(run_id)
     with ScriptedModel("ok"):
         assert asyncio.run(workflow(["a"], budget=0).approve(run_id, "ok")).status == "over_budget"
+
+
+def test_a_resume_that_dies_once_it_has_the_run_is_carried_out_by_whoever_recovers_it(monkeypatch):
+    class Death(BaseException):
+        pass
+
+    def die(*_):
+        raise Death
+
+    async def recover():
+        with open_store() as store:
+            return await Run(store).resume("r", recovering=True)
+
+    workflow = flow({"id": "a"})
+    with ScriptedModel(Replies(ModelError("down"), "up")):
+        workflow.run_sync("x", run_id="r")
+        with monkeypatch.context() as dying, pytest.raises(Death):
+            dying.setattr(Journal, "append", die)
+            workflow.resume_sync("r", budget=1)
+        assert (stored("r").row.status, stored("r").progress.budget_given) == ("interrupted", True)
+        assert asyncio.run(recover()).output == "up"
+
+
+def test_an_internal_error_fails_the_run_and_keeps_its_finished_steps(monkeypatch):
+    calls = []
+    workflow = flow({"id": "a", "call": lambda ctx: calls.append(1) or "done"})
+    with monkeypatch.context() as broken, pytest.raises(KeyError):
+        broken.setattr(Scope, "output", lambda *_: {}["private"])
+        workflow.run_sync(run_id="r")
+    [(status, owner, error)] = query("SELECT status, owner, error FROM runs")  # as other processes see it
+    assert (status, owner, "KeyError" in error, "private" in error) == ("failed", None, True, False)
+    assert (workflow.resume_sync("r").output, calls) == ("done", [1])

@@ -13,7 +13,7 @@ from temporalio.worker import Worker as TemporalWorker
 
 from tuppence.cluster.client import Cluster
 from tuppence.cluster.workflow import ACTIVITY, RunWorkflow
-from tuppence.engine import crashes, stored
+from tuppence.engine import crashes
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.run import Run
 from tuppence.errors import StoreError, TuppenceError
@@ -158,15 +158,11 @@ class Worker:
         return result.status in runs.UNFINISHED
 
     def _give_up(self, db: Connection, run_id: str) -> bool:
-        """Fail a run that this worker took and dropped, unless another has it by now."""
-        row = (found := stored.Stored.load(db, run_id)).row
-        if dropped := row.status == "interrupted" and row.owner == self._store.owner.id:
-            error = (
-                f"the workers could not execute it: see the log of {self._name}. Check that they have the "
-                "same version of Tuppence as the sender, and then resume"
-            )
-            stored.end(db, found, "failed", error)
-        return dropped
+        error = (
+            f"the workers could not execute it: see the log of {self._name}. Check that they have the "
+            "same version of Tuppence as the sender, and then resume"
+        )
+        return crashes.fail_dropped(db, run_id, self._store.owner.id, error)
 
     async def _sweep(self) -> None:
         """Send the runs that the store says are wanted, in case their sender died or Temporal forgot them.

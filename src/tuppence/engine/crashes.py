@@ -1,4 +1,4 @@
-"""Runs that were being executed when a server or a worker died. One may be what kills each in turn."""
+"""Runs whose process died or dropped them. One may be what kills each server or worker in turn."""
 
 from tuppence.engine import stored
 from tuppence.store import events, runs
@@ -37,3 +37,11 @@ def give_up(db: Connection, run_id: str, overdue: bool = False) -> str | None:
     )
     stored.end(db, found, "failed", error)
     return error
+
+
+def fail_dropped(db: Connection, run_id: str, owner: str, error: str) -> bool:
+    """Fail a run that `owner` took and let go of unfinished, unless another has it by now."""
+    row = (found := stored.Stored.load(db, run_id)).row
+    if dropped := row.status == "interrupted" and row.owner == owner:
+        stored.end(db, found, "failed", error)
+    return dropped

@@ -11,7 +11,7 @@ from functools import cache, partial
 from typing import Any
 
 from tuppence.agents.mcp import Servers
-from tuppence.engine import conversation, stopping
+from tuppence.engine import conversation, crashes, stopping
 from tuppence.engine.crew import Crew
 from tuppence.engine.outcome import Outcome
 from tuppence.engine.progress import Progress
@@ -20,9 +20,9 @@ from tuppence.engine.results import RunResult, result_of
 from tuppence.engine.scope import Scope
 from tuppence.engine.start import Start, nano_budget
 from tuppence.engine.steps import run_scope, start_state
-from tuppence.engine.stored import Stored, decide, revise
+from tuppence.engine.stored import Stored, decide, note_resume, revise
 from tuppence.engine.typed_state import StateType
-from tuppence.errors import StepError, TuppenceError
+from tuppence.errors import StepError, StoreError, TuppenceError, UsageError
 from tuppence.gate.drain import Drain
 from tuppence.gate.gate import Gate
 from tuppence.gate.recordings import Recordings
@@ -109,10 +109,13 @@ class Run:
         force: runs.Force = False,
     ) -> RunResult:
         def taken(db: Connection, row: RunRow) -> tuple[Stored, dict[str, Any]]:
-            stored = Stored.load(db, run_id)
+            stored = revise(db, Stored.load(db, run_id), definition, new_budget)
             if not recovering:
                 inbox.remove(db, run_id, inbox.CANCEL)
-            return revise(db, stored, definition, new_budget), inbox.read(db, run_id)
+            begun = len(stored.events) > 1
+            if retrying and (begun or new_budget is not None):  # with the claim, so no crash comes between
+                stored.events.append(note_resume(db, run_id, new_budget is not None))
+            return stored, inbox.read(db, run_id)
 
         self._take(run_id)
         try:
@@ -122,13 +125,14 @@ class Run:
             stored, mail = claimed
             self.definition = definition or stored.definition
             self.revised = self.definition.frozen != stored.frozen
+            for event in stored.events:
+                self._fold(event)
+        except Exception as error:
+            await self._drop(error)
+            raise
         except BaseException:
             self.journal.close()
             raise
-        for event in stored.events:
-            self._fold(event)
-        if retrying:
-            self.journal.append("run_resumed", "", {"budget_given": new_budget is not None})
         return await self._execute(stored.row, mail)
 
     async def decide(
@@ -190,12 +194,32 @@ class Run:
             if self.progress.status == "running" and not self.journal.failure:
                 await self._finish(row, Outcome(self._stop_as or "cancelled"))
             raise
+        except Exception as error:
+            await self._drop(error)
+            raise
         finally:
             self.journal.close()
             if self._reading:
                 self._reading.cancel()
             self._scope = self._working = None  # with no cycle left, a run's texts are freed as it ends
         return self._result()
+
+    async def _drop(self, error: Exception) -> None:
+        """After an internal error, fail the run: else it seems to go on, and later turns wait for it.
+
+        A worker leaves it for another, which may do better.
+        """
+        try:
+            with contextlib.suppress(Exception):  # the first error is the one to report
+                await self.journal.sync()
+        finally:
+            self.journal.close()
+        if not (self.worker or isinstance(error, StoreError | UsageError)):
+            said = f"an internal error ({type(error).__name__}) stopped it; its process has the traceback"
+            with contextlib.suppress(Exception):
+                await self.store.write(
+                    lambda db: crashes.fail_dropped(db, self.id, self.store.owner.id, said)
+                )
 
     async def _work(self, row: RunRow) -> Outcome:
         if self._stop_as:

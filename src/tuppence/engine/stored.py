@@ -117,7 +117,11 @@ def requeue(db: Connection, row: RunRow, placement: str) -> None:
 def resume_at(db: Connection, row: RunRow, placement: str, budget_given: bool = False) -> None:
     """`requeue`, with the steps that have failed to be tried again."""
     requeue(db, row, placement)
-    events.append(db, row.id, "run_resumed", "", {"budget_given": budget_given})
+    note_resume(db, row.id, budget_given)
+
+
+def note_resume(db: Connection, run_id: str, budget_given: bool) -> Event:
+    return events.append(db, run_id, "run_resumed", "", {"budget_given": budget_given})
 
 
 def cancel(db: Connection, run_id: str) -> str:

@@ -34,9 +34,11 @@ def insert(db: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
     insert_all(db, "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
 
 
-def append(db: Connection, run_id: str, type: str, path: str, data: dict[str, Any]) -> None:
+def append(db: Connection, run_id: str, type: str, path: str, data: dict[str, Any]) -> Event:
     """Add an event to a run that nobody is executing."""
-    insert(db, rows(db, run_id, last_seq(db, run_id), [(time.time(), type, path, dumps(data))]))
+    event = Event(run_id, type, path, data, time.time())
+    insert(db, rows(db, run_id, last_seq(db, run_id), [(event.at, type, path, dumps(data))]))
+    return event
 
 
 def last_seq(db: Connection, run_id: str) -> int:
