@@ -94,7 +94,8 @@ def test_a_run_waits_across_processes_and_a_cancelled_one_is_not_approved(tmp_pa
     for id in "abc":
         assert f"tuppence approve {id} " in tuppence("run", path, "--run-id", id, code=3).stderr
     assert tuppence("approve", "a", "ok", "--comment", "fine", "-q").stdout == "fine\n"
-    assert "resume" not in tuppence("reject", "b", "ok", code=1).stderr
+    for said in (tuppence("reject", "b", "ok", code=1).stderr, tuppence("show", "b").stderr):
+        assert "resume" not in said and said.endswith("To be asked again: tuppence rerun b\n")
     tuppence("cancel", "c")
     assert "the run is cancelled" in tuppence("approve", "c", "ok", code=2).stderr
     assert "p1->>p2: Send?\n    p2-->>p1: approved fine" in tuppence("show", "a", "--sequence").stdout
@@ -243,4 +244,26 @@ def test_a_failed_run_says_that_an_edit_needs_a_rerun(tmp_path):
     path = write(tmp_path, {"id": "a", "value": "{{.input.name}}"})
     assert tuppence("run", path, "x", "--run-id", "r", code=1).stderr.endswith(
         "with: tuppence resume r\nIf you edit the workflow first, use: tuppence rerun r\n"
+    )
+
+
+def test_a_failure_that_is_worded_as_a_rejection_can_be_resumed(tmp_path):
+    (tmp_path / "bank.py").write_text(
+        "import tuppence\ndef pay(ctx): raise tuppence.StepError('rejected by the bank')"
+    )
+    path = write(tmp_path, {"id": "pay", "call": "bank:pay"})
+    assert "stopped with: tuppence resume r" in tuppence("run", path, "--run-id", "r", code=1).stderr
+
+
+def test_a_rejection_in_one_item_of_a_group_is_still_a_rejection(tmp_path):
+    path = write(tmp_path, {"id": "each", "for_each": [1], "steps": [{"id": "ok", "approval": "Send?"}]})
+    tuppence("run", path, "--run-id", "r", code=3)
+    assert "resume" not in tuppence("reject", "r", "ok", code=1).stderr
+
+
+def test_a_permanent_failure_says_that_it_would_happen_again(path, provider):
+    provider.script = lambda asked: Answer(status=400)
+    assert tuppence("run", path, "hi", "--run-id", "r", code=1).stderr.endswith(
+        "Trying again would fail in the same way. Edit the workflow, then use: tuppence rerun r\n"
+        "If the cause lies outside the workflow, mend it and use: tuppence resume r\n"
     )

@@ -43,7 +43,7 @@ class Driver:
         elif result.status == "completed":
             say(report.pretty(result.output))
         unseen = self.as_json or self.quiet or not sys.stdout.isatty()
-        report.advise(result, self.db, with_error=unseen, from_file=bool(run.definition.file))
+        report.advise(result, self.db, with_error=unseen, run=run)
         if result.status == "completed" and not (self.as_json or self.quiet):
             note_free_run(run.progress.spend)
         raise Exit(EXIT_CODES.get(result.status, 1))

@@ -84,7 +84,7 @@ def show(
     else:
         report.print_run(result, stored.definition, progress, full=True)
         if result.status != "running":
-            report.advise(result, db, with_error=False)
+            report.advise(result, db, with_error=False, run=stored)
 
 
 def prune(

@@ -4,7 +4,7 @@ import json
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tuppence.cli.options import command
 from tuppence.cli.terminal import clean, cost, counted, one_line, say, seconds, table, warn
@@ -14,6 +14,10 @@ from tuppence.money import dollars, to_nano
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.paths import place_of
 from tuppence.workflow.templates import to_text
+
+if TYPE_CHECKING:
+    from tuppence.engine.run import Run
+    from tuppence.engine.stored import Stored
 
 STYLES = {
     "completed": "green",
@@ -77,7 +81,7 @@ def print_run(result: RunResult, definition: Definition, progress: Progress, ful
         say("\nThe cost is estimated: a call whose usage never arrived is counted at its worst case.")
 
 
-def advise(result: RunResult, db: str | None, with_error: bool, from_file: bool = False) -> None:
+def advise(result: RunResult, db: str | None, with_error: bool, run: "Run | Stored | None" = None) -> None:
     """Say on stderr what the user can do next."""
     sys.stdout.flush()
     id, status = result.run_id, result.status
@@ -92,17 +96,29 @@ def advise(result: RunResult, db: str | None, with_error: bool, from_file: bool 
     if result.needed_usd is not None:
         amount = dollars(to_nano(result.needed_usd)).strip("$").replace(",", "")
         warn(f"Go on with: {command(f'resume {id} --budget {amount}', db)}")
-    elif status not in ("completed", "waiting") and not _only_rejected(result.steps.values()):
+    elif status == "failed" and run:
+        _advise_on_failure(run, command(f"resume {id}", db), command(f"rerun {id}", db))
+    elif status not in ("completed", "waiting"):
         warn(f"Go on from where it stopped with: {command(f'resume {id}', db)}")
-        if status == "failed" and from_file:  # a resume keeps the workflow as it was
-            warn(f"If you edit the workflow first, use: {command(f'rerun {id}', db)}")
 
 
-def _only_rejected(steps: Iterable[StepResult]) -> bool:
-    failed = [step for step in _flattened(steps, True) if step.error and not step.steps]
-    return bool(failed) and all(
-        (step.error or "").startswith(("rejected", "a person rejected")) for step in failed
-    )
+def _advise_on_failure(run: "Run | Stored", resume: str, rerun: str) -> None:
+    """A resume keeps the workflow and the decisions as they were. The rerun command needs a file."""
+    failed = [
+        step for step in run.progress.steps.values() if step.given_up and not (step.parent or step.final)
+    ]
+    others = [step for step in failed if not any(part.rejected for part in (step, *step.within()))]
+    if len(others) < len(failed):
+        warn(f"A rejection is final. To be asked again: {rerun if run.definition.file else 'flow.rerun'}")
+        if others:
+            warn(f"Try the other failed steps again with: {resume}")
+    elif run.definition.file and any(step.lasting and not step.firm for step in failed):
+        warn(f"Trying again would fail in the same way. Edit the workflow, then use: {rerun}")
+        warn(f"If the cause lies outside the workflow, mend it and use: {resume}")
+    else:
+        warn(f"Go on from where it stopped with: {resume}")
+        if run.definition.file:
+            warn(f"If you edit the workflow first, use: {rerun}")
 
 
 def _print_step(step: StepResult, notes: list[str], full: bool, is_answer: bool) -> None:

@@ -73,6 +73,12 @@ class StepProgress:
     def final(self) -> bool:
         return self.tolerated or self.status in ("completed", "skipped")
 
+    @property
+    def rejected(self) -> bool:
+        """Whether a person's no has failed it. An agent is only told of one, and goes on."""
+        said_no = any(r.decision and not r.decision["approved"] for r in self.requests)
+        return said_no and self.firm and not self.calls
+
     def within(self) -> list["StepProgress"]:
         found = list(self.parts)
         for part in found:
