@@ -5,10 +5,11 @@ import time
 
 import pytest
 
+from tests.support.commands import until
 from tests.support.flows import flow, query, stored
 from tuppence import StoreError
 from tuppence.engine.run import Run
-from tuppence.store import owners, pruning
+from tuppence.store import journal, owners, pruning, runs
 from tuppence.store.store import open_store
 from tuppence.testing import ScriptedModel
 
@@ -77,6 +78,34 @@ def test_an_owner_that_was_replaced_can_write_nothing_and_call_nothing():
     asyncio.run(main())
     assert (stored("r").result().steps["a"].output, stored("r").events[-1].type) == ("new", "run_stopped")
     assert query("SELECT step, estimated FROM calls ORDER BY started_at") == [("a", 1), ("a", 0), ("b", 0)]
+
+
+def test_a_run_that_was_taken_over_does_not_harm_those_written_with_it(monkeypatch):
+    shared, write, everyone = [], journal._write, asyncio.Barrier(3)
+    monkeypatch.setattr(journal, "_write", lambda some, db: shared.append(len(some)) or write(some, db))
+
+    async def meet(ctx):
+        if ctx.run_id == "b":
+            with open_store() as store:
+                await store.write(lambda db: runs.evict(db, "b"))
+        await everyone.wait()
+
+    workflow = flow({"id": "meet", "call": meet}, {"id": "then", "depends_on": "meet", "value": 1})
+
+    async def main():
+        return await asyncio.gather(*(workflow.run(run_id=id) for id in "abc"), return_exceptions=True)
+
+    a, b, c = asyncio.run(main())
+    assert (max(shared), a.output, c.output, type(b)) == (3, 1, 1, journal.Evicted)
+    assert (stored("a").result(), stored("b").events[-1].type) == (a, "step_started")
+
+
+def test_a_groups_end_is_stored_while_another_branch_is_busy():
+    def busy(ctx):
+        until(lambda: query("SELECT 1 FROM events WHERE type = 'step_finished' AND path = 'group'"))
+
+    group = {"id": "group", "steps": [{"id": "items", "for_each": [1, 2], "value": 1}]}
+    assert flow({"id": "busy", "call": busy}, group).run_sync().status == "completed"
 
 
 def test_an_owner_on_another_machine_lives_as_long_as_its_lease():

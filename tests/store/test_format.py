@@ -1,0 +1,76 @@
+"""Stored forms that the released databases have no example of. Fields may be added, and none may change."""
+
+import asyncio
+import contextlib
+import itertools
+import sqlite3
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel, Field
+
+from tests.support.flows import QUICK, events, flow, stored
+from tuppence import ModelError
+from tuppence.store import migrations
+from tuppence.store.sqlite import SQLite
+from tuppence.testing import ScriptedModel
+
+RELEASED = sorted((Path(__file__).parents[1] / "released").glob("store-*.sqlite"))
+
+
+class Ticket(BaseModel):
+    number: int = Field(default_factory=itertools.count().__next__)
+    note: str = ""
+
+
+def key_of(ctx):
+    return ctx.idempotency_key
+
+
+async def picky(ctx):
+    raise ValueError(await ctx.ask(None, "Well?"))
+
+
+def schema(db):
+    with contextlib.closing(db):
+        return {" ".join(sql.split()) for (sql,) in db.execute("SELECT sql FROM sqlite_master") if sql}
+
+
+@pytest.mark.parametrize("file", RELEASED, ids=lambda file: file.stem)
+def test_a_released_migration_is_never_edited(file, tmp_path, monkeypatch):
+    monkeypatch.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[: int(file.stem.partition("-")[2])])
+    then = sqlite3.connect(f"{file.as_uri()}?immutable=1", uri=True)
+    assert schema(SQLite(tmp_path / "new.db").connect()) == schema(then)
+
+
+def test_the_keys_that_a_later_version_must_work_out_again():
+    workflow = flow({"id": "a", "call": "tests.store.test_format:key_of"}, {"id": "ok", "approval": "Go?"})
+    workflow.run_sync("x", run_id="r")
+    [done] = [step for step in events("r", "step_finished") if step["output"]]
+    [asked] = events("r", "approval_requested")
+    assert (done["output"], done["key"], asked["key"]) == (
+        "30aa12d8577d9690d02c9f01896c07d7",
+        "0d41ca556f205eb2accc1a01f38a5c4d",
+        "c6d060622b2fc8a302ab6a6b6fba49fb",
+    )
+
+
+def test_failures_decisions_and_state_keep_their_fields():
+    workflow = flow(
+        {"id": "note", "value": "hi", "writes": "note"},
+        {"id": "picky", "call": picky, "retry_policy": QUICK, "on_error": "continue"},
+        {"id": "broke"},
+        {"id": "ok", "approval": "Go?"},
+        state=Ticket,
+    )
+    with ScriptedModel("no", steps={"broke": ModelError("too long")}):
+        workflow.run_sync("x", run_id="r")
+        asyncio.run(workflow.reject("r", "ok"))
+    fields = defaultdict(set)
+    for event in stored("r").events:
+        fields[event.type] |= event.data.keys()
+    assert fields["state_started"] == {"number"}
+    assert fields["attempt_failed"] >= {"error", "delay", "dropped"}
+    assert fields["approval_decided"] >= {"id", "approved", "comment"}
+    assert fields["step_finished"] >= {"error", "writes", "dropped", "tolerated", "firm", "lasting", "asked"}
