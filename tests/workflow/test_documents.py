@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tuppence.errors import WorkflowError
-from tuppence.workflow import documents
+from tuppence.workflow import reading
 from tuppence.workflow.loading import load
 
 CHINESE = "steps:\n  - id: 问\n    input: |\n      你好 🎉\n      again\n"
@@ -99,7 +99,7 @@ def test_anchors_and_merge_keys_work(write):
     ids=lambda value: str(value)[-24:],
 )
 def test_a_bad_file_gets_its_line_and_a_hint(faults, monkeypatch, text, line, words):
-    monkeypatch.setattr(documents, "MAX_ALIASED", 10_000)
+    monkeypatch.setattr(reading, "MAX_ALIASED", 10_000)
     (fault,) = faults(text)
     assert fault.file.endswith("workflow.yaml")
     assert fault.line == line
@@ -107,7 +107,7 @@ def test_a_bad_file_gets_its_line_and_a_hint(faults, monkeypatch, text, line, wo
 
 
 def test_a_file_past_the_size_limit_is_refused(faults):
-    assert "larger than 16 MB" in faults(b"#" * (documents.MAX_BYTES + 1))[0].message
+    assert "larger than 16 MB" in faults(b"#" * (reading.MAX_BYTES + 1))[0].message
 
 
 def test_a_missing_file_is_named(tmp_path):
@@ -118,3 +118,28 @@ def test_a_missing_file_is_named(tmp_path):
 def test_a_comment_may_speak_of_a_template(write):
     (step,) = load(write("steps:\n- id: a #1\n  input: Hello  # was {{.input}}")).steps
     assert (step.id, step.input) == ("a", "Hello")
+
+
+@pytest.mark.parametrize(
+    ("step", "hint"),
+    [
+        ("value: {text: Hello, world}", "comma"),
+        ("output_schema: {type: string, description: The name, in full}", "comma"),
+        ("output_schema: {properties: {n: {type:string}}}", "colon"),
+    ],
+)
+def test_text_that_braces_turn_into_a_key_is_not_lost_in_silence(faults, step, hint):
+    (fault,) = faults(f"steps:\n  - id: a\n    {step}\n")
+    assert (fault.message, fault.line) == ("YAML reads some text between { and } as a key with no value", 3)
+    assert hint in fault.hint
+
+
+def test_a_key_with_its_colon_may_be_empty(write):
+    file = write("steps:\n- id: a\n  value: {a: , b : '', 'c': [''], '': 1}\n  name: # none\n")
+    assert load(file).steps[0].value == {"a": None, "b": "", "c": [""], "": 1}
+
+
+@pytest.mark.parametrize("separator", ["\u2028", "\u2029", "\x85"])
+def test_a_pasted_line_separator_is_named(faults, separator):
+    (fault,) = faults(f"steps:\n  - id: a\n    input: |\n      One{separator}two\n      three\n")
+    assert (fault.line, f"U+{ord(separator):04X}" in fault.hint) == (4, True)

@@ -199,3 +199,10 @@ def test_a_variable_that_is_a_list_or_an_object_is_given_as_json(write, faults):
 def test_the_collector_is_running_again_after_a_fault(faults):
     faults("steps: []")
     assert gc.isenabled()
+
+
+def test_the_collector_stays_on_when_another_load_ends_as_this_one_starts(write, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(gc, "isenabled", lambda: False)  # as it was a moment ago
+        loading.load(write("steps: [{id: a}]"))
+    assert gc.isenabled()

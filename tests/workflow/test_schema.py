@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from tuppence.workflow.documents import read
 from tuppence.workflow.fields import json_value
+from tuppence.workflow.reading import read
 from tuppence.workflow.schema import json_schema
 
 ROOT = Path(__file__).parents[2]

@@ -1,7 +1,9 @@
 from datetime import date
 
+import pytest
 from pydantic import BaseModel, field_validator
 
+from tuppence.workflow import shapes
 from tuppence.workflow.definition import Agent, Shape
 from tuppence.workflow.shapes import problems
 
@@ -38,3 +40,18 @@ def test_the_pydantic_model_has_the_last_word():
 def test_a_reference_outside_the_schema_is_never_followed(write):
     elsewhere = write('{"type": "integer"}', "other.json")
     assert "points outside" in problems(Shape({"$ref": elsewhere.as_uri()}), 1, None)[0]
+
+
+@pytest.mark.parametrize("dialect", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
+def test_a_pattern_that_backtracks_is_given_up(monkeypatch, dialect):
+    monkeypatch.setattr(shapes, "MAX_PATTERN_SECONDS", 0.2)
+    shape = Shape({**dialect, "pattern": "^(a|aa)+$", "items": {"$ref": "#"}})
+    assert problems(shape, ["aaa", 5, "b"], None) == ["[2]: 'b' does not match '^(a|aa)+$'"]
+    assert problems(shape, ["a" * 200 + "!"], None) == [
+        "the schema's pattern '^(a|aa)+$' takes more than 0.2 seconds to check; simplify it"
+    ]
+
+
+def test_a_servers_pattern_may_name_a_unicode_class_and_a_broken_one_is_named():
+    assert problems(Shape({"pattern": r"^\p{L}+$"}), "Zoë", None) == []
+    assert "the schema's pattern '(' is not valid" in problems(Shape({"pattern": "("}), "x", None)[0]

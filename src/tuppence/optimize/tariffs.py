@@ -16,7 +16,7 @@ from tuppence.store import runs
 from tuppence.store.backend import Connection
 from tuppence.store.ledger import TOKENS
 from tuppence.store.spend import Line
-from tuppence.workflow import documents, goagent, layers
+from tuppence.workflow import documents, goagent, layers, reading
 from tuppence.workflow.definition import Definition, ModelSpec
 from tuppence.workflow.findings import suggest
 from tuppence.workflow.references import References
@@ -151,7 +151,7 @@ def read_configuration(files: Sequence[Path]) -> tuple[Definition, dict[str, str
         list[Fault](),
     )
     for file in files:
-        config = documents.read(file, faults)
+        config = reading.read(file, faults)
         if goagent.is_server(config):
             config = goagent.Server(config, file, faults).configuration()
         layers.anchor_models(config, file.absolute().parent)

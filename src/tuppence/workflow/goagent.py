@@ -7,10 +7,11 @@ from typing import Any
 
 from tuppence.errors import Fault, StepError, WorkflowError
 from tuppence.workflow.definition import KINDS
-from tuppence.workflow.documents import Map, copied, read
+from tuppence.workflow.documents import Map, copied
 from tuppence.workflow.fields import text
 from tuppence.workflow.findings import Finding, suggest
 from tuppence.workflow.layers import fault_at, members, steps_in
+from tuppence.workflow.reading import read
 from tuppence.workflow.templates import names_in
 
 _PROVIDERS = ("ollama", "openai", "openrouter", "anthropic")

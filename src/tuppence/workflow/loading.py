@@ -12,10 +12,11 @@ from tuppence.errors import Fault, WorkflowError
 from tuppence.workflow import goagent, layers
 from tuppence.workflow.checks import check
 from tuppence.workflow.definition import KINDS, NO_OVERRIDES, Definition, Overrides
-from tuppence.workflow.documents import MAX_ALIASED, Map, copied, read, weight
+from tuppence.workflow.documents import MAX_ALIASED, Map, copied, weight
 from tuppence.workflow.findings import LOADER_ONLY, Finding, unknown_key
 from tuppence.workflow.frozen import as_data
 from tuppence.workflow.layers import absolute, fault_at, steps_in
+from tuppence.workflow.reading import read
 from tuppence.workflow.validation import validate
 
 MAX_STEPS = 100_000
@@ -26,8 +27,8 @@ _PLACEHOLDER = re.compile(r"(?<!\{)\$?\{\.?(([\w-]++)[\w.-]*+)\}(?!\})")
 @contextmanager
 def _uncollected() -> Iterator[None]:
     """Loading makes many objects and little garbage, so the collector would only walk them in vain."""
-    collecting = gc.isenabled()
-    gc.disable()
+    if collecting := gc.isenabled():  # else another thread's load may end in between, and it would stay off
+        gc.disable()
     try:
         yield
     finally:

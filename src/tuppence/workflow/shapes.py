@@ -1,6 +1,7 @@
 """Checks values against schemas, and the schemas themselves."""
 
 import json
+import time
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from functools import cache, lru_cache
@@ -15,13 +16,19 @@ from tuppence.workflow.findings import Finding, closest
 from tuppence.workflow.values import size_of
 
 MAX_REFS = 50_000  # followed in checking one value, and ten more for each of its characters
+MAX_PATTERN_SECONDS = 2  # for all the `pattern`s in checking one value
 _MOST = 10
 _OPENERS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if")
 _TYPES = "the types are string, number, integer, boolean, array, object and null"
 _refs_left: ContextVar[int] = ContextVar("refs_left")
+_seconds_left: ContextVar[float] = ContextVar("seconds_left")
 
 
 class _TooManyRefs(Exception):
+    pass
+
+
+class _BadPattern(Exception):
     pass
 
 
@@ -31,12 +38,15 @@ def problems(shape: Shape, value: Any, folder: str | None) -> list[str]:
     from referencing.exceptions import Unresolvable
 
     _refs_left.set(allowed := MAX_REFS + 10 * size_of(value))
+    _seconds_left.set(MAX_PATTERN_SECONDS)
     try:
         errors = [best_match([error]) for error in islice(_validator(_key(shape)).iter_errors(value), _MOST)]
     except Unresolvable:
         return ["a `$ref` in the schema points outside it"]
     except _TooManyRefs:
         return [f"checking it follows more than {allowed:,} of the schema's `$ref`s; simplify the schema"]
+    except _BadPattern as bad:
+        return [str(bad)]
     except RecursionError:
         return ["the value is nested too deeply, or the schema refers to itself without end"]
     if errors or not shape.model:
@@ -63,8 +73,9 @@ def _key(shape: Shape) -> str:
 def _validator(key: str) -> Any:
     from referencing import Registry
 
-    schema = json.loads(key)
-    return _metered(_dialect(schema))(schema, registry=Registry())  # an empty registry fetches nothing
+    dialect = _dialect(schema := json.loads(key))
+    schema.pop("$schema", None)  # or a `$ref` to the top would go on with the dialect's own, unmetered rules
+    return _metered(dialect)(schema, registry=Registry())  # an empty registry fetches nothing
 
 
 def _dialect(schema: dict[str, Any]) -> Any:
@@ -85,7 +96,27 @@ def _metered(dialect: Any) -> Any:
             raise _TooManyRefs
         return dialect.VALIDATORS["$ref"](*args)
 
-    return validators.extend(dialect, {"$ref": follow})  # type: ignore[no-untyped-call]
+    return validators.extend(dialect, {"$ref": follow, "pattern": _pattern})  # type: ignore[no-untyped-call]
+
+
+def _pattern(_: Any, pattern: str, value: Any, schema: Any) -> Iterator[Exception]:
+    """Python's own `re` cannot be stopped, and a pattern that backtracks would stall every run."""
+    import regex  # type: ignore[import-untyped]
+    from jsonschema.exceptions import ValidationError as Mismatch
+
+    if not isinstance(value, str):
+        return
+    start, left = time.thread_time(), _seconds_left.get()
+    try:
+        found = regex.search(pattern, value, timeout=max(left, 0))
+    except TimeoutError:
+        slow = f"takes more than {MAX_PATTERN_SECONDS} seconds to check; simplify it"
+        raise _BadPattern(f"the schema's pattern {pattern[:200]!r} {slow}") from None
+    except regex.error as error:  # a server's schema is not checked at load
+        raise _BadPattern(f"the schema's pattern {pattern[:200]!r} is not valid: {error}") from None
+    _seconds_left.set(left - (time.thread_time() - start))
+    if not found:
+        yield Mismatch(f"{value!r} does not match {pattern!r}")
 
 
 def schema_findings(shape: Shape, keys: Keys) -> Iterator[Finding]:
