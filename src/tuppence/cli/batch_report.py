@@ -55,7 +55,7 @@ def report(batch: Batch, out: Path, db: str | None, as_json: bool, interrupted: 
 
 def _advice(batch: Batch, db: str | None) -> Iterator[str]:
     tally, cause = batch.tally, batch.tally.stopped_by
-    if cause and (which := shared_budget_spent(cause, tally.budget)):
+    if cause and (which := shared_budget_spent(cause.status, cause.error)):
         yield f"Stopped: {cause.error}."
         if which == "batch":
             yield "Run the command again with a larger --budget, which is the total for the whole batch."

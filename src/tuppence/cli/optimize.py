@@ -77,6 +77,7 @@ def optimize(
         list(dict.fromkeys(filter(None, names))), quality, budget, expected, field, score, judge
     )
     with (
+        shown.reporting_a_stop(as_json),
         open_store(db if data else o.existing(db)) as store,
         tempfile.TemporaryDirectory() as scratch,
         contextlib.redirect_stdout(sys.stderr),  # what the user's code prints must not mix with the report
@@ -101,7 +102,7 @@ def optimize(
                 alone, written = configuration.write(out, definition, study.plan, report), str(out)
         report.id = store.write_sync(lambda tx: reports.save(tx, report.workflow, report.to_json()))
     if as_json:
-        document = report.to_json() | {"out": written}
+        document = {"status": "completed", "error": None, **report.to_json(), "out": written}
         del document["rows_hash"]  # only for comparing stored reports
         say_json(document)
     else:

@@ -3,14 +3,16 @@
 import asyncio
 import textwrap
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from typer import Exit
 
+from tuppence.cli.driving import EXIT_CODES
 from tuppence.cli.signals import stopping_on_signals
-from tuppence.cli.terminal import counted, one_line, say, table, warn
+from tuppence.cli.terminal import counted, one_line, say, say_json, table, warn
 from tuppence.optimize.study.findings import mix_in_words, usd
 from tuppence.optimize.study.replays import BudgetSpent
 from tuppence.optimize.study.report import INTERVALS, Figures, Report, percent, span
@@ -34,6 +36,13 @@ class Progress:
             warn(f"{one_line(doing, 200)}: {done:,}/{rows:,}")
 
 
+class Stopped(Exception):
+    """The study ended with no report. `status` is named as a run's is."""
+
+    def __init__(self, status: str, error: str | None = None) -> None:
+        self.status, self.error = status, error
+
+
 def awaited(study: Coroutine[Any, Any, Report]) -> Report:
     again = "the same command goes on, and pays for nothing twice"
 
@@ -46,10 +55,20 @@ def awaited(study: Coroutine[Any, Any, Report]) -> Report:
         return asyncio.run(stoppable())
     except BudgetSpent as stop:
         warn(f"Over budget: {stop}, and more to finish. With a higher --budget, {again}.")
-        raise Exit(4) from None
+        raise Stopped("over_budget", str(stop)) from None
     except asyncio.CancelledError:
         warn(f"Stopped: {again}.")
-        raise Exit(130) from None
+        raise Stopped("cancelled") from None
+
+
+@contextmanager
+def reporting_a_stop(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except Stopped as stop:
+        if as_json:
+            say_json({"status": stop.status, "error": stop.error})
+        raise Exit(EXIT_CODES[stop.status]) from None
 
 
 def print_report(report: Report) -> None:

@@ -10,8 +10,6 @@ from tests.support.flows import query, write
 from tests.support.provider import Answer, Provider
 from tuppence.engine.batch import register
 from tuppence.engine.batch.batch import in_process
-from tuppence.engine.batch.dispatch import shared_budget_spent
-from tuppence.engine.batch.spool import Result
 from tuppence.engine.run import Run
 from tuppence.errors import UsageError
 from tuppence.gate import limits
@@ -151,13 +149,14 @@ def test_the_budget_is_the_total_over_restarts_and_is_kept_when_left_out(folder,
     assert model.asked() == results(folder, "output") == texts
 
 
-def test_a_row_over_its_own_budget_does_not_stop_the_others(folder, model):
-    write_rows(folder, ["long " * 400, *TEXTS])
+@pytest.mark.parametrize("words", [400, 400_000], ids=["within the batch's", "over the batch's too"])
+def test_a_row_over_its_own_budget_does_not_stop_the_others(folder, model, words):
+    write_rows(folder, ["long " * words, *TEXTS])
     workflow(folder, budget=1)
     tally, _ = run_batch(folder, concurrency=1, budget=100)
     assert (tally.stopped_by, results(folder, "status")) == (None, ["over_budget", *["completed"] * 6])
     workflow(folder)
-    assert run_batch(folder)[0].statuses["completed"] == 7
+    assert run_batch(folder, budget=10**6)[0].statuses["completed"] == 7
 
 
 def test_the_daily_budget_stops_the_batch(folder, model):
@@ -249,12 +248,6 @@ def test_another_out_or_configuration_is_told_that_it_shares_the_batch_and_its_b
     assert "going on with the batch of test on these rows, whatever --out and --config are" in notes
     assert f"the {dollars(first.spent)} spent before counts against its $4.00" in notes
     assert second.spent == 2 * first.spent
-
-
-def test_a_budget_stop_is_told_by_its_figures_and_not_by_its_words():
-    stopped = Result("over_budget", error="anything", needed=10)
-    assert [shared_budget_spent(stopped, budget) for budget in (9, 10, None)] == ["batch", None, None]
-    assert shared_budget_spent(stopped._replace(needed=None), 9) == "day"
 
 
 def test_whoever_executes_a_row_finds_its_run_stored_and_placed(folder, model):

@@ -74,8 +74,20 @@ def test_a_budget_stop_goes_on_without_paying_twice(tmp_path):
         assert "With a higher --budget" in stopped.stderr
         assert 0 < query("SELECT sum(cost) FROM calls")[0][0] <= 4_000_000
         assert not (tmp_path / "out.yaml").exists()
-        assert moves(report(*given)) == {"tidy": "cheap", "solve": "cheap"}
+        stop = report(*given, budget=0.004, code=4)
+        assert (stop["status"], "the budget of $0.004" in stop["error"]) == ("over_budget", True)
+        found = report(*given)
+        assert (found["status"], found["error"]) == ("completed", None)
+        assert moves(found) == {"tidy": "cheap", "solve": "cheap"}
     assert len(provider.requests) == distinct(provider)
+
+
+def test_a_row_over_the_workflows_budget_does_not_stop_the_study(tmp_path):
+    rows = data(tmp_path)
+    rows.write_text(rows.read_text() + f"\n{'7 ' * 100_000},7")
+    with Provider(answering()) as provider:
+        found = report(workflow(tmp_path, provider, TIDY, budget=0.01), "--data", rows, budget=0.1)
+    assert moves(found) == {"tidy": "cheap"}
 
 
 def test_a_model_that_was_only_lucky_on_the_rows_that_chose_it_fails_the_check(tmp_path):

@@ -91,7 +91,7 @@ class Batch:
         try:
             await self._plan()
             tally, concurrency = self.tally, self._settings.concurrency
-            dispatcher = Dispatcher(self._spool, tally.rows, concurrency, tally.budget, self._row)
+            dispatcher = Dispatcher(self._spool, tally.rows, concurrency, self._row)
             try:
                 async with shared_resources():
                     await dispatcher.work()

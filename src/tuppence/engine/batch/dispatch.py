@@ -18,12 +18,10 @@ class Dispatcher:
         spool: Spool,
         count: int,
         concurrency: int,
-        budget: int | None,
         run_row: Callable[[int], Awaitable[Result]],
     ) -> None:
         self.stopped_by: Result | None = None  # the row's result that ended the batch early
         self._spool, self._count, self._concurrency, self._run_row = spool, count, concurrency, run_row
-        self._budget = budget
         self._active: set[asyncio.Task[None]] = set()
         self._failures = 0
         self._last = Result()
@@ -64,7 +62,7 @@ class Dispatcher:
     async def _row(self, number: int) -> None:
         self._last = result = await self._run_row(number)
         self._failures = 0 if result.status in ("completed", "waiting") else self._failures + 1
-        if shared_budget_spent(result, self._budget):
+        if shared_budget_spent(result.status, result.error):
             self.stopped_by = self.stopped_by or result
 
     async def _test(self, at: int) -> None:
@@ -81,11 +79,11 @@ class Dispatcher:
             self.stopped_by = self.stopped_by or self._last
 
 
-def shared_budget_spent(result: Result, budget: int | None) -> Literal["batch", "day"] | None:
-    """Which budget stopped a row, unless it was only the row's own. `budget` is the batch's."""
-    if result.status != "over_budget":
+def shared_budget_spent(status: str, error: str | None) -> Literal["batch", "day"] | None:
+    """Which budget stopped a run, unless it was only its own.
+
+    The amount that it needs cannot tell: a row over its own budget may need more than the batch has, too.
+    """
+    if status != "over_budget" or not error:
         return None
-    if result.needed is None:
-        return "day"
-    # A row that its own budget stopped needs less than the batch has, or else the batch's is too small too.
-    return "batch" if budget is not None and result.needed > budget else None
+    return "batch" if "the shared budget" in error else "day" if "the daily budget" in error else None

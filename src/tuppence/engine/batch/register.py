@@ -119,5 +119,4 @@ def result_of(run: RunResult) -> Result:
     if run.status == "waiting" and run.approvals:
         request = run.approvals[0]
         error = f"{request.step} waits for approval: tuppence approve {run.run_id} {request.id}"
-    needed = None if run.needed_usd is None else to_nano(run.needed_usd)
-    return Result(run.status, run.run_id, run.output, to_nano(run.cost_usd), run.cost_basis, error, needed)
+    return Result(run.status, run.run_id, run.output, to_nano(run.cost_usd), run.cost_basis, error)

@@ -41,7 +41,6 @@ class Result(NamedTuple):
     cost: int = 0
     basis: str = "exact"
     error: str | None = None
-    needed: int | None = None  # when over budget, the least budget that lets it go on; a day's has none
 
 
 class Spool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from tuppence.engine import stored
+from tuppence.engine.batch.dispatch import shared_budget_spent
 from tuppence.engine.batch.version import version_of
 from tuppence.engine.run import Listener, Run
 from tuppence.engine.start import Start, models_used, nano_budget, refuse_unpriced
@@ -89,7 +90,7 @@ class Replays:
         self.estimated = False  # some call's usage never arrived
         self._concurrency, self._tell, self._listener = concurrency, tell, listener
         self._paid: dict[str, int] = {}
-        self._pool, self._cap = "", 0
+        self._pool = ""
 
     @property
     def spent(self) -> int:
@@ -97,11 +98,11 @@ class Replays:
         return sum(self._paid.values())
 
     async def open(self, identity: Sequence[str], budget: float) -> None:
-        self._pool, self._cap = f"optimize-{digest(dumps(identity))[:16]}", nano_budget(budget) or 0
+        self._pool, cap = f"optimize-{digest(dumps(identity))[:16]}", nano_budget(budget) or 0
 
         def prepare(db: Connection) -> None:
             runs.evict_dead_holders(db)
-            budgets.set_cap(db, budgets.pool_account(self._pool), self._cap)
+            budgets.set_cap(db, budgets.pool_account(self._pool), cap)
 
         await self.store.write(prepare)
 
@@ -145,8 +146,7 @@ class Replays:
         self._paid[run_id] = found.row.cost
         self.estimated |= any(e.data["estimated"] for e in _replies(found.events))
         error = found.progress.stopped.get("error") or f"the run was {found.row.status}"
-        # A replay that the workflow's own budget stopped needs less than the study has.
-        if found.row.status == "over_budget" and found.progress.stopped.get("needed", 0) > self._cap:
+        if shared_budget_spent(found.row.status, error):
             raise BudgetSpent(error.replace("the shared budget", "the budget"))
         # A function that gave its recorded result asked no model, though a real run of it does.
         recorded = {path for path, step in found.progress.steps.items() if step.reason == "reused"}
