@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from tests.support.commands import tuppence_json
+from tests.support.flows import write
 from tests.support.server import serving
 from tests.tracing.samples import START, costing, otlp, span, usage
 from tuppence import Tracer
@@ -109,6 +110,16 @@ def test_ladgers_format_is_taken_and_listed(server):
 def test_a_misspelt_filter_is_refused_and_does_not_read_as_the_whole(server):
     reply = server.http.get("/v1/metrics?workflo=shop")
     assert (reply.status_code, reply.json()["error"].startswith("workflo: ")) == (400, True)
+
+
+def test_a_misspelt_name_does_not_read_as_nothing_spent(tmp_path):
+    with serving(write(tmp_path, {"id": "a", "value": 1}), db=tmp_path / "store.db") as server:
+        send(server, otlp([span(1, None, attributes=costing(0.03))], "shop"))
+        assert spent(server, "test")["calls"] == spent(server, "shop", until="2020-01-01")["calls"] == 0
+        assert "did you mean 'shop'" in spent(server, "shopp")["error"]
+        for query in ("workflow=shopp", "run=none", "workflow=test&run=none"):
+            assert server.http.get(f"/v1/metrics?{query}").status_code == 404
+        assert "the period is empty" in spent(server, "shop", since="1d", until="7d")["error"]
 
 
 @pytest.mark.parametrize(

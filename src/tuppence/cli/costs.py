@@ -33,6 +33,7 @@ def costs(
     as_json: o.AsJson = False,
 ) -> None:
     """Show what was spent, and what using several models saved."""
+    from tuppence.optimize.breakdown import breakdown
     from tuppence.store import spend
     from tuppence.store.store import open_store
 
@@ -54,9 +55,7 @@ def costs(
         lines, saved, gaps = store.read_sync(read)
     whole, groups = spend.total(lines), spend.grouped(lines, by)
     if as_json:
-        document = {"total_usd": to_usd(whole.cost), "by": by, **s.figures(whole)}
-        document["groups"] = [s.group_figures(group, whole) for group in groups]
-        say_json(document | {"saving": saved and _savings(saved)})
+        say_json(breakdown(whole, groups, by) | {"saving": saved and _savings(saved)})
     elif not lines:
         s.say_nothing(selection)
     else:

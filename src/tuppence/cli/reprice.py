@@ -31,6 +31,7 @@ def reprice(
 ) -> None:
     """Show what recorded calls would have cost on other models. It makes no call."""
     from tuppence.optimize import repricing
+    from tuppence.optimize.breakdown import figures, group_figures
     from tuppence.optimize.tariffs import Tariffs
     from tuppence.store import spend
     from tuppence.store.store import open_store
@@ -56,8 +57,8 @@ def reprice(
         for group in spend.grouped(compared.recorded, "step")
     ]
     if as_json:
-        groups = [s.group_figures(was, before) | _repriced(now) for was, now in pairs]
-        document = {"total_usd": to_usd(before.cost), **s.figures(before), **_repriced(after)}
+        groups = [group_figures(was, before) | _repriced(now) for was, now in pairs]
+        document = {"total_usd": to_usd(before.cost), **figures(before), **_repriced(after)}
         say_json(document | {"groups": groups, "assumptions": compared.assumptions})
     elif not pairs:
         s.say_nothing(selection)

@@ -5,14 +5,13 @@ import re
 import time
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from tuppence.cli import options as o
 from tuppence.cli.terminal import counted, one_line, say, warn
 from tuppence.errors import UsageError
-from tuppence.money import to_usd
 
 if TYPE_CHECKING:
     from tuppence.store.backend import Connection
@@ -68,28 +67,6 @@ def share(part: int, whole: int) -> float:
 def percent(share: float) -> str:
     """A part is never rounded to nothing, or to the whole."""
     return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:,.0%}"
-
-
-def figures(total: "Total") -> dict[str, Any]:
-    return {
-        "cost_basis": total.basis,
-        "calls": total.calls,
-        "input_tokens": total.input_tokens,
-        "output_tokens": total.output_tokens,
-        "estimated_calls": total.estimated,
-        "unpriced_models": sorted(total.unpriced),
-    }
-
-
-def group_figures(group: "Total", whole: "Total") -> dict[str, Any]:
-    return {
-        "key": group.key,
-        **({} if group.workflow is None else {"workflow_id": group.workflow}),
-        "cost_usd": to_usd(group.cost),
-        **figures(group),
-        "cost_share": share(group.cost, whole.cost),
-        "call_share": share(group.calls, whole.calls),
-    }
 
 
 def name_of(group: "Total") -> str:

@@ -33,6 +33,8 @@ class Period(BaseModel):
 
     def selection(self, run: str | None = None) -> Selection:
         since, until = _moment("since", self.since, 0), _moment("until", self.until, 1)
+        if since is not None and until is not None and since > until:
+            raise UsageError("the period is empty: since is after until")
         return Selection(since, until, self.workflow or None, run or None)
 
 

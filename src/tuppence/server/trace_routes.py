@@ -6,7 +6,9 @@ from typing import Annotated, Any
 from fastapi import Query, Response
 from pydantic import Field
 
+from tuppence.errors import UsageError
 from tuppence.money import to_usd
+from tuppence.optimize.breakdown import breakdown
 from tuppence.server import trace_shapes as shapes
 from tuppence.server.admission import Refused
 from tuppence.server.replies import json_reply
@@ -64,44 +66,29 @@ async def read_trace(
 
 
 @router.get(
-    "/v1/metrics", summary="Read what was spent", responses=replies({200: "The spend."}, shapes.Spend)
+    "/v1/metrics",
+    summary="Read what was spent",
+    responses=replies({200: "The spend."}, shapes.Spend)
+    | replies({404: "There is no such workflow or run."}),
 )
 async def read_metrics(service: Served, query: Annotated[SpendQuery, Query()]) -> Response:
     """The spend of workflows and traced apps, as `tuppence costs --json` gives it but for the saving."""
     selection = query.selection(query.run)
+    served = selection.workflow in service.workflows  # known, even before its first run
 
     def read(db: Connection) -> Response:
-        whole = spend.total(lines := spend.lines(db, selection, query.by))
-        groups = [_group(group, whole) for group in spend.grouped(lines, query.by)]
-        return json_reply(
-            {"total_usd": to_usd(whole.cost), "by": query.by, **_figures(whole), "groups": groups}
-        )
+        if not (lines := spend.lines(db, selection, query.by)):
+            try:
+                spend.refuse_unknown(db, selection._replace(workflow=None) if served else selection)
+            except UsageError as unknown:
+                raise Refused(404, str(unknown)) from None
+        return json_reply(breakdown(spend.total(lines), spend.grouped(lines, query.by), query.by))
 
     return await service.store.read(read)
 
 
 def _pick(row: object, *names: str) -> dict[str, Any]:
     return {name: getattr(row, name) for name in names}
-
-
-def _figures(total: spend.Total) -> dict[str, Any]:
-    return {
-        "cost_basis": total.basis,
-        **_pick(total, "calls", "input_tokens", "output_tokens"),
-        "estimated_calls": total.estimated,
-        "unpriced_models": sorted(total.unpriced),
-    }
-
-
-def _group(group: spend.Total, whole: spend.Total) -> dict[str, Any]:
-    return {
-        "key": group.key,
-        **({} if group.workflow is None else {"workflow_id": group.workflow}),
-        "cost_usd": to_usd(group.cost),
-        **_figures(group),
-        "cost_share": group.cost / (whole.cost or 1),
-        "call_share": group.calls / (whole.calls or 1),
-    }
 
 
 def _times(row: TraceRow | traces.SpanRow) -> dict[str, Any]:
