@@ -104,6 +104,7 @@ def test_ladgers_format_is_taken_and_listed(server):
         listed(startDate="2026-12-24T00:00:00Z") == listed(startDate=START * 1000 + 1) == (["second"], False)
     )
     assert listed(session="first") == listed(until="2026-12-23") == (["first"], False)
+    assert listed(since="2026-12-24T05:30:00 05:30", until="9999-12-31") == (["second"], False)
     assert "since takes an age" in server.http.get("/v1/metrics?since=yesterday").json()["error"]
 
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -46,9 +46,10 @@ def _moment(name: str, text: str | None, days_later: int) -> float | None:
     if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhdw])", text):
         return max(0, time.time() - float(age[1]) * _SECONDS[age[2]])
     try:
-        moment = datetime.fromisoformat(text)
-        moment += timedelta(days=days_later if len(text) <= len("2027-01-31") else 0)
-        return min(max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0), _LATEST)
+        # In a query, a `+` that was not escaped arrives as a space.
+        moment = datetime.fromisoformat(re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d:?\d\d$)", r"\1+", text))
+        later = days_later * _SECONDS["d"] if len(text) <= len("2027-01-31") else 0
+        return min(max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + later, 0), _LATEST)
     except (ValueError, OverflowError):
         raise UsageError(
             f"{name} takes an age such as 7d, a date such as 2027-01-31 or a time, not {text[:40]!r}"
