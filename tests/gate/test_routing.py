@@ -131,3 +131,12 @@ def test_check_warns_of_deprecated_and_unpriced_models():
     assert "no known price" in warnings("openai:no-such-model")[0]
     with pytest.raises(WorkflowError, match="a budget cannot cover it"):
         warnings("openai:no-such-model", budget=1)
+
+
+@pytest.mark.parametrize("first", [Answer("no JSON"), Answer(""), Answer(["{", "}"], break_after=1)])
+def test_an_answer_that_is_asked_for_again_is_overhead(first):
+    answers = iter([first, '{"score": 1}'])
+    retried = {"output_schema": SCORE, "retry_policy": {"initial_delay": 0}}
+    result, _ = routed({"by": "input", "choices": {"x": "m"}}, {"m": lambda _: next(answers)}, **retried)
+    assert result.output == {"score": 1}
+    assert query("SELECT overhead FROM calls ORDER BY id") == [(1,), (0,)]

@@ -101,7 +101,7 @@ def test_the_provider_may_forbid_a_retry():
 @pytest.mark.parametrize("cut", [{"break_after": 20}, {"end_after": 20}, {"end_after": 0}])
 def test_a_stream_without_its_finish_is_a_billed_passing_fault(model, cut):
     found = fault(model, Answer(WORDS, **cut))
-    assert (found.kind, found.billed, found.usage) == ("passing", True, None)
+    assert (found.kind, found.billed, type(found)) == ("passing", True, ModelError)
 
 
 @every

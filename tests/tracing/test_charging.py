@@ -162,3 +162,9 @@ def test_a_late_parent_labels_more_stored_spans_than_one_batch_could_hold(store,
     with pytest.raises(spans.TooManyLabels, match="Send smaller batches"):
         send(store, [span(n, 1, None, costing(0.01)) for n in range(300, 400)])
     assert total(store) == 200 * 10_000_000
+
+
+def test_a_call_that_failed_is_charged_as_overhead(store):
+    failed = span(1, None, "ask", costing(0.01), status={"code": 2})
+    send(store, [failed, span(2, None, "ask", costing(0.02), start=1, end=2)])
+    assert [(call.cost, call.overhead) for call in calls(store)] == [(10_000_000, 1), (20_000_000, 0)]

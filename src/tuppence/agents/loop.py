@@ -114,6 +114,7 @@ class _Question:
             calls.append(answer.call)
             reply = answer.reply
             if defect := _defect(answer, shape is not None, bool(offers)):
+                await step.run.gate.discard(answer)
                 raise Unusable(defect, calls, answer.mark)
             messages.append(Message("assistant", reply.text, reply.tool_calls, carried=reply.carried))
             if reply.tool_calls:
@@ -129,6 +130,7 @@ class _Question:
                 return Candidate(jsonable(instance), answer.model, calls, instance=instance)
             if not fault:
                 return Candidate(value, answer.model, calls)
+            await step.run.gate.discard(answer)
             if not (reasks and turns_left):
                 raise Unusable(
                     f"{answer.model}'s answer does not fit output_schema: {fault}", calls, answer.mark

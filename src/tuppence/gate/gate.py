@@ -17,7 +17,7 @@ from tuppence.gate.limits import SharedPermit, limiter_for
 from tuppence.gate.recordings import Mark, Record, Recordings
 from tuppence.gate.records import reply_from, reply_record, request_record
 from tuppence.models import prices
-from tuppence.models.protocol import Model, ModelError, Reply, Request, Usage
+from tuppence.models.protocol import CountedError, Model, ModelError, Reply, Request, Usage
 from tuppence.money import dollars
 from tuppence.store import budgets, ledger
 from tuppence.store.backend import Connection
@@ -85,6 +85,10 @@ class Gate:
             calls = list(overhead)
             self.journal.append(type, attempt.step.path, data, lambda db: ledger.mark_overhead(db, calls))
 
+    async def discard(self, answer: Answer) -> None:
+        """An answer that is of no use was paid for, but is no work to compare another model's price on."""
+        await self.journal.store.write(lambda db: ledger.mark_overhead(db, [answer.call]))
+
     def _recall(self, path: str, mark: Mark) -> Record | None:
         if record := self._recorded.find(path, mark):
             return record
@@ -126,7 +130,7 @@ class Gate:
         worst_case = Call(
             _new_id(), self.journal.run_id, self._workflow, place_of(step.path), step.path, spec.model, 0.0,
             dumps(step.attributes), prices.worst_case(spec, *tokens), *tokens, estimated=1,
-            overhead=int(self.overhead),
+            overhead=1,  # unless a reply comes
         )  # fmt: skip
         started = {
             "call": worst_case.id,
@@ -168,7 +172,7 @@ class Gate:
             used = reply.usage.input_tokens + reply.usage.output_tokens if reply.usage else None
         finally:
             limiter.release(permit, used)
-        call = _priced(worst_case, spec, reply.usage, reply)
+        call = _priced(worst_case, spec, reply.usage, reply)._replace(overhead=int(self.overhead))
         outcome = {"key": mark[0], "n": mark[1], "reply": reply_record(reply)}
         record = self._settle(
             worst_case, call, outcome, partial(shared.used, tokens=used) if shared else None
@@ -200,7 +204,8 @@ class Gate:
         try:
             return await model.complete(request, on_text)
         except ModelError as error:
-            call = _priced(worst_case, spec, error.usage) if error.billed or error.usage else None
+            usage = error.usage if isinstance(error, CountedError) else None
+            call = _priced(worst_case, spec, usage) if error.billed else None
             too_long = not error.permanent and (error.retry_after or 0) > LONGEST_WAIT_S
             pause_all = None
             if error.kind == "rate_limit" and not too_long:

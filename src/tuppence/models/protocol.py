@@ -78,7 +78,6 @@ class ModelError(StepError):
 
     It is `permanent` unless its `kind` is `passing` or `rate_limit`. `retry_after` is in seconds.
     `billed` says that the provider may charge for the call: it was accepted, or its fate is unknown.
-    `usage` is the final count of such a call, if one arrived.
     """
 
     def __init__(
@@ -88,7 +87,6 @@ class ModelError(StepError):
         *,
         retry_after: float | None = None,
         billed: bool = False,
-        usage: Usage | None = None,
     ) -> None:
         if kind not in get_args(FaultKind):
             raise UsageError(f"a ModelError's kind is one of: {', '.join(get_args(FaultKind))}")
@@ -96,6 +94,13 @@ class ModelError(StepError):
         self.kind = kind
         self.retry_after = retry_after
         self.billed = billed
+
+
+class CountedError(ModelError):
+    """A call failed, though its final count had arrived."""
+
+    def __init__(self, message: str, kind: FaultKind, usage: Usage) -> None:
+        super().__init__(message, kind, billed=True)
         self.usage = usage
 
 

@@ -12,7 +12,7 @@ from tuppence.models.endpoint import Endpoint
 from tuppence.models.faults import Complaint
 from tuppence.models.framing import Framing
 from tuppence.models.pool import Pool
-from tuppence.models.protocol import FaultKind, ModelError
+from tuppence.models.protocol import CountedError, FaultKind, ModelError
 from tuppence.models.readings import Event, Reading
 
 MAX_REPLY_BYTES = 64 * 2**20  # a stream takes some 250 bytes a token, so 128,000 tokens fit twice
@@ -65,8 +65,8 @@ class Exchange:
             await self._pool.give_back(self._client)
 
     def fail(self, message: str, kind: FaultKind = "permanent", *, billed: bool) -> ModelError:
-        message = f"{self.endpoint.model}: {message}"
-        self.fault = ModelError(message, kind, billed=billed, usage=self.reading.usage)
+        message, usage = f"{self.endpoint.model}: {message}", self.reading.usage
+        self.fault = CountedError(message, kind, usage) if usage else ModelError(message, kind, billed=billed)
         return self.fault
 
     @property

@@ -42,7 +42,7 @@ class Comparison:
 class _Amounts:
     spent: int
     baseline: int  # what the answers that were kept would have cost on one model
-    overhead: int  # the part of `spent` that went on classifying and on discarded answers
+    overhead: int  # the part of `spent` that went on classifying, discarded answers and failed calls
     basis: str
     assumptions: list[str]
 
@@ -124,8 +124,8 @@ def _against(options: Sequence[Tariff], lines: Sequence[Line]) -> Saving | None:
         notes.append("Calls with no token counts could not be priced, so the baseline is too low.")
     if overhead := sum(line.cost for line in known if line.overhead):
         notes.append(
-            f"In {kept[0].workflow}, classifying and discarded answers cost {dollars(overhead)}, "
-            "which counts against the saving."
+            f"In {kept[0].workflow}, classifying, discarded answers and failed calls cost "
+            f"{dollars(overhead)}, which counts against the saving."
         )
     if unpriced := spend.total(lines).unpriced:
         notes.append(f"Calls with no known cost are left out of both sides: {listed(sorted(unpriced))}.")
@@ -161,7 +161,7 @@ def reprice(
     if lacking := sum(_moved(line, tariff).unpriced for tariff, some in moved.values() for line in some):
         notes.append(f"For lack of token counts, {lacking:,} of the calls could not be priced.")
     if dropped:
-        notes.append(f"One model needs no routing, so calls made only to route are left out: {dropped:,}.")
+        notes.append(f"Classifying, discarded answers and failed calls are left out: {dropped:,}.")
     return Comparison(list(lines), repriced, [*dict.fromkeys(notes), SAME_TOKENS])
 
 

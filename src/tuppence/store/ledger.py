@@ -32,7 +32,7 @@ class Call(NamedTuple):
     reply_model: str | None = None
     duration: float = 0.0
     estimated: int = 0  # 1 when its usage never arrived, and the figures are the worst case
-    overhead: int = 0  # 1 when it only helped to choose a model: classifying, a discarded answer, a replay
+    overhead: int = 0  # 1 when it gave no answer that was kept: classifying, a failure, a discard, a replay
 
 
 COLUMNS = ", ".join(Call._fields)

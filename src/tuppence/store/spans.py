@@ -257,7 +257,8 @@ def _call(id: str, trace_id: str, node: Node) -> Call:
     assert node.report
     model, *cost_and_tokens, reply_model, estimated = node.report
     place = (id, trace_id, node.app, node.step, node.id, model, node.started_at, _json(node.labels))
-    return Call._make((*place, *cost_and_tokens, reply_model, node.ended_at - node.started_at, estimated, 0))
+    duration, failed = node.ended_at - node.started_at, int(node.error is not None)
+    return Call._make((*place, *cost_and_tokens, reply_model, duration, estimated, failed))
 
 
 def _summary(before: TraceRow | None, number: int, new: list[Span]) -> TraceRow:
