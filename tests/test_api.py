@@ -124,3 +124,25 @@ def test_what_would_hang_or_pay_twice_is_refused():
 def test_a_step_that_could_not_work_as_written_is_found_before_the_run(step, fault):
     with pytest.raises(WorkflowError, match=fault):
         flow({"id": "a", **step}).check()
+
+
+def test_a_streams_events_give_money_in_dollars():
+    async def main(provider):
+        model = provider.model("compatible:m", price={"input": 1, "output": 1})
+        steps = {"id": "a", "max_tokens": 10}, {"id": "b", "depends_on": "a"}
+        stream = flow(*steps, models={"default": model}).stream("x", budget=0.002)
+        return {event.type: event.data async for event in stream}, stream.result
+
+    with Provider("one") as provider:
+        data, result = asyncio.run(main(provider))
+    assert (data["run_started"]["budget_usd"], data["run_stopped"]["needed_usd"]) == (
+        0.002,
+        result.needed_usd,
+    )
+    assert 0 < result.cost_usd == data["call_finished"]["cost_usd"] < data["call_started"]["hold_usd"] < 0.002
+    assert not any(each.keys() & {"budget", "needed", "hold", "cost"} for each in data.values())
+
+
+def test_text_where_an_object_was_meant_names_both_cures():
+    error = flow({"id": "a", "value": "{{.input.subject}}"}).run_sync("text").error
+    assert "start the run with --input-json, or give the earlier step an `output_schema`" in error

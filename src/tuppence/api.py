@@ -13,7 +13,7 @@ from tuppence.engine.results import RunResult
 from tuppence.engine.run import Listener, Run
 from tuppence.engine.start import Start
 from tuppence.errors import UsageError
-from tuppence.store.events import Event
+from tuppence.store.events import Event, in_dollars
 from tuppence.store.store import Location, open_store
 from tuppence.workflow import loading
 from tuppence.workflow.definition import Definition, Overrides
@@ -179,7 +179,7 @@ class RunStream:
         running.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
-                yield event
+                yield in_dollars(event)
             self.result = running.result()
         finally:
             running.cancel()

@@ -57,6 +57,19 @@ def test_agent_remembers_a_conversation(server, sent):
     assert [message["content"] for message in sent()[1].messages] == ["one", "You said one", "two"]
 
 
+def test_a_run_can_be_a_turn_of_the_conversation_that_agent_began(server, sent):
+    server.http.post("/agent", json={"message": "one", "workflow": "echo", "conversation_id": "d"})
+    start(server, "echo", conversation_id="d", wait=True)
+    assert [message["content"] for message in sent()[1].messages] == ["one", "You said one", "hi"]
+
+
+def test_events_give_money_in_dollars(server):
+    run = start(server, "echo", wait=True).json()
+    seen = frames(server.http.get(f"/v1/runs/{run['run_id']}/events").text)
+    data = {frame["event"]: json.loads(frame["data"])["data"] for frame in seen}
+    assert (data["run_started"]["budget_usd"], data["call_finished"]["cost_usd"]) == (0.05, run["cost_usd"])
+
+
 @pytest.mark.parametrize(("key", "status"), [("budget", 400), ("conversationId", 400), ("client", 200)])
 def test_agent_refuses_a_key_that_would_seem_to_work(server, key, status):
     assert (

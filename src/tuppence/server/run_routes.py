@@ -46,8 +46,11 @@ async def ask(service: Served, body: shapes.Message | None = None, key: Key = No
     if not (body and body.message and body.message.strip()):
         raise Refused(400, "Message is required")
     # Other keys are the client's own, but these would seem to have worked.
-    if any(extra.lower().startswith(("budget", "conversation")) for extra in body.model_extra or ()):
-        raise Refused(400, "/agent takes message, conversation_id and workflow. For a budget, use /v1/runs")
+    for extra in map(str.lower, body.model_extra or ()):
+        if extra.startswith("budget"):
+            raise Refused(400, "/agent takes no budget. To set one, use /v1/runs")
+        if extra.startswith("conversation"):
+            raise Refused(400, "/agent takes a conversation's id as conversation_id")
     start = Start(body.message, conversation=body.conversation_id or None)
     run_id = await service.submit(body.workflow, start, key)
     result = await service.wait(run_id)
@@ -70,7 +73,8 @@ async def ask(service: Served, body: shapes.Message | None = None, key: Key = No
 )
 async def create_run(service: Served, body: shapes.NewRun, key: Key = None) -> Response:
     """The run is stored before the reply is sent. It goes on if the client leaves or the server restarts."""
-    start = Start(body.input, budget=body.budget, attributes=body.attributes)
+    conversation = body.conversation_id or None
+    start = Start(body.input, budget=body.budget, attributes=body.attributes, conversation=conversation)
     return await _accepted(service, await service.submit(body.workflow, start, key), body.wait)
 
 

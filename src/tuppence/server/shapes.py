@@ -13,6 +13,7 @@ Basis = Annotated[
     Field(description="`estimated` if some usage never arrived, `partial` if some model has no price."),
 ]
 Name = Annotated[str | None, Field(description="A served workflow's id. Optional where only one is served.")]
+Conversation = Annotated[str | None, Field(description="Runs with one id are the turns of a conversation.")]
 Budget = Annotated[
     float | None,
     Field(ge=0, le=MAX_USD, description="Dollars for the whole run, at most the workflow's budget."),
@@ -25,7 +26,7 @@ class Message(BaseModel):
     message: str | None = Field(
         None, description="The run's input. Required.", examples=["Where is my order?"]
     )
-    conversation_id: str | None = Field(None, description="Messages with one id are turns of a conversation.")
+    conversation_id: Conversation = None
     workflow: Name = None
 
 
@@ -39,6 +40,7 @@ class NewRun(_Action):
     workflow: Name = None
     input: Any = Field("", description="Text, or any JSON.")
     budget: Budget = None
+    conversation_id: Conversation = None
     attributes: Annotated[dict[str, str | int | float | bool], Few] = Field(
         {}, description="Labels to group costs by."
     )

@@ -80,5 +80,5 @@ def _live_until(live: deque[Event], at: float) -> list[str]:
 
 
 def _frame(event: Event) -> str:
-    data = {"type": event.type, "step": event.step, "at": event.at, "data": event.data}
+    data = {"type": event.type, "step": event.step, "at": event.at, "data": events.in_dollars(event).data}
     return f"event: {event.type}\ndata: {dumps(data)}\n\n"

@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from tuppence.money import to_usd
 from tuppence.store.backend import Connection
 from tuppence.store.bulk import insert_all
 from tuppence.store.texts import dumps, pack, unpack
 
 Draft = tuple[float, str, str, str]  # the time, type and path of an event, and its data as JSON
+
+_MONEY = {"run_started": "budget", "run_stopped": "needed", "call_started": "hold", "call_finished": "cost"}
 
 
 @dataclass(slots=True)
@@ -21,6 +24,14 @@ class Event:
     step: str
     data: dict[str, Any]
     at: float
+
+
+def in_dollars(event: Event) -> Event:
+    """As programs are given it: the journal's `cost`, in nano-dollars, becomes `cost_usd`."""
+    if (name := _MONEY.get(event.type)) not in event.data:
+        return event
+    nano = (data := dict(event.data)).pop(name)
+    return replace(event, data=data | {f"{name}_usd": None if nano is None else to_usd(nano)})
 
 
 def rows(db: Connection, run_id: str, after: int, drafts: Sequence[Draft]) -> list[tuple[Any, ...]]:

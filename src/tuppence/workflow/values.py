@@ -103,5 +103,5 @@ def field_of(value: Any, key: Any) -> Any:
         if -len(value) <= key < len(value):
             return value[key]
         raise MissingField(f"there is no item {key} in {kind_of(value)} of length {len(value)}")
-    advice = "; a step needs an `output_schema` to give an object" if isinstance(value, str) else ""
-    raise MissingField(f"there is no field '{key}' in {kind_of(value)}{advice}")
+    advice = "; for an object, start the run with --input-json, or give the earlier step an `output_schema`"
+    raise MissingField(f"there is no field '{key}' in {kind_of(value)}{advice * isinstance(value, str)}")
