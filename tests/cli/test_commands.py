@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import COMMAND, tuppence, tuppence_json
+from tests.support.commands import COMMAND, spawn, tuppence, tuppence_json
 from tests.support.flows import query, write
 from tests.support.provider import KEY, Answer, Provider
 from tuppence.cli.options import load_env
@@ -267,3 +267,9 @@ def test_a_permanent_failure_says_that_it_would_happen_again(path, provider):
         "Trying again would fail in the same way. Edit the workflow, then use: tuppence rerun r\n"
         "If the cause lies outside the workflow, mend it and use: tuppence resume r\n"
     )
+
+
+def test_the_exit_code_is_the_runs_though_nobody_reads_its_output(tmp_path):
+    with spawn("run", write(tmp_path, {"id": "a", "value": "done"})) as process:
+        process.stdout.close()
+        assert ("Broken" in process.stderr.read(), process.wait()) == (False, 0)

@@ -123,6 +123,11 @@ def test_a_misspelt_name_does_not_read_as_nothing_spent(tmp_path):
         assert "the period is empty" in spent(server, "shop", since="1d", until="7d")["error"]
 
 
+def test_a_trace_that_made_no_call_has_spent_nothing(server):
+    send(server, otlp([span(1, trace="1d" * 16)], "idle"))
+    assert server.http.get("/v1/metrics", params={"run": "1d" * 16}).json()["total_usd"] == 0
+
+
 @pytest.mark.parametrize(
     "query", [{}, {"by": "model", "since": "9999d"}, {"workflow": "same", "run": "5" * 32}]
 )

@@ -8,7 +8,7 @@ from tuppence.cli import options as o
 from tuppence.cli.driving import EXIT_CODES
 from tuppence.cli.terminal import cost, counted, one_line, say, say_json, warn
 from tuppence.engine.batch.batch import Batch
-from tuppence.engine.batch.dispatch import shared_budget_spent
+from tuppence.engine.stopping import shared_budget_spent
 from tuppence.money import dollars, to_usd
 
 _SHOWN = 5  # rows of each status

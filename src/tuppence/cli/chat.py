@@ -44,7 +44,7 @@ def chat(
             turn, result = Driver(db, quiet=True).execute(store, lambda run: run.start(definition, start))  # noqa: B023
             if result.status == "completed":
                 say(report.pretty(reply_of(result.output)))
-            report.advise(result, db, with_error=True)
+            report.advise(result, db, with_error=True, run=turn)
             models = dict.fromkeys(model for used in turn.progress.agents.values() for model in used)
             spent = cost(turn.progress.spend.cost, result.cost_basis)
             warn(f"({', '.join([seconds(result.duration_s), spent, *models])})")

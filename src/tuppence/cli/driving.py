@@ -36,17 +36,24 @@ class Driver:
     def report(self, action: Action) -> NoReturn:
         with open_store(self.db) as store:
             run, result = self.execute(store, action)
+        try:
+            self._print(run, result)
+        except BrokenPipeError:  # the reader has left, as `head` does. The exit code still tells of the run
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        unseen = self.as_json or self.quiet or not sys.stdout.isatty()
+        report.advise(result, self.db, with_error=unseen, run=run)
+        if result.status == "completed" and not (self.as_json or self.quiet):
+            note_free_run(run.progress.spend)
+        raise Exit(EXIT_CODES.get(result.status, 1))
+
+    def _print(self, run: Run, result: RunResult) -> None:
         if self.as_json or (run.definition.display == "json" and not self.quiet):
             say_json(result.to_json())
         elif not self.quiet:
             report.print_run(result, run.definition, run.progress)
         elif result.status == "completed":
             say(report.pretty(result.output))
-        unseen = self.as_json or self.quiet or not sys.stdout.isatty()
-        report.advise(result, self.db, with_error=unseen, run=run)
-        if result.status == "completed" and not (self.as_json or self.quiet):
-            note_free_run(run.progress.spend)
-        raise Exit(EXIT_CODES.get(result.status, 1))
+        sys.stdout.flush()
 
     def execute(self, store: Store, action: Action) -> tuple[Run, RunResult]:
         """On a terminal, each request for approval is put to the person there."""

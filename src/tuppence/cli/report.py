@@ -81,7 +81,7 @@ def print_run(result: RunResult, definition: Definition, progress: Progress, ful
         say("\nThe cost is estimated: a call whose usage never arrived is counted at its worst case.")
 
 
-def advise(result: RunResult, db: str | None, with_error: bool, run: "Run | Stored | None" = None) -> None:
+def advise(result: RunResult, db: str | None, with_error: bool, run: "Run | Stored") -> None:
     """Say on stderr what the user can do next."""
     sys.stdout.flush()
     id, status = result.run_id, result.status
@@ -96,7 +96,7 @@ def advise(result: RunResult, db: str | None, with_error: bool, run: "Run | Stor
     if result.needed_usd is not None:
         amount = dollars(to_nano(result.needed_usd)).strip("$").replace(",", "")
         warn(f"Go on with: {command(f'resume {id} --budget {amount}', db)}")
-    elif status == "failed" and run:
+    elif status == "failed":
         _advise_on_failure(run, command(f"resume {id}", db), command(f"rerun {id}", db))
     elif status not in ("completed", "waiting"):
         warn(f"Go on from where it stopped with: {command(f'resume {id}', db)}")

@@ -1,11 +1,13 @@
 """What a run says when it cannot afford its next call."""
 
-from typing import Any
+from typing import Any, Literal
 
 from tuppence.gate.holds import OverBudget
 from tuppence.money import dollars, rounded_up
 from tuppence.store import budgets
 from tuppence.store.backend import Connection
+
+_CALLED = {"run": "the budget", "day": "the daily budget", "pool": "the shared budget"}
 
 
 def over_budget(db: Connection, run_id: str, shortfall: OverBudget) -> dict[str, Any]:
@@ -13,8 +15,7 @@ def over_budget(db: Connection, run_id: str, shortfall: OverBudget) -> dict[str,
     name, cap, _, _ = shortfall.account
     spent = budgets.balance(db, name).spent
     kind = name.partition(" ")[0]
-    which = {"run": "the budget", "day": "the daily budget", "pool": "the shared budget"}[kind]
-    error = f"{dollars(spent)} of {which} of {dollars(cap or 0)} is spent"
+    error = f"{dollars(spent)} of {_CALLED[kind]} of {dollars(cap or 0)} is spent"
     if shortfall.amount:
         error += f", and the next call may cost up to {dollars(shortfall.amount)}"
     if kind == "day":
@@ -23,3 +24,13 @@ def over_budget(db: Connection, run_id: str, shortfall: OverBudget) -> dict[str,
         spent = budgets.balance(db, budgets.run_account(run_id)).spent
     needed = rounded_up(spent + shortfall.amount)
     return {"error": f"{error}. To go on it needs a budget of at least {dollars(needed)}", "needed": needed}
+
+
+def shared_budget_spent(status: str, error: str | None) -> Literal["batch", "day"] | None:
+    """Which budget stopped a run, unless it was only its own.
+
+    The amount that it needs cannot tell: a row over its own budget may need more than the batch has, too.
+    """
+    if status != "over_budget" or not error:
+        return None
+    return "batch" if _CALLED["pool"] in error else "day" if _CALLED["day"] in error else None

@@ -131,7 +131,8 @@ def refuse_unknown(db: Connection, selection: Selection) -> None:
     """For a selection that found nothing: a misspelt name must not read as nothing spent."""
     if selection.run is not None:
         named = (storable(selection.run, 1000),)
-        if not db.execute("SELECT 1 FROM calls WHERE run_id = ? LIMIT 1", named).fetchall():
+        query = "SELECT 1 FROM calls WHERE run_id = ? UNION ALL SELECT 1 FROM traces WHERE id = ? LIMIT 1"
+        if not db.execute(query, named * 2).fetchall():
             runs.get(db, selection.run)
     if selection.workflow is not None:
         query = "SELECT workflow FROM spend UNION SELECT workflow FROM runs UNION SELECT app FROM trace_days"

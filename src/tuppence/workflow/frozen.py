@@ -46,9 +46,11 @@ def _defaults(model: type[Frozen]) -> dict[str, Any]:
 
 def as_data(value: Any) -> Any:
     """A value with its parts as mappings, as a file would give them. Defaults are left out."""
+    if isinstance(value, str):  # most are, and pydantic makes the next test slow
+        return value
     if isinstance(value, Frozen):
-        defaults = _defaults(type(value))
-        given = ((key, getattr(value, key)) for key in defaults if key in value.model_fields_set)
+        defaults, named = _defaults(type(value)), value.model_fields_set
+        given = ((key, getattr(value, key)) for key in defaults if key in named)
         return {key: as_data(member) for key, member in given if member != defaults[key]}
     if isinstance(value, dict):
         return {key: as_data(member) for key, member in value.items()}

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Literal
 
 from tuppence.engine.batch.spool import Result, Spool
+from tuppence.engine.stopping import shared_budget_spent
 
 SUSPICIOUS = 10  # failures in a row, and then the number of rows that test whether any can succeed
 GRACE_S = 2.0  # for rows in flight to finish after an interruption: a call that is dropped is still billed
@@ -77,13 +77,3 @@ class Dispatcher:
                 await self._wait(0)
         if self._failures and next(self._spool.due(again=False), None):
             self.stopped_by = self.stopped_by or self._last
-
-
-def shared_budget_spent(status: str, error: str | None) -> Literal["batch", "day"] | None:
-    """Which budget stopped a run, unless it was only its own.
-
-    The amount that it needs cannot tell: a row over its own budget may need more than the batch has, too.
-    """
-    if status != "over_budget" or not error:
-        return None
-    return "batch" if "the shared budget" in error else "day" if "the daily budget" in error else None

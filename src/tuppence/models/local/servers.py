@@ -48,7 +48,7 @@ def _source(name: str) -> str:
     if catalog.on_hub(name):
         return name
     if name.lower().endswith(".gguf"):
-        raise ModelError(f"There is no file {path}; name one on Hugging Face as local:OWNER/REPO/FILE.gguf")
+        raise ModelError(f"There is no file {path}; one on Hugging Face is local:hf.co/OWNER/REPO/FILE.gguf")
     raise ModelError(f"local:{name}: use local:tiny, local:small, local:large or the path of a GGUF file")
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from tuppence.engine import stored
-from tuppence.engine.batch.dispatch import shared_budget_spent
 from tuppence.engine.batch.version import version_of
 from tuppence.engine.run import Listener, Run
 from tuppence.engine.start import Start, models_used, nano_budget, refuse_unpriced
+from tuppence.engine.stopping import shared_budget_spent
 from tuppence.engine.stored import Stored
 from tuppence.errors import TuppenceError, UsageError
 from tuppence.gate.routing import models_behind
