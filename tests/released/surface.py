@@ -12,6 +12,7 @@ import tuppence
 from tuppence import testing
 from tuppence.api import RunOptions
 from tuppence.cli.app import app
+from tuppence.cli.driving import EXIT_CODES
 from tuppence.errors import Fault
 from tuppence.server.app import create_app
 from tuppence.tracing.span import Span
@@ -39,7 +40,7 @@ def released():
 
 
 def today():
-    return {*python(), *files(), *commands(), *routes(), *environment()}
+    return {*python(), *files(), *commands(), *exit_codes(), *routes(), *environment()}
 
 
 def python():
@@ -126,6 +127,10 @@ def commands(command=None, name="command tuppence"):
             yield f"{name} {flag}{' alone' if getattr(p, 'is_flag', False) else ''}{many}{default}"
     for word, inner in getattr(command, "commands", {}).items():
         yield from commands(inner, f"{name} {word}")
+
+
+def exit_codes():
+    return (f"exit code {code} for a run that is {status}" for status, code in EXIT_CODES.items())
 
 
 def routes():

@@ -39,9 +39,10 @@ def model():
 
 
 def as_much_as(then, now):
-    """`now`, less the fields that have been added since."""
+    """`now`, less the fields that have been added since. Sentences may be reworded."""
     if isinstance(then, dict) and isinstance(now, dict):
-        return {key: as_much_as(then[key], value) for key, value in now.items() if key in then}
+        kept = {key: as_much_as(then[key], value) for key, value in now.items() if key in then}
+        return kept | {key: then[key] for key in kept.keys() & {"assumptions"}}
     if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
         return [*map(as_much_as, then, now)]
     return now
