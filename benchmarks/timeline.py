@@ -35,8 +35,25 @@ def marking(owner, name, before=None, after=None):
     setattr(owner, name, outer)
 
 
-async def work(n):
-    mark("Recording the result, and scheduling the next step")
+async def timeline(sleep, runs):
+    """Each phase's median in microseconds, in a chain of 100 steps that each sleep this long."""
+
+    async def work(n):
+        if sleep:
+            mark("Sleeping")
+            await asyncio.sleep(sleep)
+        mark("Recording the result, and scheduling the next step")
+
+    marks.clear()
+    with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as folder:
+        async with tuppence(f"{folder}/bench.db") as build:
+            run = build(line(100), work)
+            for _ in range(runs):
+                await run()
+    phases = defaultdict(list)
+    for (phase, start), (_, end) in pairwise(marks[len(marks) // 4 :]):
+        phases[phase].append(end - start)
+    return {phase: statistics.median(times) * 1e6 for phase, times in phases.items()}
 
 
 async def main():
@@ -44,16 +61,10 @@ async def main():
     marking(writer.Writer, "_perform", before="Checking the owner, and inserting two events")
     marking(writer.Writer, "_commit", before="The synced commit", after="Waking the event loop")
     marking(writer, "_tell", before="Resuming the step's task, and calling its function")
-    with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as folder:
-        async with tuppence(f"{folder}/bench.db") as build:
-            run = build(line(100), work)
-            for _ in range(100):
-                await run()
-    phases = defaultdict(list)
-    for (phase, start), (_, end) in pairwise(marks[len(marks) // 4 :]):
-        phases[phase].append(end - start)
-    for phase, times in phases.items():
-        print(f"| {phase} | {statistics.median(times) * 1e6:.0f} µs |")
+    busy, rested = await timeline(0, runs=100), await timeline(0.05, runs=4)
+    print("| Phase | Steps that do nothing | Steps that sleep 50 ms |\n|---|--:|--:|")
+    for phase in busy:
+        print(f"| {phase} | {busy[phase]:,.0f} µs | {rested[phase]:,.0f} µs |")
 
 
 if __name__ == "__main__":
