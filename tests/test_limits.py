@@ -144,8 +144,13 @@ def test_a_schema_whose_references_multiply():
     assert "simplify the schema" in refusal(code=1)
 
 
+def test_a_pattern_of_endless_repeats():
+    write(state={"type": "object", "properties": {"x": {"pattern": "((a{1000}){1000}){1000}"}}})
+    assert "over 50,000 characters" in refusal()
+
+
 def test_a_pattern_of_endless_brackets():
-    write(state={"type": "object", "properties": {"x": {"pattern": "(" * 10**5}}})
+    write(state={"type": "object", "properties": {"x": {"pattern": "(" * 10**4}}})
     assert "nested too deeply" in refusal()
 
 

@@ -1,3 +1,6 @@
+import random
+import re
+import warnings
 from datetime import date
 
 import pytest
@@ -5,6 +8,8 @@ from pydantic import BaseModel, field_validator
 
 from tuppence.workflow import shapes
 from tuppence.workflow.definition import Agent, Shape
+from tuppence.workflow.patterns import compiled
+from tuppence.workflow.shape_checks import schema_findings
 from tuppence.workflow.shapes import problems
 
 
@@ -46,12 +51,50 @@ def test_a_reference_outside_the_schema_is_never_followed(write):
 def test_a_pattern_that_backtracks_is_given_up(monkeypatch, dialect):
     monkeypatch.setattr(shapes, "MAX_PATTERN_SECONDS", 0.2)
     shape = Shape({**dialect, "pattern": "^(a|aa)+$", "items": {"$ref": "#"}})
+    nested = Shape({"items": {**dialect, "pattern": "^(a|aa)+$"}})
+    assert "takes more than" in problems(nested, ["a" * 36 + "!"], None)[0]
     assert problems(shape, ["aaa", 5, "b"], None) == ["[2]: 'b' does not match '^(a|aa)+$'"]
     assert problems(shape, ["a" * 200 + "!"], None) == [
-        "the schema's pattern '^(a|aa)+$' takes more than 0.2 seconds to check; simplify it"
+        "in the schema, the pattern '^(a|aa)+$' takes more than 0.2 seconds to check; simplify it"
     ]
 
 
 def test_a_servers_pattern_may_name_a_unicode_class_and_a_broken_one_is_named():
     assert problems(Shape({"pattern": r"^\p{L}+$"}), "Zoë", None) == []
-    assert "the schema's pattern '(' is not valid" in problems(Shape({"pattern": "("}), "x", None)[0]
+    assert "the pattern '(' is not valid" in problems(Shape({"pattern": "("}), "x", None)[0]
+    assert "is not valid" in problems(Shape({"patternProperties": {"(": {}}}), {"x": 1}, None)[0]
+
+
+@pytest.mark.parametrize(
+    ("schema", "fault"),
+    [
+        ({"pattern": r"^\p{L}+$"}, None),
+        ({"pattern": "^/items/{id}$"}, None),
+        ({"pattern": "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}.{100}.{0,9999999}$"}, None),
+        ({"properties": {"pattern": {"type": "string"}}}, None),
+        ({"items": {"pattern": "a{2,1}"}}, "'a{2,1}' is not valid"),
+        ({"patternProperties": {r"\p{L}": {}}}, "is not valid"),
+        ({"pattern": "a{60000}"}, "with its repeats written out"),
+        ({"pattern": "(a{300}){300}"}, "with its repeats written out"),
+        ({"pattern": "(" * 17 + "a" + ")+" * 17}, "with its repeats written out"),
+    ],
+)
+def test_a_pattern_is_refused_at_load_only_if_it_could_not_be_matched(schema, fault):
+    found = [finding.message for finding in schema_findings(Shape(schema), ("state",))]
+    assert [fault in message for message in found] == [True] * bool(fault)
+
+
+def test_a_pattern_means_what_it_means_to_re():
+    chance, compared = random.Random(0), 0
+    pieces = [*"{}{}aes1,()|*+?^$", "{2}", "{1,2}", "{,1}", "{e}", "{id}", "{s<=1}", "[a{]", r"\{", "\\\\"]
+    for _ in range(3000):
+        pattern = "".join(chance.choices(pieces, k=chance.randint(1, 5)))
+        try:
+            with warnings.catch_warnings(action="error"):
+                expected = re.compile(pattern)
+        except (re.error, Warning):
+            continue
+        compared += 1
+        for text in (pattern, "", "a", "aa", "a{e}", "a whatever", "{id}", "s{"):
+            assert bool(compiled(pattern).search(text)) == bool(expected.search(text)), (pattern, text)
+    assert compared > 1000

@@ -23,7 +23,7 @@ from tuppence.workflow.documents import Keys
 from tuppence.workflow.findings import Finding, closest, suggest
 from tuppence.workflow.graph import Graph
 from tuppence.workflow.layers import ON_HUB
-from tuppence.workflow.shapes import schema_findings
+from tuppence.workflow.shape_checks import schema_findings
 from tuppence.workflow.templates import names_in, names_in_expression
 
 PROVIDERS = ("openai", "anthropic", "google", "openrouter", "ollama", "compatible", "local")

@@ -1,6 +1,8 @@
-"""Checks values against schemas, and the schemas themselves."""
+"""Checks values against schemas, and reads a schema's fields."""
 
+import contextlib
 import json
+import re
 import time
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -10,25 +12,19 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tuppence.workflow.documents import Keys
 from tuppence.workflow.fields import Shape
-from tuppence.workflow.findings import Finding, closest
+from tuppence.workflow.patterns import BadPattern, compiled
 from tuppence.workflow.values import size_of
 
 MAX_REFS = 50_000  # followed in checking one value, and ten more for each of its characters
 MAX_PATTERN_SECONDS = 2  # for all the `pattern`s in checking one value
-_MOST = 10
+MAX_PROBLEMS = 10
 _OPENERS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if")
-_TYPES = "the types are string, number, integer, boolean, array, object and null"
 _refs_left: ContextVar[int] = ContextVar("refs_left")
 _seconds_left: ContextVar[float] = ContextVar("seconds_left")
 
 
 class _TooManyRefs(Exception):
-    pass
-
-
-class _BadPattern(Exception):
     pass
 
 
@@ -40,32 +36,37 @@ def problems(shape: Shape, value: Any, folder: str | None) -> list[str]:
     _refs_left.set(allowed := MAX_REFS + 10 * size_of(value))
     _seconds_left.set(MAX_PATTERN_SECONDS)
     try:
-        errors = [best_match([error]) for error in islice(_validator(_key(shape)).iter_errors(value), _MOST)]
+        errors = [
+            best_match([error])
+            for error in islice(_validator(key_of(shape)).iter_errors(value), MAX_PROBLEMS)
+        ]
     except Unresolvable:
         return ["a `$ref` in the schema points outside it"]
     except _TooManyRefs:
         return [f"checking it follows more than {allowed:,} of the schema's `$ref`s; simplify the schema"]
-    except _BadPattern as bad:
-        return [str(bad)]
+    except BadPattern as bad:  # a server's schema is not checked at load
+        return [f"in the schema, {bad}"]
+    except re.error as error:
+        return [f"in the schema, a key of `patternProperties` is not valid: {error.msg}"]
     except RecursionError:
         return ["the value is nested too deeply, or the schema refers to itself without end"]
     if errors or not shape.model:
-        return [_problem(error.absolute_path, error.message) for error in errors]
+        return [problem_at(error.absolute_path, error.message) for error in errors]
     try:
         shape.model.load(folder).model_validate_json(json.dumps(value))
     except ValidationError as error:
-        return [_problem(detail["loc"], detail["msg"]) for detail in error.errors()[:_MOST]]
+        return [problem_at(detail["loc"], detail["msg"]) for detail in error.errors()[:MAX_PROBLEMS]]
     return []
 
 
-def _problem(keys: Iterable[str | int], message: str) -> str:
+def problem_at(keys: Iterable[str | int], message: str) -> str:
     path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
     if len(message) > 300:  # it begins with the value and ends with the rule
         message = f"{message[:80]} ... {message[-200:]}"
     return f"{path}: {message}" if path else message
 
 
-def _key(shape: Shape) -> str:
+def key_of(shape: Shape) -> str:
     return json.dumps(shape.json)
 
 
@@ -73,12 +74,23 @@ def _key(shape: Shape) -> str:
 def _validator(key: str) -> Any:
     from referencing import Registry
 
-    dialect = _dialect(schema := json.loads(key))
-    schema.pop("$schema", None)  # or a `$ref` to the top would go on with the dialect's own, unmetered rules
+    dialect = dialect_of(schema := json.loads(key))
+    stack = [resource_of(schema)]
+    with contextlib.suppress(AttributeError, TypeError):  # a server's schema may be of any shape
+        while stack:  # wherever a dialect is named, checking would go on with its own, unmetered rules
+            if isinstance((resource := stack.pop()).contents, dict):
+                resource.contents.pop("$schema", None)
+            stack += resource.subresources()
     return _metered(dialect)(schema, registry=Registry())  # an empty registry fetches nothing
 
 
-def _dialect(schema: dict[str, Any]) -> Any:
+def resource_of(schema: dict[str, Any]) -> Any:
+    from referencing.jsonschema import DRAFT202012, specification_with
+
+    return specification_with(str(schema.get("$schema")), DRAFT202012).create_resource(schema)
+
+
+def dialect_of(schema: dict[str, Any]) -> Any:
     from jsonschema import Draft202012Validator, validators
 
     known = isinstance(schema.get("$schema"), str)
@@ -100,68 +112,19 @@ def _metered(dialect: Any) -> Any:
 
 
 def _pattern(_: Any, pattern: str, value: Any, schema: Any) -> Iterator[Exception]:
-    """Python's own `re` cannot be stopped, and a pattern that backtracks would stall every run."""
-    import regex  # type: ignore[import-untyped]
     from jsonschema.exceptions import ValidationError as Mismatch
 
     if not isinstance(value, str):
         return
     start, left = time.thread_time(), _seconds_left.get()
     try:
-        found = regex.search(pattern, value, timeout=max(left, 0))
+        found = compiled(pattern).search(value, timeout=max(left, 0))
     except TimeoutError:
         slow = f"takes more than {MAX_PATTERN_SECONDS} seconds to check; simplify it"
-        raise _BadPattern(f"the schema's pattern {pattern[:200]!r} {slow}") from None
-    except regex.error as error:  # a server's schema is not checked at load
-        raise _BadPattern(f"the schema's pattern {pattern[:200]!r} is not valid: {error}") from None
+        raise BadPattern(pattern, slow) from None
     _seconds_left.set(left - (time.thread_time() - start))
     if not found:
         yield Mismatch(f"{value!r} does not match {pattern!r}")
-
-
-def schema_findings(shape: Shape, keys: Keys) -> Iterator[Finding]:
-    if not shape.model:
-        for inner, message, hint in _schema_faults(_key(shape)):
-            yield Finding((*keys, *inner), f"`{keys[-1]}` is not a valid JSON Schema: {message}", hint)
-
-
-@lru_cache(maxsize=1024)
-def _schema_faults(key: str) -> list[tuple[Keys, str, str | None]]:
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012, specification_with
-
-    dialect = _dialect(schema := json.loads(key))
-    meta = dialect(dialect.META_SCHEMA, format_checker=dialect.FORMAT_CHECKER)
-    faults: list[tuple[Keys, str, str | None]] = []
-    try:
-        errors = list(islice(meta.iter_errors(schema), _MOST))
-    except (RecursionError, OverflowError):  # as from a `pattern` of very many brackets
-        return [((), "it is nested too deeply, or a `pattern` is too large", None)]
-    for error in errors:
-        keys = tuple(error.absolute_path)
-        faults.append((keys, _problem(keys, error.message), _TYPES if keys[-1:] == ("type",) else None))
-    if faults:
-        return faults
-    if schema and not schema.keys() & dialect.VALIDATORS.keys():
-        return [((), "it has no rule, so anything would pass", "write {type: object, properties: {...}}")]
-
-    root = specification_with(str(schema.get("$schema")), DRAFT202012).create_resource(schema)
-    stack = [(root, Registry().resolver_with_root(root))]
-    while stack:
-        resource, resolver = stack.pop()
-        stack += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
-        for word, value in resource.contents.items() if isinstance(resource.contents, dict) else ():
-            if word in ("$ref", "$dynamicRef"):
-                try:
-                    resolver.lookup(value)
-                except (Unresolvable, ValueError, TypeError):
-                    faults.append(((), f"a `{word}` points outside it", "put that schema under `$defs`"))
-            elif word not in dialect.VALIDATORS and not word.startswith(("x-", "$")):
-                meant = closest(word, ("properties", "required", "additionalProperties", "enum", "type"))
-                if meant and abs(len(meant) - len(word)) < 3:
-                    faults.append(((), f"unknown keyword '{word}'", f"did you mean '{meant}'?"))
-    return faults
 
 
 def listed_fields(schema: Any) -> dict[str, Any] | None:

@@ -7,7 +7,8 @@ from tuppence.workflow.definition import Definition, Step
 from tuppence.workflow.documents import Keys
 from tuppence.workflow.findings import Finding
 from tuppence.workflow.scopes import Level, wrong_field
-from tuppence.workflow.shapes import listed_fields, schema_findings, top_level
+from tuppence.workflow.shape_checks import schema_findings
+from tuppence.workflow.shapes import listed_fields, top_level
 
 _FOLDS = {"append": ("array",), "merge": ("object",), "sum": ("number", "integer")}
 _Writers = dict[str, tuple[str, Keys]]  # a field's writer: its place and its keys
