@@ -26,7 +26,7 @@ def routed(router, says, *before, **step):
 
 
 def overhead():
-    return query("SELECT model, calls FROM spend WHERE overhead = 1 ORDER BY 1")
+    return query("SELECT model, calls FROM spend WHERE overhead > 0 ORDER BY 1")
 
 
 @pytest.mark.parametrize(

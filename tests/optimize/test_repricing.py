@@ -1,7 +1,8 @@
 import pytest
 
-from tests.support.flows import flow
+from tests.support.flows import flow, query
 from tests.support.ledger import call, read, record
+from tuppence import Workflow
 from tuppence.errors import UsageError
 from tuppence.models import prices
 from tuppence.models.protocol import Usage
@@ -9,10 +10,12 @@ from tuppence.money import to_nano
 from tuppence.optimize import repricing
 from tuppence.optimize.tariffs import Tariffs
 from tuppence.store import spend
-from tuppence.testing import ScriptedModel
+from tuppence.store.ledger import FAILED, PASSED_OVER
+from tuppence.testing import ScriptedModel, tool_call
 from tuppence.workflow.definition import ModelSpec
 
 TOKENS = {"input_tokens": 1000, "output_tokens": 100}
+KINDS = "SELECT model, overhead FROM calls ORDER BY id"
 
 
 def own(name, rate):
@@ -68,6 +71,50 @@ def test_moving_a_classifier_keeps_its_calls_and_moving_everything_does_not():
     run_routed(BY, {"classify": "easy", "answer": "ok"})
     assert compare(repricing.reprice, None, {"classify": "dear"}).after.cost == 110_000
     assert compare(repricing.reprice, "dear").after.cost == 100_000
+
+
+def ledger_after(replies, **step):
+    """Each call's model and kind of overhead."""
+    workflow = Workflow("test", models={"cheap": own("cheap", 1), "dear": own("dear", 10)})
+    with ScriptedModel(steps={"a": replies}):
+        workflow.add_step("a", **step).run_sync("x")
+    return [(model.removeprefix("openai:"), kind) for model, kind in query(KINDS)]
+
+
+def test_an_answer_that_a_function_fails_on_is_overhead():
+    async def picky(ctx):
+        return int(await ctx.ask(None, "A number?"))
+
+    replies = iter(["one", "two", "3"])
+    step = {"call": picky, "model": "cheap", "retry_policy": {"initial_delay": 0}}
+    assert ledger_after(lambda _: next(replies), **step) == [("cheap", FAILED)] * 2 + [("cheap", 0)]
+
+
+def test_every_turn_of_an_agent_that_gave_no_answer_is_overhead():
+    def look() -> str:
+        """Look again."""
+        return "nothing"
+
+    step = {"model": "cheap", "tools": [look], "max_turns": 3}
+    assert ledger_after(lambda _: tool_call("look"), **step) == [("cheap", FAILED)] * 3
+
+
+def test_each_question_of_a_step_has_its_own_overhead():
+    async def twice(ctx):
+        return [await ctx.ask(None, question) for question in "ab"]
+
+    assert ledger_after("bad", call=twice, model=CASCADE) == [("cheap", PASSED_OVER), ("dear", 0)] * 2
+
+
+def test_staying_on_a_model_that_was_asked_again_changes_nothing():
+    replies = iter(["no JSON", "{}"])
+    kinds = ledger_after(lambda _: next(replies), model="cheap", output_schema={"type": "object"})
+    assert kinds == [("cheap", FAILED), ("cheap", 0)]
+    for move in (("cheap", None), (None, {"a": "cheap"})):
+        compared = compare(repricing.reprice, *move)
+        assert compared.after.cost == compared.before.cost > 0
+    saved = read(lambda db: repricing.savings(db, spend.lines(db, spend.Selection()), "cheap"))
+    assert (saved.saved, saved.overhead) == (0, 0)
 
 
 def test_repricing_equals_pricing_each_call_across_a_long_prompt_tier():

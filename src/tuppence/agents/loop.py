@@ -48,7 +48,7 @@ class Agents:
         gate = self.step.run.gate
         kept = await Routing(gate, self.attempt, prompt, question.answer).route(agent.model or self._model)
         if kept.warning:
-            gate.note(self.attempt, "warning", {"message": kept.warning})
+            gate.warn(self.attempt, kept.warning)
         self.attempt.model = kept.model
         return kept
 
@@ -96,6 +96,13 @@ class _Question:
         self._results: dict[Mark, asyncio.Future[Record]] = {}
 
     async def answer(self, spec: ModelSpec, last: bool) -> Candidate:
+        try:
+            return await self._converse(spec, last)
+        except Unusable as unusable:
+            await self._agents.step.run.gate.discard(unusable.calls)
+            raise
+
+    async def _converse(self, spec: ModelSpec, last: bool) -> Candidate:
         agent, step = self._agent, self._agents.step
         shape, offers = agent.output_schema, tuple(tool.offer for tool in self._tools.values())
         asker = Asker(self._name, tentative=bool(not last or shape or offers))
@@ -114,7 +121,6 @@ class _Question:
             calls.append(answer.call)
             reply = answer.reply
             if defect := _defect(answer, shape is not None, bool(offers)):
-                await step.run.gate.discard(answer)
                 raise Unusable(defect, calls, answer.mark)
             messages.append(Message("assistant", reply.text, reply.tool_calls, carried=reply.carried))
             if reply.tool_calls:
@@ -130,11 +136,11 @@ class _Question:
                 return Candidate(jsonable(instance), answer.model, calls, instance=instance)
             if not fault:
                 return Candidate(value, answer.model, calls)
-            await step.run.gate.discard(answer)
             if not (reasks and turns_left):
                 raise Unusable(
                     f"{answer.model}'s answer does not fit output_schema: {fault}", calls, answer.mark
                 )
+            await step.run.gate.discard([answer.call])
             reasks -= 1
             messages.append(Message("user", reask(fault, shape)))
         endless = f"the agent {self._name} still wanted tools after {turns} turns (max_turns: {turns})"

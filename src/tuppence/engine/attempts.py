@@ -48,6 +48,8 @@ async def run(at: Position, body: Body) -> Outcome:
             outcome = _outcome_of(at, attempt, error := _cause(raised))
         if attempt.pauses:
             return _paused(attempt.pauses)
+        if outcome.dropped:
+            await at.run.gate.discard_reply(at.path, outcome.dropped)
         if outcome.status != "failed" or (delay := _delay(at, attempt, outcome, error, streak + 1)) is None:
             return outcome
         failure = {"error": outcome.error, "delay": round(delay, 3), "dropped": outcome.dropped}

@@ -26,7 +26,7 @@ from tuppence.errors import StepError, StoreError, TuppenceError, UsageError
 from tuppence.gate.drain import Drain
 from tuppence.gate.gate import Gate
 from tuppence.gate.recordings import Recordings
-from tuppence.store import budgets, events, inbox, runs, turns
+from tuppence.store import budgets, events, inbox, ledger, runs, turns
 from tuppence.store.backend import Connection
 from tuppence.store.events import Event
 from tuppence.store.journal import Journal
@@ -235,7 +235,7 @@ class Run:
     async def _steps(self, row: RunRow) -> Outcome:
         definition, created = self.definition, self.progress.created
         self.input, self.replay = created["input"], created.get("replay", False)
-        self.gate.overhead = self.replay
+        self.gate.overhead = ledger.REPLAY if self.replay else 0
         if created.get("rerun_of") and not self.earlier:
             await self._load_earlier(created["rerun_of"])
         await self._recall(row)

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -63,7 +63,7 @@ class Gate:
         self._workflow = workflow
         self._recorded = recorded
         self.earlier: Recordings | None = None  # the calls of the run that this one reruns
-        self.overhead = False  # none of the run's answers is put to use
+        self.overhead = 0  # the kind, if none of the run's answers is put to use
         self._connect = connect
         self._teller = teller
         self._announce = announce
@@ -79,15 +79,26 @@ class Gate:
         attempt.last_reply = mark
         return Answer(reply_from(record["reply"]), record["model"], record["call"], asked.max_tokens, mark)
 
-    def note(self, attempt: Attempt, type: str, data: Record, overhead: Iterable[str] = ()) -> None:
-        """Journal a warning or a routing decision, once however often the step is replayed."""
-        if not self._recorded.has_note(attempt.step.path, data):
-            calls = list(overhead)
-            self.journal.append(type, attempt.step.path, data, lambda db: ledger.mark_overhead(db, calls))
+    def warn(self, attempt: Attempt, message: str) -> None:
+        """Journal a warning, once however often the step is replayed."""
+        if not self._recorded.has_note(attempt.step.path, data := {"message": message}):
+            self.journal.append("warning", attempt.step.path, data)
 
-    async def discard(self, answer: Answer) -> None:
-        """An answer that is of no use was paid for, but is no work to compare another model's price on."""
-        await self.journal.store.write(lambda db: ledger.mark_overhead(db, [answer.call]))
+    async def routed(self, attempt: Attempt, data: Record, overhead: Iterable[str], kind: int) -> None:
+        """Journal a routing decision likewise, and mark the calls that it took."""
+        mark = partial(ledger.mark_overhead, ids=(calls := list(overhead)), kind=kind)
+        if not self._recorded.has_note(attempt.step.path, data):
+            self.journal.append("routed", attempt.step.path, data, mark)
+        elif calls:  # another question of the step may have been decided in the same words
+            await self.journal.store.write(mark)
+
+    async def discard(self, calls: Sequence[str]) -> None:
+        """Answers that are of no use were paid for, but are no work to compare another model's price on."""
+        await self.journal.store.write(partial(ledger.mark_overhead, ids=calls, kind=ledger.FAILED))
+
+    async def discard_reply(self, path: str, mark: Mark) -> None:
+        if record := self._recorded.find(path, mark):
+            await self.discard([record["call"]])
 
     def _recall(self, path: str, mark: Mark) -> Record | None:
         if record := self._recorded.find(path, mark):
@@ -108,7 +119,7 @@ class Gate:
         failures: list[ModelError] = []
         for model in models:
             if model is not spec:
-                self.note(attempt, "warning", {"message": f"fell back from {spec.model} to {model.model}"})
+                self.warn(attempt, f"fell back from {spec.model} to {model.model}")
             try:
                 return await self._ask(attempt, model, _fitted(request, model), asker, mark)
             except ModelError as failure:
@@ -130,7 +141,7 @@ class Gate:
         worst_case = Call(
             _new_id(), self.journal.run_id, self._workflow, place_of(step.path), step.path, spec.model, 0.0,
             dumps(step.attributes), prices.worst_case(spec, *tokens), *tokens, estimated=1,
-            overhead=1,  # unless a reply comes
+            overhead=self.overhead or ledger.FAILED,  # unless a reply comes
         )  # fmt: skip
         started = {
             "call": worst_case.id,
@@ -172,13 +183,13 @@ class Gate:
             used = reply.usage.input_tokens + reply.usage.output_tokens if reply.usage else None
         finally:
             limiter.release(permit, used)
-        call = _priced(worst_case, spec, reply.usage, reply)._replace(overhead=int(self.overhead))
+        call = _priced(worst_case, spec, reply.usage, reply)._replace(overhead=self.overhead)
         outcome = {"key": mark[0], "n": mark[1], "reply": reply_record(reply)}
         record = self._settle(
             worst_case, call, outcome, partial(shared.used, tokens=used) if shared else None
         )
         for warning in reply.warnings:
-            self.note(attempt, "warning", {"message": warning})
+            self.warn(attempt, warning)
         await self.journal.sync()
         if (call.cost or 0) > (worst_case.cost or 0):
             await self._overrun(attempt, call, worst_case)
@@ -249,7 +260,7 @@ class Gate:
             f"{call.model} billed {dollars(call.cost or 0)} for a call whose worst case was "
             f"{dollars(worst_case.cost or 0)}: it counted more tokens than it was sent or allowed"
         )
-        self.note(attempt, "warning", {"message": message})
+        self.warn(attempt, message)
         caps = budgets.dated(attempt.step.caps, call.started_at)
         for account in await self.journal.store.read(lambda db: budgets.balances(db, caps)):
             if account.cap is not None and account.spent > account.cap:

@@ -9,6 +9,7 @@ from tuppence.errors import StepError, UsageError
 from tuppence.gate.attempt import Attempt, Situation
 from tuppence.gate.gate import Gate, with_fallbacks
 from tuppence.gate.recordings import Mark
+from tuppence.store.ledger import CLASSIFYING, PASSED_OVER
 from tuppence.workflow.definition import (
     AgreeRouter,
     ByRouter,
@@ -61,7 +62,7 @@ class Routing:
             case ModelSpec():
                 return await self.answer(target, last)
             case ByRouter():
-                return await self.route(self._by(name, target), last)
+                return await self.route(await self._by(name, target), last)
             case LearnedRouter():
                 return await self.route(await self._learned(name, target), last)
             case CascadeRouter():
@@ -69,7 +70,7 @@ class Routing:
             case AgreeRouter():
                 return await self._agree(name, target, last)
 
-    def _by(self, name: str, router: ByRouter) -> ModelRef:
+    async def _by(self, name: str, router: ByRouter) -> ModelRef:
         step = self.attempt.step
         value = evaluate(router.by, step)
         label = to_text(value).strip()
@@ -83,25 +84,25 @@ class Routing:
                 raise StepError(f"router {name}: {reason}, which is none of {choices}. Give it a `default`")
             choice, reason = router.default, f"{reason}, so the default"
         classifying = [call for read in names_in_expression(router.by) for call in step.calls_of(read)]
-        self._decided(name, choice, reason, classifying)
+        await self._decided(name, choice, reason, classifying, CLASSIFYING)
         return choice
 
     async def _learned(self, name: str, router: LearnedRouter) -> ModelRef:
         fitted = await asyncio.to_thread(_fitted, self.attempt.step.definition, router)
         pick = fitted.pick(place_of(self.attempt.step.path), self.prompt)
-        self._decided(name, pick.model, pick.reason)
+        await self._decided(name, pick.model, pick.reason)
         return pick.model
 
     async def _cascade(self, name: str, router: CascadeRouter, last: bool) -> Candidate:
         for tier, above in zip(router.cascade, router.cascade[1:], strict=False):
             tried = await self._try(tier)
             if isinstance(tried, Unusable):
-                self._decided(name, above, f"moved up: {tried}", tried.calls)
+                await self._decided(name, above, f"moved up: {tried}", tried.calls)
             elif self._accepts(router, tried):
-                self._decided(name, tier, "its answer was accepted")
+                await self._decided(name, tier, "its answer was accepted")
                 return tried
             else:
-                self._decided(
+                await self._decided(
                     name, above, f"moved up: {tried.model}'s answer failed `{router.accept}`", tried.calls
                 )
         top = await self.route(router.cascade[-1], last)
@@ -115,12 +116,14 @@ class Routing:
         first, second = await all_of(self._try(ref) for ref in router.agree)
         if isinstance(first, Candidate) and isinstance(second, Candidate):
             if _plain(first.output) == _plain(second.output):
-                self._decided(name, router.agree[0], f"{second.model} gave the same answer", second.calls)
+                await self._decided(
+                    name, router.agree[0], f"{second.model} gave the same answer", second.calls
+                )
                 return first
             reason = f"{first.model} and {second.model} gave different answers"
         else:
             reason = str(first if isinstance(first, Unusable) else second)
-        self._decided(name, router.otherwise, f"moved up: {reason}", first.calls + second.calls)
+        await self._decided(name, router.otherwise, f"moved up: {reason}", first.calls + second.calls)
         return await self.route(router.otherwise, last)
 
     async def _try(self, ref: ModelRef) -> Candidate | Unusable:
@@ -134,12 +137,21 @@ class Routing:
             evaluate(router.accept, _WithOutput(self.attempt.step, candidate.output))
         )
 
-    def _decided(self, router: str, choice: ModelRef, reason: str, overhead: Iterable[str] = ()) -> None:
+    async def _decided(
+        self,
+        router: str,
+        choice: ModelRef,
+        reason: str,
+        overhead: Iterable[str] = (),
+        kind: int = PASSED_OVER,
+    ) -> None:
         target = self.attempt.step.definition.resolve(choice)
         model = (
             target.model if isinstance(target, ModelSpec) else choice if isinstance(choice, str) else "inline"
         )
-        self.gate.note(self.attempt, "routed", {"router": router, "model": model, "reason": reason}, overhead)
+        await self.gate.routed(
+            self.attempt, {"router": router, "model": model, "reason": reason}, overhead, kind
+        )
 
 
 def options_of(definition: Definition, router: Router) -> list[ModelRef]:

@@ -1,7 +1,7 @@
 """What recorded calls would have cost on other models. It is arithmetic on the ledger: no call is made."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tuppence.errors import UsageError
@@ -11,9 +11,9 @@ from tuppence.money import dollars
 from tuppence.optimize.tariffs import Tariff, Tariffs
 from tuppence.store import spend
 from tuppence.store.backend import Connection
-from tuppence.store.ledger import basis_of
+from tuppence.store.ledger import CLASSIFYING, FAILED, PASSED_OVER, REPLAY, basis_of
 from tuppence.store.spend import Line, Total
-from tuppence.workflow.definition import AgreeRouter, ByRouter, CascadeRouter, Definition, ModelRef, ModelSpec
+from tuppence.workflow.definition import Definition, ModelSpec
 from tuppence.workflow.findings import suggest
 from tuppence.workflow.values import listed
 
@@ -41,8 +41,8 @@ class Comparison:
 @dataclass(frozen=True)
 class _Amounts:
     spent: int
-    baseline: int  # what the answers that were kept would have cost on one model
-    overhead: int  # the part of `spent` that went on classifying, discarded answers and failed calls
+    baseline: int  # what the answers that were kept would have cost on one model, with its own failures
+    overhead: int  # the rest of `spent`: classifying, discarded answers and other models' failures
     basis: str
     assumptions: list[str]
 
@@ -118,11 +118,13 @@ def _against(options: Sequence[Tariff], lines: Sequence[Line]) -> Saving | None:
         return spend.total(line if line.model == tariff.spec.model else _moved(line, tariff) for line in kept)
 
     tariff = max(options, key=lambda option: on(option).cost)
+    own_failures = [line for line in known if (line.overhead, line.model) == (FAILED, tariff.spec.model)]
+    anyway = sum(line.cost for line in own_failures)  # always using that model would not have spared them
     baseline, spent = on(tariff), spend.total(known)
     notes = [*tariff.assumptions([line for line in kept if line.model != tariff.spec.model])]
     if baseline.unpriced:
         notes.append("Calls with no token counts could not be priced, so the baseline is too low.")
-    if overhead := sum(line.cost for line in known if line.overhead):
+    if overhead := sum(line.cost for line in known if line.overhead) - anyway:
         notes.append(
             f"In {kept[0].workflow}, classifying, discarded answers and failed calls cost "
             f"{dollars(overhead)}, which counts against the saving."
@@ -130,7 +132,9 @@ def _against(options: Sequence[Tariff], lines: Sequence[Line]) -> Saving | None:
     if unpriced := spend.total(lines).unpriced:
         notes.append(f"Calls with no known cost are left out of both sides: {listed(sorted(unpriced))}.")
     basis = "partial" if unpriced or baseline.unpriced else spent.basis
-    return Saving(spent.cost, baseline.cost, overhead, basis, [*notes, SAME_TOKENS], tariff.spec.model)
+    return Saving(
+        spent.cost, baseline.cost + anyway, overhead, basis, [*notes, SAME_TOKENS], tariff.spec.model
+    )
 
 
 def reprice(
@@ -144,15 +148,12 @@ def reprice(
         for tariff in [tariffs.require(model)]
         for place in _places(step, lines)
     }
-    discarding = _discarding(tariffs.definitions)
-    # A workflow that kept no answer, as with the optimiser's replays, has no work to move.
-    working = {line.workflow for line in lines if not line.overhead}
     repriced, dropped = [], 0
     moved: dict[int, tuple[Tariff, list[Line]]] = {}
     for line in lines:
-        if line.workflow not in working or not (tariff := assigned.get(line.step, rest)):
+        if line.overhead == REPLAY or not (tariff := assigned.get(line.step, rest)):
             repriced.append(line)
-        elif line.overhead and (line.step not in assigned or (line.workflow, line.step) in discarding):
+        elif line.overhead == PASSED_OVER or (line.overhead == CLASSIFYING and line.step not in assigned):
             dropped += line.calls
         else:
             repriced.append(_moved(line, tariff))
@@ -161,7 +162,7 @@ def reprice(
     if lacking := sum(_moved(line, tariff).unpriced for tariff, some in moved.values() for line in some):
         notes.append(f"For lack of token counts, {lacking:,} of the calls could not be priced.")
     if dropped:
-        notes.append(f"Classifying, discarded answers and failed calls are left out: {dropped:,}.")
+        notes.append(f"Calls that only a router needed are left out: {dropped:,}.")
     return Comparison(list(lines), repriced, [*dict.fromkeys(notes), SAME_TOKENS])
 
 
@@ -188,20 +189,3 @@ def _places(step: str, lines: Sequence[Line]) -> list[str]:
             f"none of these calls is from a step '{step[:80]}'; {suggest(step, places, 'steps')}"
         )
     return found
-
-
-def _discarding(definitions: Iterable[Definition]) -> set[tuple[str, str]]:
-    """The steps whose overhead is discarded answers. Any other's is classifying, which a move keeps."""
-
-    def discards(owner: Definition, ref: ModelRef | None) -> bool:
-        if isinstance(router := owner.resolve(ref), ByRouter):
-            options = filter(None, (*router.choices.values(), router.default))
-            return any(discards(owner, option) for option in options)
-        return isinstance(router, CascadeRouter | AgreeRouter)
-
-    return {
-        (definition.id, place)
-        for definition in definitions
-        for place, step, owner in definition.walk()
-        if step.kind in ("agent", "call") and discards(owner, owner.agent_of(step).model)
-    }

@@ -97,7 +97,7 @@ class Tariffs:
 
     def __init__(self, db: Connection, lines: Sequence[Line], config: Definition | None = None) -> None:
         self._lines, self._config = lines, config
-        self.definitions = list(_definitions(db, {line.workflow for line in lines}))
+        self._definitions = list(_definitions(db, {line.workflow for line in lines}))
 
     def find(self, name: str) -> Tariff:
         spec = self._aliased(name)
@@ -117,7 +117,7 @@ class Tariffs:
         )
 
     def _aliased(self, name: str) -> ModelSpec:
-        holders = [*filter(None, [self._config]), *self.definitions]
+        holders = [*filter(None, [self._config]), *self._definitions]
         for holder in holders:
             if name in holder.models or name in holder.routers:
                 if not isinstance(found := holder.resolve(name), ModelSpec):
@@ -136,7 +136,7 @@ class Tariffs:
     def _stated(self) -> list[tuple[ModelSpec, str]]:
         """Models that have a price of their own, the strongest and newest first."""
         holders = [(self._config, "its price in the configuration")] if self._config else []
-        holders += [(found, f"its price in the workflow {found.id}") for found in self.definitions]
+        holders += [(found, f"its price in the workflow {found.id}") for found in self._definitions]
         return [(spec, source) for holder, source in holders for spec in _models(holder) if spec.price]
 
 

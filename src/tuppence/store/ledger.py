@@ -11,6 +11,12 @@ from tuppence.store.backend import Connection
 
 TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
 
+# Why a call is overhead, which decides whether another choice of models would avoid it. A higher kind wins.
+FAILED = 1  # it failed, or its answer was of no use
+CLASSIFYING = 2  # a router read its answer
+PASSED_OVER = 3  # a router asked for it, and kept another
+REPLAY = 4  # the optimiser made it
+
 
 class Call(NamedTuple):
     """A row of `calls`, in the order of its columns."""
@@ -32,7 +38,7 @@ class Call(NamedTuple):
     reply_model: str | None = None
     duration: float = 0.0
     estimated: int = 0  # 1 when its usage never arrived, and the figures are the worst case
-    overhead: int = 0  # 1 when it gave no answer that was kept: classifying, a failure, a discard, a replay
+    overhead: int = 0  # 0 when its answer was kept, or else one of the kinds above
 
 
 COLUMNS = ", ".join(Call._fields)
@@ -74,10 +80,10 @@ def retract(db: Connection, ids: Iterable[str]) -> list[Call]:
     return calls
 
 
-def mark_overhead(db: Connection, ids: Iterable[str]) -> None:
-    unmarked = "SELECT 1 FROM calls WHERE id = ? AND overhead = 0"
-    if ids := [id for id in ids if db.execute(unmarked, (id,)).fetchone()]:
-        record(db, [call._replace(overhead=1) for call in retract(db, ids)])
+def mark_overhead(db: Connection, ids: Iterable[str], kind: int) -> None:
+    unmarked = "SELECT 1 FROM calls WHERE id = ? AND overhead < ?"
+    if ids := [id for id in ids if db.execute(unmarked, (id, kind)).fetchone()]:
+        record(db, [call._replace(overhead=kind) for call in retract(db, ids)])
 
 
 def _roll_up(db: Connection, calls: list[Call], sign: int) -> None:

@@ -257,7 +257,7 @@ def _call(id: str, trace_id: str, node: Node) -> Call:
     assert node.report
     model, *cost_and_tokens, reply_model, estimated = node.report
     place = (id, trace_id, node.app, node.step, node.id, model, node.started_at, _json(node.labels))
-    duration, failed = node.ended_at - node.started_at, int(node.error is not None)
+    duration, failed = node.ended_at - node.started_at, 0 if node.error is None else ledger.FAILED
     return Call._make((*place, *cost_and_tokens, reply_model, duration, estimated, failed))
 
 

@@ -136,7 +136,7 @@ def test_replays_are_overhead_and_never_a_saving(tmp_path):
         spent = report(file, candidates="tiny,strong")["spent_usd"]
     assert query("SELECT DISTINCT workflow, overhead FROM calls ORDER BY 2") == [
         ("test", 0),
-        ("optimize:test", 1),
+        ("optimize:test", 4),
     ]
     assert json.loads(command("costs", "--json").stdout)["saving"] is None
     saving = json.loads(command("costs", "--against", "cheap", "--json").stdout)["saving"]
