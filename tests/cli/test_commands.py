@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import COMMAND, spawn, tuppence, tuppence_json
+from tests.support.commands import COMMAND, tuppence, tuppence_json
 from tests.support.flows import query, write
 from tests.support.provider import KEY, Answer, Provider
 from tuppence.cli.options import load_env
@@ -269,7 +269,24 @@ def test_a_permanent_failure_says_that_it_would_happen_again(path, provider):
     )
 
 
-def test_the_exit_code_is_the_runs_though_nobody_reads_its_output(tmp_path):
-    with spawn("run", write(tmp_path, {"id": "a", "value": "done"})) as process:
-        process.stdout.close()
-        assert ("Broken" in process.stderr.read(), process.wait()) == (False, 0)
+def unread(*args, **options):
+    """The exit code of a command whose output and errors go to a pipe that nobody reads."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as pipe:
+        return subprocess.run([*COMMAND, *map(str, args)], stdout=pipe, stderr=pipe, **options).returncode
+
+
+def test_a_reader_that_leaves_changes_no_run_and_no_exit_code(tmp_path):
+    file = write(
+        tmp_path, {"id": "a", "value": "x" * 9999}, {"id": "b", "approval": "Go?", "depends_on": "a"}
+    )
+    assert unread("run", file, "hi", "--run-id", "r") == 3
+    assert unread("approve", "r", "b", "--json") == 0
+    assert query("SELECT status FROM runs") == [("completed",)]
+    assert [unread(*args) for args in (["show", "r"], ["schema"], ["--help"], ["show", "s"])] == [0, 0, 0, 2]
+
+
+def test_a_chat_that_nobody_reads_pays_for_no_more_turns(path):
+    assert unread("chat", path, input=b"one\ntwo\nthree\n") == 0
+    assert query("SELECT count(*) FROM runs") == [(1,)]

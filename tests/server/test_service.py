@@ -134,7 +134,7 @@ def test_runs_that_may_kill_the_server_take_turns_and_are_given_up_at_five_crash
 
     def crashed(db, input, times, *then):
         run_id = stored.submit(db, definition, Start(input, placement=PLACEMENT))
-        started = {"workflow": "test", "attributes": {}, "conversation": None, "budget": None}
+        started = {"workflow_id": "test", "attributes": {}, "conversation_id": None, "budget": None}
         for _ in range(times):
             events.append(db, run_id, "run_started", "", started)
             runs.evict(db, run_id)

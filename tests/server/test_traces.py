@@ -121,6 +121,8 @@ def test_a_misspelt_name_does_not_read_as_nothing_spent(tmp_path):
         for query in ("workflow=shopp", "run=none", "workflow=test&run=none"):
             assert server.http.get(f"/v1/metrics?{query}").status_code == 404
         assert "the period is empty" in spent(server, "shop", since="1d", until="7d")["error"]
+        assert "the period is empty" in spent(server, "shop", since="2026-12-27", until="2026-12-26")["error"]
+        assert "error" not in spent(server, "shop", since="2001-01-01T05:30:00 05")
 
 
 def test_a_trace_that_made_no_call_has_spent_nothing(server):

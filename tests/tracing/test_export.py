@@ -18,7 +18,11 @@ ITEM = "research[3]/summarise"
 
 def run(id, start=START):
     happened = [
-        ("run_started", "", {"workflow": "report", "attributes": {"customer": "acme"}, "conversation": None}),
+        (
+            "run_started",
+            "",
+            {"workflow_id": "report", "attributes": {"customer": "acme"}, "conversation_id": None},
+        ),
         ("step_started", "research", {"kind": "steps"}),
         ("step_started", ITEM, {"kind": "agent", "agent": "writer"}),
         ("call_started", ITEM, {"call": f"{id}1", "request": "PRIVATE", **MODEL}),

@@ -1,18 +1,16 @@
 """The `tuppence` command. A command imports what it needs when it runs, so that `--help` is quick."""
 
-import io
 import sys
 
 from tuppence.errors import TuppenceError, UsageError
 
 
 def main() -> None:
+    from tuppence.cli import streams
     from tuppence.cli.app import app
     from tuppence.cli.terminal import warn
 
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # a file or a pipe gets UTF-8, whatever the locale
-            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+    streams.prepare()
     try:
         app(prog_name="tuppence")
     except TuppenceError as error:

@@ -6,6 +6,7 @@ import sys
 from typer import Exit
 
 from tuppence.cli import options as o
+from tuppence.cli.streams import reader_has_left
 from tuppence.cli.terminal import cost, say, seconds, warn
 
 
@@ -37,7 +38,7 @@ def chat(
     warn(f"Conversation {conversation}. Ctrl-D leaves it; --conversation {conversation} comes back to it.")
     exit_code = 0
     with open_store(db) as store, contextlib.suppress(EOFError):
-        while True:
+        while not reader_has_left():
             if not (message := o.typed(input("\n> " if person else "")).strip()):
                 continue
             start = Start(message, budget=budget, attributes=attributes, conversation=conversation)

@@ -23,7 +23,15 @@ from tuppence.store.store import Store, open_store
 
 Action = Callable[[Run], Awaitable[RunResult]]
 
-EXIT_CODES = {"completed": 0, "waiting": 3, "over_budget": 4, "cancelled": 130, "running": 0, "pending": 0}
+EXIT_CODES = {
+    "completed": 0,
+    "failed": 1,
+    "waiting": 3,
+    "over_budget": 4,
+    "cancelled": 130,
+    "running": 0,
+    "pending": 0,
+}
 
 
 @dataclass
@@ -36,10 +44,7 @@ class Driver:
     def report(self, action: Action) -> NoReturn:
         with open_store(self.db) as store:
             run, result = self.execute(store, action)
-        try:
-            self._print(run, result)
-        except BrokenPipeError:  # the reader has left, as `head` does. The exit code still tells of the run
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        self._print(run, result)
         unseen = self.as_json or self.quiet or not sys.stdout.isatty()
         report.advise(result, self.db, with_error=unseen, run=run)
         if result.status == "completed" and not (self.as_json or self.quiet):

@@ -136,5 +136,5 @@ def _summary(row: "RunRow") -> dict[str, Any]:
         "cost_basis": row.basis,
         "error": row.error,
         "attributes": json.loads(row.attributes),
-        "conversation": row.conversation,
+        "conversation_id": row.conversation,
     }

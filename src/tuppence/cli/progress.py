@@ -35,7 +35,7 @@ class Lines:
         elif self._quiet:
             return
         elif event.type == "run_started":
-            warn(f"Run {event.run_id} of {data['workflow']}")
+            warn(f"Run {event.run_id} of {data['workflow_id']}")
         elif event.type == "attempt_failed":
             warn(f"  {event.step}: {one_line(data['error'], 200)}; trying again in {seconds(data['delay'])}")
         elif event.type == "step_finished" and not parent_of(event.step):

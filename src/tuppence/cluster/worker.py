@@ -96,7 +96,7 @@ class Worker:
 
         def note(event: Event) -> None:
             nonlocal turn_since
-            if event.type == "run_started" and event.data["conversation"]:
+            if event.type == "run_started" and event.data["conversation_id"]:
                 turn_since = time.monotonic()
 
         run = Run(self._store, note)

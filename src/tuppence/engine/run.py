@@ -168,8 +168,8 @@ class Run:
         self.journal = Journal(self.store, run_id, self._on_event, self._on_mail)
 
     async def _execute(self, row: RunRow, mail: dict[str, Any] | None = None) -> RunResult:
-        started = {"workflow": row.workflow, "attributes": self.progress.created["attributes"]}
-        started |= {"conversation": row.conversation, "budget": row.budget}
+        started = {"workflow_id": row.workflow, "attributes": self.progress.created["attributes"]}
+        started |= {"conversation_id": row.conversation, "budget": row.budget}
         try:
             self.journal.append("run_started", "", started)
             if mail is None:  # a new run, which can be stored with the start of its first steps

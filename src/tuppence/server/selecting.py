@@ -33,8 +33,8 @@ class Period(BaseModel):
 
     def selection(self, run: str | None = None) -> Selection:
         since, until = _moment("since", self.since, 0), _moment("until", self.until, 1)
-        if since is not None and until is not None and since > until:
-            raise UsageError("the period is empty: since is after until")
+        if since is not None and until is not None and since >= until:
+            raise UsageError("the period is empty: since is not before until")
         return Selection(since, until, self.workflow or None, run or None)
 
 
@@ -47,7 +47,7 @@ def _moment(name: str, text: str | None, days_later: int) -> float | None:
         return max(0, time.time() - float(age[1]) * _SECONDS[age[2]])
     try:
         # In a query, a `+` that was not escaped arrives as a space.
-        moment = datetime.fromisoformat(re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d:?\d\d$)", r"\1+", text))
+        moment = datetime.fromisoformat(re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d(?::?\d\d)?$)", r"\1+", text))
         later = days_later * _SECONDS["d"] if len(text) <= len("2027-01-31") else 0
         return min(max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + later, 0), _LATEST)
     except (ValueError, OverflowError):

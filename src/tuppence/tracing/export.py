@@ -75,7 +75,7 @@ class RunExporter:
     def _begin(self, event: Event) -> None:
         if unfinished := self._runs.get(event.run_id):
             self._close_all(unfinished, event.at)
-        workflow = event.data["workflow"]
+        workflow = event.data["workflow_id"]
         self._runs[event.run_id] = _Run(
             int(digest(dumps([workflow, event.run_id])), 16),  # a resumed run goes on in the same trace
             _resource(workflow),
@@ -83,9 +83,9 @@ class RunExporter:
         )
 
     def _run_started(self, run: _Run, event: Event) -> None:
-        workflow = event.data["workflow"]
+        workflow = event.data["workflow_id"]
         about = {names.OPERATION: "invoke_workflow", "gen_ai.workflow.name": workflow}
-        about[names.CONVERSATION] = event.data.get("conversation")
+        about[names.CONVERSATION] = event.data.get("conversation_id")
         self._open(
             run, _ROOT, f"invoke_workflow {workflow}", event, (event.data.get("attributes") or {}) | about
         )
