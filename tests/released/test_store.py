@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.released import shop
-from tests.support.flows import query
+from tests.support.flows import query, stored
 from tests.support.server import serving
 from tests.support.studies import command
 from tuppence import StoreError
@@ -127,3 +127,19 @@ def test_the_next_migration_is_applied_whole_or_not_at_all(sound, monkeypatch):
             query("SELECT 1")
     else:
         assert len(query("SELECT * FROM runs")[0]) == len(RunRow._fields)
+
+
+@pytest.mark.parametrize(
+    ("run", "args", "code"),
+    [
+        ("completed", ["Any rye?"], 0),
+        ("waiting", ["A refund, please"], 3),
+        ("over_budget", ["A refund?", "--budget", 0.002], 4),
+    ],
+)
+def test_today_s_events_have_the_fields_that_a_release_gave(model, run, args, code):
+    def fields(run_id):
+        return {(event.type, name) for event in stored(run_id).events for name in event.data}
+
+    command("run", "shop.yaml", *args, "--run-id", "today", code=code)
+    assert fields(run) <= fields("today")
