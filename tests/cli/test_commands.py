@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import COMMAND, tuppence, tuppence_json
+from tests.support.commands import COMMAND, spawn, tuppence, tuppence_json
 from tests.support.flows import query, write
 from tests.support.provider import KEY, Answer, Provider
 from tuppence.cli.options import load_env
@@ -290,3 +290,30 @@ def test_a_reader_that_leaves_changes_no_run_and_no_exit_code(tmp_path):
 def test_a_chat_that_nobody_reads_pays_for_no_more_turns(path):
     assert unread("chat", path, input=b"one\ntwo\nthree\n") == 0
     assert query("SELECT count(*) FROM runs") == [(1,)]
+
+
+def test_a_program_that_a_step_starts_does_not_print_into_the_result(tmp_path):
+    (tmp_path / "noisy.py").write_text(
+        "import os, sys\n"
+        "def step(ctx):\n"
+        "    print('first', end=' ')\n"
+        "    os.system('echo second')\n"
+        "    return sys.stdout.mode\n"
+    )
+    file = write(tmp_path, {"id": "a", "call": "noisy:step"})
+    done = tuppence("run", file, "hi", "--json", env=os.environ | {"PYTHONUNBUFFERED": "1"})
+    assert (json.loads(done.stdout)["output"], "first second" in done.stderr) == ("w", True)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_output_to_a_full_disk_is_one_error(path, unbuffered):
+    with (
+        open("/dev/full", "w") as full,
+        spawn("graph", path, stdout=full, env=os.environ | {"PYTHONUNBUFFERED": unbuffered}) as process,
+    ):
+        assert (process.stderr.read(), process.wait()) == ("error: [Errno 28] No space left on device\n", 2)
+
+
+def test_a_run_needs_no_standard_output(path):
+    assert subprocess.run(["sh", "-c", '"$@" >&-', "sh", *COMMAND, "run", path, "hi"]).returncode == 0

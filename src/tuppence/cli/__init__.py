@@ -12,7 +12,10 @@ def main() -> None:
 
     streams.prepare()
     try:
-        app(prog_name="tuppence")
+        try:
+            app(prog_name="tuppence")
+        finally:
+            sys.stdout.flush()
     except TuppenceError as error:
         warn(f"error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 from tuppence.cli.progress import Lines
 from tuppence.cli.signals import stopping_on_signals
+from tuppence.cli.streams import output_to_stderr
 from tuppence.cli.terminal import cost, seconds, warn
 from tuppence.cluster.placement import Placement
 from tuppence.cluster.routed import on_cluster
@@ -28,7 +29,7 @@ async def watch(batch: Batch, store: Store, quiet: bool, to: Placement | None) -
     with (
         stopping_on_signals(work.cancel),
         _bar() if live else contextlib.nullcontext() as draw,
-        contextlib.redirect_stdout(sys.stderr),  # what a Python step prints must not mix with the result
+        output_to_stderr(),
     ):
         began, said = time.monotonic(), ""
         while not (await asyncio.wait([work], timeout=BAR_EVERY_S if draw else LINE_EVERY_S))[0]:

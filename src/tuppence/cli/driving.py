@@ -14,6 +14,7 @@ from tuppence.cli import report
 from tuppence.cli.progress import Display, Lines
 from tuppence.cli.reprice import note_free_run
 from tuppence.cli.signals import stopping_on_signals
+from tuppence.cli.streams import output_to_stderr
 from tuppence.cli.terminal import say, say_json, warn
 from tuppence.cluster.placement import Placement
 from tuppence.cluster.routed import RoutedRun
@@ -82,8 +83,7 @@ class Driver:
         else:
             display = Lines(self.quiet)
         run = RoutedRun(store, display.on_event, self.to)
-        # What a Python step prints must not mix with the result.
-        with stopping_on_signals(run.stop), display.showing(run), contextlib.redirect_stdout(sys.stderr):
+        with stopping_on_signals(run.stop), display.showing(run), output_to_stderr():
             return run, await action(run)
 
 

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from tuppence.cli import options as o
 from tuppence.cli.batch import Concurrency, Encoding, NoProgress
+from tuppence.cli.streams import output_to_stderr
 from tuppence.errors import UsageError
 
 
@@ -49,8 +50,6 @@ def optimize(
     quiet: NoProgress = False,
 ) -> None:
     """Find the cheapest models that keep a workflow's quality. The same command again pays nothing twice."""
-    import contextlib
-    import sys
     import tempfile
 
     from tuppence.cli import optimize_report as shown
@@ -80,7 +79,7 @@ def optimize(
         shown.reporting_a_stop(as_json),
         open_store(db if data else o.existing(db)) as store,
         tempfile.TemporaryDirectory() as scratch,
-        contextlib.redirect_stdout(sys.stderr),  # what the user's code prints must not mix with the report
+        output_to_stderr(),
     ):
         replays = Replays(store, concurrency, shown.Progress(quiet).tell, Lines(quiet=True).on_event)
         alone, written = True, None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from tuppence.cli.streams import output_to_stderr
 from tuppence.cli.terminal import warn
 from tuppence.errors import UsageError
 
@@ -105,11 +106,10 @@ def overrides(
 
 
 def load(workflow: Path, laid_over: "Overrides", import_code: bool = True) -> "Definition":
-    import contextlib
 
     from tuppence.workflow import loading
 
-    with contextlib.redirect_stdout(sys.stderr):  # the user's modules may print as they are imported
+    with output_to_stderr():  # the user's modules may print as they are imported
         definition = loading.load(workflow, laid_over, import_code=import_code)
     for notice in definition.notices:
         warn(f"note: {notice}")

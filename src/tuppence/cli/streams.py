@@ -1,8 +1,11 @@
-"""Standard output and error, whose reader may leave early, as `head` does."""
+"""Standard output and error: their reader may leave early, as `head` does, and users' code prints too."""
 
+import contextlib
 import io
+import os
 import sys
-from typing import Any, TextIO
+from collections.abc import Iterator
+from typing import Any, TextIO, cast
 
 
 class _Outlet(io.FileIO):
@@ -12,10 +15,13 @@ class _Outlet(io.FileIO):
 
     def write(self, data: Any) -> int:
         try:
-            return super().write(data)
+            return len(data) if self.unread else super().write(data)
         except BrokenPipeError:
             self.unread = True
             return len(data)
+        except OSError:  # such as a full disk, which is reported once
+            self.unread = True
+            raise
 
 
 def prepare() -> None:
@@ -24,15 +30,40 @@ def prepare() -> None:
 
 def reader_has_left() -> bool:
     sys.stdout.flush()
-    return getattr(getattr(sys.stdout.buffer, "raw", None), "unread", False)
+    return getattr(getattr(sys.stdout.buffer, "raw", sys.stdout.buffer), "unread", False)
 
 
-def _prepared(stream: TextIO) -> TextIO:
+@contextlib.contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """What the user's code prints, or a program that it starts, must not mix with a command's result."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def _prepared(stream: TextIO | None) -> TextIO:
+    if stream is None:  # it was closed before the command started
+        return open(os.devnull, "w", encoding="utf-8")
     if not isinstance(stream, io.TextIOWrapper):
         return stream
     if stream.isatty():
         stream.reconfigure(errors="replace")
         return stream
-    buffer = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
-    by_line = stream.line_buffering or stream.write_through
-    return io.TextIOWrapper(buffer, "utf-8", "replace", line_buffering=by_line)  # whatever the locale
+    outlet = _Outlet(stream.fileno(), "w", closefd=False)
+    outlet.name = stream.name
+    prepared: Any = io.TextIOWrapper(
+        outlet if stream.write_through else io.BufferedWriter(outlet),
+        "utf-8",  # whatever the locale
+        "replace",
+        line_buffering=bool(stream.line_buffering),
+        write_through=stream.write_through,
+    )
+    prepared.mode = "w"
+    return cast(TextIO, prepared)
