@@ -2,9 +2,10 @@ import random
 import re
 import warnings
 from datetime import date
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from tuppence.workflow import shapes
 from tuppence.workflow.definition import Agent, Shape
@@ -82,6 +83,26 @@ def test_a_servers_pattern_may_name_a_unicode_class_and_a_broken_one_is_named():
 def test_a_pattern_is_refused_at_load_only_if_it_could_not_be_matched(schema, fault):
     found = [finding.message for finding in schema_findings(Shape(schema), ("state",))]
     assert [fault in message for message in found] == [True] * bool(fault)
+
+
+class Names(BaseModel):
+    han: str = Field("字", pattern=r"^[\x{4e00}-\x{9fa5}]+$")
+    ages: dict[Annotated[str, Field(pattern=r"^\p{L}+$")], int] = {}
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"), [({"han": "发票"}, {"han": "a"}), ({"ages": {"Zoë": 1}}, {"ages": {"1": 1}})]
+)
+def test_pydantic_checks_the_patterns_that_only_it_can_read(good, bad):
+    shape = Agent(output_schema=Names).output_schema
+    assert problems(shape, good, None) == []
+    assert "should match pattern" in problems(shape, bad, None)[0]
+
+
+def test_a_part_of_a_schema_keeps_its_own_dialect():
+    old = {"$schema": "http://json-schema.org/draft-07/schema#", "dependencies": {"x": ["y"]}}
+    shape = Shape({"$defs": {"old": old}, "items": {"$ref": "#/$defs/old"}})
+    assert problems(shape, [{"x": 1, "y": 1}, {"x": 1}], None) == ["[1]: 'y' is a dependency of 'x'"]
 
 
 def test_a_pattern_means_what_it_means_to_re():

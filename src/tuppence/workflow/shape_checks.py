@@ -12,7 +12,7 @@ from tuppence.workflow.documents import Keys
 from tuppence.workflow.fields import Shape
 from tuppence.workflow.findings import Finding, closest
 from tuppence.workflow.patterns import BadPattern, compiled
-from tuppence.workflow.shapes import MAX_PROBLEMS, dialect_of, key_of, problem_at, resource_of
+from tuppence.workflow.shapes import MAX_PROBLEMS, dialect_of, key_of, problem_at
 
 _TYPES = "the types are string, number, integer, boolean, array, object and null"
 
@@ -27,6 +27,7 @@ def schema_findings(shape: Shape, keys: Keys) -> Iterator[Finding]:
 def _schema_faults(key: str) -> list[tuple[Keys, str, str | None]]:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012, specification_with
 
     dialect = dialect_of(schema := json.loads(key))
     formats = copy.deepcopy(dialect.FORMAT_CHECKER)
@@ -45,7 +46,7 @@ def _schema_faults(key: str) -> list[tuple[Keys, str, str | None]]:
     if schema and not schema.keys() & dialect.VALIDATORS.keys():
         return [((), "it has no rule, so anything would pass", "write {type: object, properties: {...}}")]
 
-    root = resource_of(schema)
+    root = specification_with(str(schema.get("$schema")), DRAFT202012).create_resource(schema)
     stack = [(root, Registry().resolver_with_root(root))]
     while stack:
         resource, resolver = stack.pop()

@@ -1,6 +1,5 @@
 """Checks values against schemas, and reads a schema's fields."""
 
-import contextlib
 import json
 import re
 import time
@@ -28,6 +27,10 @@ class _TooManyRefs(Exception):
     pass
 
 
+class _SlowPattern(BadPattern):
+    pass
+
+
 def problems(shape: Shape, value: Any, folder: str | None) -> list[str]:
     """Why a value does not fit, in words that a person or a model can act on. Empty if it fits."""
     from jsonschema.exceptions import best_match
@@ -44,10 +47,14 @@ def problems(shape: Shape, value: Any, folder: str | None) -> list[str]:
         return ["a `$ref` in the schema points outside it"]
     except _TooManyRefs:
         return [f"checking it follows more than {allowed:,} of the schema's `$ref`s; simplify the schema"]
-    except BadPattern as bad:  # a server's schema is not checked at load
-        return [f"in the schema, {bad}"]
-    except re.error as error:
-        return [f"in the schema, a key of `patternProperties` is not valid: {error.msg}"]
+    except _SlowPattern as slow:
+        return [f"in the schema, {slow}"]
+    except (BadPattern, re.error) as bad:  # a server's schema is not checked at load, nor a pydantic model's
+        if not shape.model:
+            return [
+                f"in the schema, {bad if isinstance(bad, BadPattern) else f'a pattern is not valid: {bad}'}"
+            ]
+        errors = []  # pydantic's patterns have a dialect of their own, and it checks them below
     except RecursionError:
         return ["the value is nested too deeply, or the schema refers to itself without end"]
     if errors or not shape.model:
@@ -75,19 +82,7 @@ def _validator(key: str) -> Any:
     from referencing import Registry
 
     dialect = dialect_of(schema := json.loads(key))
-    stack = [resource_of(schema)]
-    with contextlib.suppress(AttributeError, TypeError):  # a server's schema may be of any shape
-        while stack:  # wherever a dialect is named, checking would go on with its own, unmetered rules
-            if isinstance((resource := stack.pop()).contents, dict):
-                resource.contents.pop("$schema", None)
-            stack += resource.subresources()
     return _metered(dialect)(schema, registry=Registry())  # an empty registry fetches nothing
-
-
-def resource_of(schema: dict[str, Any]) -> Any:
-    from referencing.jsonschema import DRAFT202012, specification_with
-
-    return specification_with(str(schema.get("$schema")), DRAFT202012).create_resource(schema)
 
 
 def dialect_of(schema: dict[str, Any]) -> Any:
@@ -108,7 +103,16 @@ def _metered(dialect: Any) -> Any:
             raise _TooManyRefs
         return dialect.VALIDATORS["$ref"](*args)
 
-    return validators.extend(dialect, {"$ref": follow, "pattern": _pattern})  # type: ignore[no-untyped-call]
+    def evolve(self: Any, **changes: Any) -> Any:
+        """A part that names a dialect would go on with that one's own, unmetered rules."""
+        if type(inner := stock_evolve(self, **changes)) is metered:
+            return inner
+        fields = (field for field in inner.__attrs_attrs__ if field.init)
+        return _metered(inner.__class__)(**{field.alias: getattr(inner, field.name) for field in fields})
+
+    metered = validators.extend(dialect, {"$ref": follow, "pattern": _pattern})  # type: ignore[no-untyped-call]
+    stock_evolve, metered.evolve = metered.evolve, evolve
+    return metered
 
 
 def _pattern(_: Any, pattern: str, value: Any, schema: Any) -> Iterator[Exception]:
@@ -121,7 +125,7 @@ def _pattern(_: Any, pattern: str, value: Any, schema: Any) -> Iterator[Exceptio
         found = compiled(pattern).search(value, timeout=max(left, 0))
     except TimeoutError:
         slow = f"takes more than {MAX_PATTERN_SECONDS} seconds to check; simplify it"
-        raise BadPattern(pattern, slow) from None
+        raise _SlowPattern(pattern, slow) from None
     _seconds_left.set(left - (time.thread_time() - start))
     if not found:
         yield Mismatch(f"{value!r} does not match {pattern!r}")
