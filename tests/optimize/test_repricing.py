@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.flows import flow, query
 from tests.support.ledger import call, read, record
-from tuppence import Workflow
+from tuppence import ModelError, Workflow
 from tuppence.errors import UsageError
 from tuppence.models import prices
 from tuppence.models.protocol import Usage
@@ -73,6 +73,11 @@ def test_moving_a_classifier_keeps_its_calls_and_moving_everything_does_not():
     assert compare(repricing.reprice, "dear").after.cost == 100_000
 
 
+def look() -> str:
+    """Look again."""
+    return "nothing"
+
+
 def ledger_after(replies, **step):
     """Each call's model and kind of overhead."""
     workflow = Workflow("test", models={"cheap": own("cheap", 1), "dear": own("dear", 10)})
@@ -91,12 +96,21 @@ def test_an_answer_that_a_function_fails_on_is_overhead():
 
 
 def test_every_turn_of_an_agent_that_gave_no_answer_is_overhead():
-    def look() -> str:
-        """Look again."""
-        return "nothing"
-
     step = {"model": "cheap", "tools": [look], "max_turns": 3}
     assert ledger_after(lambda _: tool_call("look"), **step) == [("cheap", FAILED)] * 3
+
+
+def test_turns_that_a_retry_builds_its_answer_on_are_kept():
+    replies = iter([tool_call("look"), tool_call("look"), "", "None left"])
+    step = {"model": "cheap", "tools": [look], "retry_policy": {"initial_delay": 0}}
+    assert [kind for _, kind in ledger_after(lambda _: next(replies), **step)] == [0, 0, FAILED, 0]
+
+
+def test_a_lower_tier_s_failed_call_does_not_move_with_its_step():
+    replies = iter([ModelError("broke off", "passing", billed=True), "bad", "good"])
+    kinds = ledger_after(lambda _: next(replies), model=CASCADE, retry_policy={"initial_delay": 0})
+    assert kinds == [("cheap", PASSED_OVER), ("cheap", PASSED_OVER), ("dear", 0)]
+    assert compare(repricing.reprice, "dear").after.cost == compare(repricing.saving).baseline
 
 
 def test_each_question_of_a_step_has_its_own_overhead():

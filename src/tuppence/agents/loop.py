@@ -105,7 +105,7 @@ class _Question:
     async def _converse(self, spec: ModelSpec, last: bool) -> Candidate:
         agent, step = self._agent, self._agents.step
         shape, offers = agent.output_schema, tuple(tool.offer for tool in self._tools.values())
-        asker = Asker(self._name, tentative=bool(not last or shape or offers))
+        asker = Asker(self._name, tentative=bool(not last or shape or offers), on_trial=not last)
         messages, calls, seen = list(self._opening), list[str](), Counter[str]()
         reasks = REASKS if last else 0  # below the top of a cascade, the next model is the second chance
         for turns_left in reversed(range(turns := agent.max_turns or MAX_TURNS)):

@@ -43,6 +43,7 @@ class Answer(NamedTuple):
 class Asker(NamedTuple):
     agent: str
     tentative: bool  # its text may not be the step's output, even if the call succeeds
+    on_trial: bool = False  # a router may pass its answer over
 
 
 class Gate:
@@ -73,9 +74,13 @@ class Gate:
         """Ask a model, or its fallbacks. A request's `max_tokens` of 0 leaves the limit to the model."""
         asked = _fitted(request, spec)
         mark = attempt.mark(digest(dumps([spec.model, spec.base_url, request_record(asked)])))
-        record = self._recall(attempt.step.path, mark) or await self._first_reply(
-            attempt, spec, request, asker, mark
-        )
+        if record := self._recorded.find(attempt.step.path, mark):
+            # It may have led nowhere in an earlier attempt. If it does so again, it is discarded again.
+            await self.journal.store.write(partial(ledger.unmark_failed, id=record["call"]))
+        else:
+            record = self._from_earlier(attempt.step.path, mark) or await self._first_reply(
+                attempt, spec, request, asker, mark
+            )
         attempt.last_reply = mark
         return Answer(reply_from(record["reply"]), record["model"], record["call"], asked.max_tokens, mark)
 
@@ -100,9 +105,7 @@ class Gate:
         if record := self._recorded.find(path, mark):
             await self.discard([record["call"]])
 
-    def _recall(self, path: str, mark: Mark) -> Record | None:
-        if record := self._recorded.find(path, mark):
-            return record
+    def _from_earlier(self, path: str, mark: Mark) -> Record | None:
         if not self.earlier or self._recorded.was_dropped(path, mark):
             return None
         if record := self.earlier.take(path, mark):
@@ -138,10 +141,11 @@ class Gate:
     ) -> Record:
         step, model, limiter = attempt.step, self._connect(spec), limiter_for(spec)
         tokens = input_bound(request), request.max_tokens
+        unanswered = self.overhead or (ledger.PASSED_OVER if asker.on_trial else ledger.FAILED)
         worst_case = Call(
             _new_id(), self.journal.run_id, self._workflow, place_of(step.path), step.path, spec.model, 0.0,
             dumps(step.attributes), prices.worst_case(spec, *tokens), *tokens, estimated=1,
-            overhead=self.overhead or ledger.FAILED,  # unless a reply comes
+            overhead=unanswered,
         )  # fmt: skip
         started = {
             "call": worst_case.id,

@@ -14,7 +14,7 @@ TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens"
 # Why a call is overhead, which decides whether another choice of models would avoid it. A higher kind wins.
 FAILED = 1  # it failed, or its answer was of no use
 CLASSIFYING = 2  # a router read its answer
-PASSED_OVER = 3  # a router asked for it, and kept another
+PASSED_OVER = 3  # a router only tried it, and did not keep it
 REPLAY = 4  # the optimiser made it
 
 
@@ -84,6 +84,11 @@ def mark_overhead(db: Connection, ids: Iterable[str], kind: int) -> None:
     unmarked = "SELECT 1 FROM calls WHERE id = ? AND overhead < ?"
     if ids := [id for id in ids if db.execute(unmarked, (id, kind)).fetchone()]:
         record(db, [call._replace(overhead=kind) for call in retract(db, ids)])
+
+
+def unmark_failed(db: Connection, id: str) -> None:
+    if db.execute("SELECT 1 FROM calls WHERE id = ? AND overhead = ?", (id, FAILED)).fetchone():
+        record(db, [call._replace(overhead=0) for call in retract(db, [id])])
 
 
 def _roll_up(db: Connection, calls: list[Call], sign: int) -> None:
