@@ -58,7 +58,7 @@ def test_a_row_given_twice_counts_once(tmp_path):
         (line(outcomes={"a": {"score": -1, "cost_usd": 0}}), "`outcomes.a.score` should be greater"),
         (line(outcomes={"a": {"score": 1, "cost_usd": float("nan")}}), "`outcomes.a.cost_usd` should be"),
         (LINE.decode().encode("utf-16"), "this is not UTF-8"),
-        (b"[" * 5000, "the JSON is nested more than 100 deep"),
+        (b'{"a": ' + b"[" * 5000 + b"]" * 5000 + b"}", "the JSON is nested more than 100 deep"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
