@@ -1,25 +1,28 @@
-"""Workflows in Python."""
+"""Workflows in Python.
+
+The engine and the store are imported by the first run, so a module that only defines a workflow loads fast.
+"""
 
 import asyncio
 import contextvars
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel
 
-from tuppence.engine import resources, stored
 from tuppence.engine.listeners import Listener
 from tuppence.engine.results import RunResult
-from tuppence.engine.run import Run
-from tuppence.engine.start import Start
 from tuppence.errors import UsageError
 from tuppence.events import Entry, Event
-from tuppence.store.feedback import checked, give_sync, local_user
-from tuppence.store.store import Location, Store, open_store
+from tuppence.store.database.location import Location
 from tuppence.workflow import loading
 from tuppence.workflow.definition import Definition, Overrides
+
+if TYPE_CHECKING:
+    from tuppence.engine.run import Run
 
 F = TypeVar("F", bound=Callable[..., Any])
 File = str | os.PathLike[str]
@@ -108,16 +111,20 @@ class Workflow:
 
     async def resume(self, run_id: str, *, budget: float | None = None, db: Location = None) -> RunResult:
         """Go on with a run, repeating no finished call. `budget` is the run's new total."""
-        with open_store(db) as store:
-            return await _routed(store).resume(run_id, budget=budget, definition=self._definition())
+        with _routed(db) as run:
+            return await run.resume(run_id, budget=budget, definition=self._definition())
 
     def resume_sync(self, run_id: str, *, budget: float | None = None, db: Location = None) -> RunResult:
         return _wait_for(self.resume(run_id, budget=budget, db=db))
 
     async def rerun(self, run_id: str, *, budget: float | None = None, db: Location = None) -> RunResult:
         """A new run on an earlier one's input, which pays only for the calls whose request has changed."""
+        from tuppence.engine.run import Run
+        from tuppence.engine.stored import StoredRun
+        from tuppence.store.store import open_store
+
         with open_store(db) as store:
-            earlier = await store.read(lambda connection: stored.StoredRun.load(connection, run_id))
+            earlier = await store.read(lambda connection: StoredRun.load(connection, run_id))
             return await Run(store).start(
                 self._definition(), earlier.again(self._definition(), budget=budget)
             )
@@ -130,12 +137,16 @@ class Workflow:
         return await self._decide(run_id, step, False, comment, db)
 
     async def _decide(self, run_id: str, step: str, approved: bool, comment: str, db: Location) -> RunResult:
-        with open_store(db) as store:
-            return await _routed(store).decide(run_id, step, approved, comment, self._definition())
+        with _routed(db) as run:
+            return await run.decide(run_id, step, approved, comment, self._definition())
 
     async def _run(
         self, listener: Listener | None, input: Any, db: Location = None, **options: Any
     ) -> RunResult:
+        from tuppence.engine.run import Run
+        from tuppence.engine.start import Start
+        from tuppence.store.store import open_store
+
         if unknown := options.keys() - RunOptions.__annotations__:
             raise TypeError(
                 f"run() has no argument {min(unknown)!r}; it takes {', '.join(RunOptions.__annotations__)}"
@@ -159,6 +170,9 @@ def feedback(
     id: str, *, score: float | None = None, output: Any = None, comment: str = "", db: Location = None
 ) -> None:
     """Score a run or a gateway's call from 0 (wrong) to 1 (right), correct its output, or comment on it."""
+    from tuppence.store.feedback import checked, give_sync, local_user
+    from tuppence.store.store import open_store
+
     if not isinstance(id, str):
         raise UsageError(f"feedback takes an id, such as result.run_id, not a {type(id).__name__}")
     if isinstance(output, BaseModel):
@@ -167,11 +181,14 @@ def feedback(
         give_sync(store, id, checked(score, output, comment, local_user(), "python"))
 
 
-def _routed(store: Store) -> Run:
+@contextmanager
+def _routed(db: Location) -> Iterator["Run"]:
     """A run that goes back to its cluster, if it was on one."""
     from tuppence.cluster.routed import RoutedRun
+    from tuppence.store.store import open_store
 
-    return RoutedRun(store)
+    with open_store(db) as store:
+        yield RoutedRun(store)
 
 
 def _with_definitions(steps: Any) -> Any:
@@ -209,6 +226,8 @@ class RunStream:
 
 
 def _wait_for(work: Coroutine[Any, Any, RunResult]) -> RunResult:
+    from tuppence.engine import resources
+
     if not asyncio._get_running_loop():
         return asyncio.run(work)
     if resources.in_use():  # the runs that this would block may hold what it needs

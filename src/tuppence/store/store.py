@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from tuppence.store.database.backend import MEMORY, Connection, with_reconnects
-from tuppence.store.database.location import backend_for, locate
+from tuppence.store.database.location import Location, backend_for, locate
 from tuppence.store.database.writer import UPKEEP_INTERVAL_S, Writer
 from tuppence.store.history import inbox
 from tuppence.store.owners import Owner
 from tuppence.store.spending.books import Books
 
 T = TypeVar("T")
-Location = str | os.PathLike[str] | None
 
 IDLE_STORES = 4  # kept open, so that runs made one after another do not each open the file
 

@@ -11,8 +11,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 
 from tuppence.errors import StoreError, TuppenceError, UsageError
 from tuppence.money import dollars
-from tuppence.store.database.location import locate
-from tuppence.store.store import Location, open_store
+from tuppence.store.database.location import Location, locate
+from tuppence.store.store import open_store
 from tuppence.store.tracing import spans
 from tuppence.tracing.conventions import BadSpan
 from tuppence.tracing.records import read_span

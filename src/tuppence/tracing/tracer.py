@@ -22,7 +22,7 @@ from tuppence.tracing.ids import new_id
 from tuppence.tracing.span import Span, TracerState, harmless, outside_any
 
 if TYPE_CHECKING:
-    from tuppence.store.store import Location
+    from tuppence.store.database.location import Location
 
 F = TypeVar("F", bound=Callable[..., object])
 Client = TypeVar("Client")

@@ -2,8 +2,6 @@
 
 import math
 import os
-import secrets
-import socket
 import time
 from typing import Annotated
 
@@ -32,6 +30,9 @@ def exec(
 
     Only calls that follow OPENAI_BASE_URL or ANTHROPIC_BASE_URL are seen, as the official SDKs' do.
     """
+    import secrets
+    import socket
+
     from tuppence.cli.exec import child, environment, report
     from tuppence.money import to_nano
     from tuppence.store.keys import new_secret

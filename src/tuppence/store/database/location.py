@@ -7,13 +7,15 @@ from pathlib import Path
 from tuppence.errors import UsageError, needs_extra
 from tuppence.store.database.backend import MEMORY, Backend
 
+Location = str | os.PathLike[str] | None
+
 # Taken for a file's path, one of these would put its password in messages and in the file's name.
 _MISTYPED_URL = re.compile(
     r"\s*((host|hostaddr|port|dbname|user|password|server)\s*=|postgres(ql)?:(?!//)|[\w.-]{2,}:[^/@]*@)", re.I
 )
 
 
-def locate(db: str | os.PathLike[str] | None) -> str:
+def locate(db: Location) -> str:
     """The database that the caller means, in a form that is the same from any folder."""
     location = os.fspath(db or os.environ.get("TUPPENCE_DB") or "")
     if not location:
@@ -27,7 +29,7 @@ def locate(db: str | os.PathLike[str] | None) -> str:
     return os.path.abspath(os.path.expanduser(location))
 
 
-def exists(db: str | os.PathLike[str] | None) -> bool:
+def exists(db: Location) -> bool:
     """False before the first run, when opening the database would make it."""
     return "://" in (location := locate(db)) or os.path.exists(location)
 
