@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -91,3 +93,24 @@ def test_a_planted_fault_is_found(rule, sound, faulty):
     store = {"store/runs.py": ast.parse('class Run:\n    query = "SELECT id FROM runs"')}
     assert rule({**store, "engine/new.py": ast.parse(sound)}) == []
     assert len(rule({**store, "engine/new.py": ast.parse(faulty)})) == 1
+
+
+@pytest.mark.parametrize(
+    ("program", "unwanted"),
+    [
+        ("from tuppence import Workflow", ("tuppence.gate", "tuppence.engine.run", "tuppence.store.store")),
+        (
+            "from tuppence.cli import main; sys.argv[1:] = ['--help']; main()",
+            ("tuppence.cli.options", "pydantic"),
+        ),
+        (
+            "from tuppence import Workflow; Workflow('w').add_step('s', value=1).run_sync(db=':memory:')",
+            ("tuppence.gate.student", "numpy", "PIL", "pypdfium2", "aiohttp", "psycopg"),
+        ),
+    ],
+)
+def test_start_up_loads_only_what_it_needs(program, unwanted):
+    code = f"import atexit, sys; atexit.register(lambda: print(*sys.modules)); {program}"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "tuppence" in loaded
+    assert not set(loaded) & set(unwanted)

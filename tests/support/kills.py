@@ -26,7 +26,10 @@ _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
     [
         __name__,
-        *(f"tuppence.{name}" for name in ("cli.app", "cli.batch.watch", "engine.jobs.following")),
+        *(
+            f"tuppence.{name}"
+            for name in ("cli.app", "cli.batch.command", "cli.batch.watch", "engine.jobs.following")
+        ),
         *(f"pydantic_ai.models.{api}" for api in MODELS),
         *("openai.resources.responses", "anthropic.resources.beta", "genai_prices.data"),
     ]

@@ -4,15 +4,18 @@ import asyncio
 import contextlib
 import weakref
 from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
 from tuppence.agents.mcp import McpServers
 from tuppence.gate.gate import Gate
-from tuppence.gate.student.students import Students
 from tuppence.providers.connections import Connections
 from tuppence.providers.prefixes.recent import RecentPrompts
 from tuppence.providers.protocol import Model
 from tuppence.store.store import Store
 from tuppence.workflow.definition import ModelSpec
+
+if TYPE_CHECKING:
+    from tuppence.gate.student.students import Students
 
 stand_ins: list[Model] = []  # the newest answers in place of every model; see tuppence.testing
 
@@ -26,8 +29,16 @@ class Resources:
         self.connections = Connections()
         self.lone_pools: set[str] = set()  # batches that have only one row to do
         self._recent = RecentPrompts()
-        self.students = Students()
+        self._students: Students | None = None
         self._users = 0
+
+    @property
+    def students(self) -> "Students":
+        if not self._students:
+            from tuppence.gate.student.students import Students
+
+            self._students = Students()
+        return self._students
 
     def gate(self, store: Store) -> Gate:
         return self._gates.get(store) or self._gates.setdefault(
@@ -50,7 +61,8 @@ async def shared_resources() -> AsyncIterator[Resources]:
         resources._users -= 1
         if not resources._users:
             del _by_loop[loop]
-            await resources.students.aclose()
+            if resources._students:
+                await resources._students.aclose()
             await resources.servers.aclose()
             await resources.connections.aclose()
 

@@ -2,6 +2,8 @@
 
 import math
 import os
+import secrets
+import socket
 import time
 from typing import Annotated
 
@@ -13,7 +15,7 @@ from tuppence.cli.serve import allow_open_files, log_to_stderr
 from tuppence.cli.terminal import warn
 from tuppence.errors import UsageError
 
-SETTINGS = {"allow_interspersed_args": False}  # the program's own flags follow its name
+SETTINGS = {"context_settings": {"allow_interspersed_args": False}}  # the program's flags follow its name
 
 
 def exec(
@@ -30,9 +32,6 @@ def exec(
 
     Only calls that follow OPENAI_BASE_URL or ANTHROPIC_BASE_URL are seen, as the official SDKs' do.
     """
-    import secrets
-    import socket
-
     from tuppence.cli.exec import child, environment, report
     from tuppence.money import to_nano
     from tuppence.store.keys import new_secret

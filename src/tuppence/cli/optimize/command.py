@@ -26,6 +26,9 @@ class Suggesting(TyperCommand):
         return super().parse_args(ctx, args if named else ["--candidates=", "--budget=0", *args])
 
 
+SETTINGS = {"cls": Suggesting}
+
+
 def optimize(
     candidates: Annotated[
         list[str],

@@ -11,7 +11,6 @@ from tuppence.engine.deadline import Deadline
 from tuppence.engine.replay.calls import JournaledCall
 from tuppence.engine.replay.records import replay_hash
 from tuppence.engine.steps.scope import StepInstance
-from tuppence.engine.steps.student import StepQuestioner
 from tuppence.events import CallKey, Routed, ToolFinished, ToolStarted
 from tuppence.gate.budgets import register
 from tuppence.gate.call import Answer, Call, Crowded, OverBudget, Queued
@@ -75,6 +74,8 @@ class Attempt:
     async def ask_student(
         self, asked: AgentQuestion, router: StudentRouter, ask_teacher: AskTeacher
     ) -> Candidate:
+        from tuppence.engine.steps.student import StepQuestioner
+
         asker = StepQuestioner(self.step, self.deadline, asked)
         kept = await asker.ask(router, ask_teacher, self.next_key)
         if kept.model == STUDENT and kept.calls[0] not in self.keys:
