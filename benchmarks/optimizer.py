@@ -16,10 +16,17 @@ from pathlib import Path
 
 from tuppence.optimize.evaluation import quality_kept
 
-INTENTS = (
-    *("card_arrival", "change_pin", "exchange_rate", "lost_or_stolen_card"),
-    *("request_refund", "terminate_account", "top_up_failed", "transfer_timing"),
-)
+# Each intent has a word for the models to answer with, and one example, which is not from the data set.
+INTENTS = {
+    "card_arrival": ("delivery", "When will my new card get here?"),
+    "change_pin": ("pin", "I want a different PIN."),
+    "exchange_rate": ("exchange", "What rate do you use for euros?"),
+    "lost_or_stolen_card": ("lost", "Someone took my card."),
+    "request_refund": ("refund", "I want my money back for a purchase."),
+    "terminate_account": ("close", "Please delete my account."),
+    "top_up_failed": ("topup", "My top-up did not work."),
+    "transfer_timing": ("transfer", "How long does a transfer take?"),
+}
 PRICES = {"cheap": {"input": 0.1, "output": 0.4}, "strong": {"input": 2, "output": 8}}
 
 
@@ -27,23 +34,20 @@ def rows_of(streams):
     """Each text once, in the stream's own shuffled order."""
     with gzip.open(streams / "banking-gold.jsonl.gz", "rt", encoding="utf-8") as lines:
         labels = {row["text"]: row["gold"] for row in map(json.loads, lines) if row["gold"] in INTENTS}
-    return [{"text": text, "intent": intent} for text, intent in labels.items()]
+    shown = {example for _, example in INTENTS.values()}
+    return [{"text": text, "intent": INTENTS[gold][0]} for text, gold in labels.items() if text not in shown]
 
 
 def workflow(options):
-    schema = {
-        "properties": {"intent": {"enum": INTENTS}},
-        "required": ["intent"],
-        "additionalProperties": False,
-    }
+    words = ", ".join(word for word, _ in INTENTS.values())
     step = {
         "id": "classify",
         "model": "strong",
-        "instructions": f"Say what the bank's customer asks about. The intents are: {', '.join(INTENTS)}.",
+        "instructions": f"Label the bank customer's message with one word: {words}.",
+        "examples": [{"input": example, "output": word} for word, example in INTENTS.values()],
         "input": "{{.input.text}}",
-        "output_schema": {"type": "object", **schema},
         "temperature": 0,
-        "max_tokens": 32,
+        "max_tokens": 8,
     }
     models = {name: {"model": getattr(options, name), "price": price} for name, price in PRICES.items()}
     return {"id": "intents", "models": models, "steps": [step]}
