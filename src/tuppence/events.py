@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, NotRequired, Self, TypedDict, dataclass_transform
 
 from tuppence.json_types import Json, JsonObject
-from tuppence.money import to_usd
+from tuppence.money import Money, to_usd
 from tuppence.status import Status
 
 Write = tuple[str, str, Json]  # the path of the step that wrote to the state, the field, and the value
@@ -255,6 +255,14 @@ class CallFinished(BaseEvent, type="call_finished"):
     saved: int | None = None  # what it would then have cost
     saved_estimated: bool = False
     duration: float = 0  # only in a replay, so that whoever reuses the reply knows how long it takes
+
+    @property
+    def money(self) -> Money:
+        return Money.of(self.cost, self.estimated, self.unpriced_units)
+
+    @property
+    def money_saved(self) -> Money:
+        return Money.of(self.saved, self.saved_estimated)
 
 
 class ToolStarted(BaseEvent, type="tool_started"):

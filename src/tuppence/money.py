@@ -1,6 +1,8 @@
 """Money is counted in whole nano-dollars, so that sums are exact."""
 
+from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
 NANO = 1_000_000_000
 MAX_USD = 1_000_000_000  # in nano-dollars, this still fits a 64-bit column
@@ -35,3 +37,60 @@ def rounded_up(nano: int) -> int:
 def basis_of(estimated: object, unpriced: object) -> str:
     """How far a total can be trusted, given whether any of its calls was estimated, or had no price."""
     return "partial" if unpriced else "estimated" if estimated else "exact"
+
+
+class Share(NamedTuple):
+    """One amount as a fraction of another."""
+
+    value: float
+    estimated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Money:
+    """An amount with its basis, which every sum, average and share keeps.
+
+    It is no number and has no order, so an unknown cost cannot be printed as $0 or compared by mistake.
+    """
+
+    nano: int = 0  # when partial, only the part that is known
+    basis: str = "exact"
+
+    @classmethod
+    def of(cls, nano: int | None, estimated: object = False, unpriced: object = False) -> "Money":
+        """None is a cost that is not known."""
+        return cls(nano or 0, basis_of(estimated, unpriced or nano is None))
+
+    @property
+    def partial(self) -> bool:
+        return self.basis == "partial"
+
+    @property
+    def estimated(self) -> bool:
+        return self.basis == "estimated"
+
+    @property
+    def unknown(self) -> bool:
+        return self.partial and not self.nano
+
+    def __add__(self, other: "Money") -> "Money":
+        estimated, partial = self.estimated or other.estimated, self.partial or other.partial
+        return Money.of(self.nano + other.nano, estimated, partial)
+
+    def per(self, count: int) -> "Money | None":
+        return Money(self.nano // count, self.basis) if count else None
+
+    def share_of(self, whole: "Money") -> Share | None:
+        """None if either is partial: what has no price may be most of the bill."""
+        if self.partial or whole.partial or not whole.nano:
+            return None
+        return Share(self.nano / whole.nano, self.estimated or whole.estimated)
+
+    def change_from(self, before: "Money") -> Share | None:
+        """Negative when this is less."""
+        return Money(self.nano - before.nano, self.basis).share_of(before)
+
+    def __str__(self) -> str:
+        if self.partial:
+            return f"≥ {dollars(self.nano)}" if self.nano else "no price"
+        return f"≈ {dollars(self.nano)}" if self.estimated else dollars(self.nano)

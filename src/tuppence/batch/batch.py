@@ -28,7 +28,7 @@ from tuppence.engine.stopping import SELECTIVE
 from tuppence.errors import UsageError
 from tuppence.gate.student.standing import standings
 from tuppence.json_types import Json, JsonObject
-from tuppence.money import basis_of, dollars
+from tuppence.money import Money, basis_of, dollars
 from tuppence.status import Status
 from tuppence.store import ownership
 from tuppence.store.database.backend import Connection
@@ -80,6 +80,10 @@ class Tally:
     unsent: list[UnsentTotal] = field(default_factory=list)  # in all
     warnings: list[str] = field(default_factory=list)  # of students that could not work this time
     began: float = field(default_factory=time.time)
+
+    @property
+    def money(self) -> Money:
+        return Money(self.spent, self.basis)
 
     @property
     def basis(self) -> str:

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from tuppence.money import dollars
+from tuppence.money import Money, dollars
 
 if TYPE_CHECKING:
     from tuppence.store.spending.unsent import UnsentTotal
@@ -64,11 +64,11 @@ def seconds(duration: float) -> str:
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
-def cost(nano: int, basis: str = "exact") -> str:
+def cost(amount: Money) -> str:
     """An amount, marked when it is not exact. An unknown price is never shown as zero."""
-    if basis == "partial":
-        return f"{dollars(nano)} + unpriced" if nano else "unpriced"
-    return f"~{dollars(nano)}" if basis == "estimated" and nano else dollars(nano)
+    if amount.partial:
+        return "unpriced" if amount.unknown else f"{dollars(amount.nano)} + unpriced"
+    return f"~{dollars(amount.nano)}" if amount.estimated and amount.nano else dollars(amount.nano)
 
 
 def counted(number: int, noun: str) -> str:
@@ -81,12 +81,13 @@ def _width(text: str) -> int:
 
 def say_held(unsettled: "Unsettled") -> None:
     if calls := unsettled.in_flight:
-        held = cost(unsettled.held, "partial" if any(call.cost is None for call in calls) else "exact")
-        say(f"\nNot counted yet: {held} is held for {counted(len(calls), 'call')} in flight.")
+        say(
+            f"\nNot counted yet: {cost(unsettled.money)} is held for {counted(len(calls), 'call')} in flight."
+        )
 
 
 def unsent_line(total: "UnsentTotal") -> str:
     said = f"The {total.answered_by} answered {counted(total.calls, 'call')}"
     if total.unpriced == total.calls:
         return f"{said}, whose cost is not known."
-    return f"{said}, which saved {cost(total.saved, total.basis)}." if total.saved else f"{said}."
+    return f"{said}, which saved {cost(total.money)}." if total.saved else f"{said}."

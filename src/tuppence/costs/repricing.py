@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tuppence.costs.tariffs import Tariff, Tariffs
 from tuppence.errors import UsageError
-from tuppence.money import basis_of, dollars
+from tuppence.money import Money, Share, basis_of, dollars
 from tuppence.providers import prices
 from tuppence.providers.protocol import Usage
 from tuppence.store.database.backend import Connection
@@ -21,6 +22,19 @@ SAME_TOKENS = "This assumes the same token counts on every model, and tells noth
 HOSTED = ("openai:gpt-6-luna", "anthropic:claude-sonnet-5")  # a small and a large one, for scale
 
 
+class Swap(NamedTuple):
+    """One step, or all of them, before and after."""
+
+    before: Total
+    after: Total
+    by_tokens: bool  # if not, some calls had no token counts, and a percentage would claim too much
+
+    @property
+    def change(self) -> Share | None:
+        moved = self.by_tokens and self.after.cost != self.before.cost
+        return self.after.money.change_from(self.before.money) if moved else None
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Recorded calls, and the same work on other models."""
@@ -28,6 +42,7 @@ class Comparison:
     recorded: list[Line]
     repriced: list[Line]
     assumptions: list[str]
+    without_tokens: frozenset[tuple[str, str]] = frozenset()  # of the steps that moved, with their workflows
 
     @property
     def before(self) -> Total:
@@ -37,14 +52,43 @@ class Comparison:
     def after(self) -> Total:
         return spend.total(self.repriced)
 
+    @property
+    def whole(self) -> Swap:
+        return Swap(self.before, self.after, not self.without_tokens)
+
+    @property
+    def steps(self) -> list[Swap]:
+        """The dearest first."""
+        moved = {(group.workflow, group.key): group for group in spend.grouped(self.repriced, "step")}
+        return [
+            Swap(group, moved.get(place, Total()), place not in self.without_tokens)
+            for group in spend.grouped(self.recorded, "step")
+            for place in [(group.workflow, group.key)]
+        ]
+
 
 @dataclass(frozen=True)
 class _Amounts:
     spent: int
     baseline: int  # the cost of using one model for every answer, including that model's failed calls
     overhead: int  # the part of `spent` that went on classifying, discarded answers and other failures
-    basis: str
+    estimated: bool
+    partial: bool  # the calls that have no price are left out of both sides
     assumptions: list[str]
+
+    @property
+    def basis(self) -> str:
+        return basis_of(self.estimated, self.partial)
+
+    @property
+    def compared(self) -> tuple[Money, Money, Money]:
+        """The baseline, the spend and the gap between them, over the calls that have a price."""
+        baseline, spent = Money.of(self.baseline, self.estimated), Money.of(self.spent, self.estimated)
+        return baseline, spent, Money.of(abs(self.saved), self.estimated)
+
+    @property
+    def change(self) -> Share | None:
+        return Money(self.spent, self.basis).change_from(Money(self.baseline, self.basis))
 
     @property
     def saved(self) -> int:
@@ -87,12 +131,12 @@ def savings(
     # A workflow that kept no answer, as with the optimiser's replays, has no work to compare.
     if aside := sum(line.cost for some in own.values() if all(it.overhead for it in some) for line in some):
         notes[f"Evals, optimising, and workflows that kept no answer, cost {dollars(aside)} besides."] = None
-    bases = {one.basis for one in each.values()}
     return Savings(
         sum(one.spent for one in each.values()),
         sum(one.baseline for one in each.values()),
         sum(one.overhead for one in each.values()),
-        basis_of("estimated" in bases, "partial" in bases),
+        any(one.estimated for one in each.values()),
+        any(one.partial for one in each.values()),
         [*notes, SAME_TOKENS],
         each,
     )
@@ -131,9 +175,9 @@ def _against(options: Sequence[Tariff], lines: Sequence[Line]) -> Saving | None:
         )
     if unpriced := {line.model for line in lines if line.costless}:
         notes.append(f"Calls with no known cost are left out of both sides: {listed(sorted(unpriced))}.")
-    basis = "partial" if unpriced or baseline.unpriced else spent.basis
+    doubts = bool(spent.estimated), bool(unpriced or baseline.unpriced or spent.unpriced)
     return Saving(
-        spent.cost, baseline.cost + anyway, overhead, basis, [*notes, SAME_TOKENS], tariff.spec.model
+        spent.cost, baseline.cost + anyway, overhead, *doubts, [*notes, SAME_TOKENS], tariff.spec.model
     )
 
 
@@ -167,7 +211,13 @@ def reprice(
         notes.append(f"For lack of token counts, {lacking:,} of the calls could not be priced.")
     if dropped:
         notes.append(f"Calls that only a router needed are left out: {dropped:,}.")
-    return Comparison(list(lines), repriced, [*dict.fromkeys(notes), SAME_TOKENS])
+    without_tokens = frozenset(
+        (line.workflow, line.step)
+        for tariff, some in moved.values()
+        for line in some
+        if line.model != tariff.spec.model and not line.input_tokens + line.output_tokens
+    )
+    return Comparison(list(lines), repriced, [*dict.fromkeys(notes), SAME_TOKENS], without_tokens)
 
 
 def hosted_costs(input_tokens: int, output_tokens: int, calls: int) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from tuppence import events as e
 from tuppence.events import BaseEvent, Entry, Verdict, Write
 from tuppence.json_types import Json
-from tuppence.money import basis_of
+from tuppence.money import Money, basis_of
 from tuppence.status import Status
 from tuppence.store.spending import ledger
 from tuppence.store.spending.ledger import CallRow
@@ -28,6 +28,10 @@ class Spend:
     unpriced: tuple[str, ...] = ()  # the models whose cost is unknown, in whole or in part
     unpriced_units: tuple[str, ...] = ()
     unsent: tuple[UnsentTotal, ...] = ()
+
+    @property
+    def money(self) -> Money:
+        return Money(self.cost, self.basis)
 
     @property
     def basis(self) -> str:

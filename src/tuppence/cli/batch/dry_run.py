@@ -7,7 +7,7 @@ from tuppence.costs.estimate.forecast import Forecast, Levers, forecast, precede
 from tuppence.costs.estimate.typical import Precedent
 from tuppence.engine.start import refuse_unpriced
 from tuppence.json_types import Json, JsonObject
-from tuppence.money import dollars, rounded_up, to_usd
+from tuppence.money import Money, dollars, rounded_up, to_usd
 from tuppence.store.database.location import exists
 from tuppence.store.store import open_store
 from tuppence.workflow.definition import Definition
@@ -46,7 +46,7 @@ def show_forecast(batch: Batch, definition: Definition, db: str | None, as_json:
 def _print_costs(found: Forecast) -> None:
     def row(name: str, nano: int) -> list[str]:
         change = f"{nano / now - 1:+,.0%}" if nano != now and now else ""
-        return [name, cost(nano, "partial" if found.unpriced else "estimated"), change]
+        return [name, cost(Money.of(nano, True, found.unpriced)), change]
 
     now = found.usual(Levers())
     rows = [row("as it is now", now), *(row(_name(levers), nano) for levers, nano in found.alternatives())]

@@ -47,7 +47,7 @@ def report(batch: Batch, out: Path, db: str | None, as_json: bool, interrupted: 
         )
     elif batch.written:
         listed = ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in counts.items())
-        spent = cost(tally.spent, tally.basis)
+        spent = cost(tally.money)
         spent += "" if tally.budget is None else f" of {dollars(tally.budget)}"
         spent += f" ({dollars(tally.spent - tally.spent_before)} this time)" if tally.spent_before else ""
         say(f"Wrote {counted(tally.rows, 'row')} to {out}: {listed}. Spent: {spent}")

@@ -52,7 +52,7 @@ def standing(tally: Tally, elapsed: float) -> str:
     if tally.queued:
         parts.append(f"{tally.queued:,} waiting for batch jobs")
     budget = "" if tally.budget is None else f" of {dollars(tally.budget)}"
-    parts.append(f"{cost(tally.spent, tally.basis)}{budget} spent")
+    parts.append(f"{cost(tally.money)}{budget} spent")
     if tally.executed and not tally.queued:
         parts.append(f"{seconds(elapsed * (tally.rows - done) / tally.executed)} left")
     return ", ".join(parts)

@@ -12,7 +12,7 @@ from tuppence.json_types import JsonObject
 from tuppence.money import dollars, to_usd
 
 if TYPE_CHECKING:
-    from tuppence.costs.repricing import Comparison
+    from tuppence.costs.repricing import Comparison, Swap
     from tuppence.engine.progress import Spend
     from tuppence.store.database.backend import Connection
     from tuppence.store.spending.spend import Total
@@ -31,7 +31,7 @@ def reprice(
 ) -> None:
     """Show what recorded calls would have cost on other models. It makes no call."""
     from tuppence.costs import repricing
-    from tuppence.costs.breakdown import figures, group_figures
+    from tuppence.costs.breakdown import figures, group_figures, why_unpriced
     from tuppence.costs.tariffs import Tariffs
     from tuppence.store import activity
     from tuppence.store.spending import spend
@@ -47,28 +47,24 @@ def reprice(
             activity.refuse_unknown(tx, selection)
             return repricing.Comparison([], [], [repricing.SAME_TOKENS]), []
         compared = repricing.reprice(Tariffs(tx, lines, configured), lines, to, moves)
-        return compared, s.why_unpriced(tx, selection, lines)
+        return compared, why_unpriced(tx, selection, lines)
 
     with open_store(o.existing(db)) as store:
         compared, gaps = store.read_sync(read)
     before, after = compared.before, compared.after
-    moved = {(group.workflow, group.key): group for group in spend.grouped(compared.repriced, "step")}
-    pairs = [
-        (group, moved.get((group.workflow, group.key), spend.Total()))
-        for group in spend.grouped(compared.recorded, "step")
-    ]
+    pairs = compared.steps
     if as_json:
-        groups = [group_figures(was, before) | _repriced(now) for was, now in pairs]
+        groups = [group_figures(was, before) | _repriced(now) for was, now, _ in pairs]
         document = {"total_usd": to_usd(before.cost), **figures(before), **_repriced(after)}
         say_json(document | {"groups": groups, "assumptions": compared.assumptions})
     elif not pairs:
         s.say_nothing(selection)
     else:
         rows = [
-            [was.workflow or "", s.name_of(was), *_change(was, now)] for was, now in pairs[: s.ROWS_SHOWN]
+            [one.before.workflow or "", s.name_of(one.before), *_change(one)] for one in pairs[: s.ROWS_SHOWN]
         ]
         header = ["workflow", "step", "calls", "recorded", "repriced", "change"]
-        say(table(header, [*rows, ["total", "", *_change(before, after)]], right=header[2:]))
+        say(table(header, [*rows, ["total", "", *_change(compared.whole)]], right=header[2:]))
         s.print_caveats(before, len(pairs), gaps)
         say("\n" + "\n".join(compared.assumptions))
 
@@ -88,7 +84,6 @@ def _repriced(total: "Total") -> JsonObject:
     return {"repriced_usd": to_usd(total.cost), "repriced_basis": total.basis}
 
 
-def _change(was: "Total", now: "Total") -> list[str]:
-    comparable = was.cost and not (was.unpriced or now.unpriced) and now.cost != was.cost
-    change = f"{'+-'[now.cost < was.cost]}{s.percent(abs(now.cost / was.cost - 1))}" if comparable else ""
-    return [f"{was.calls:,}", cost(was.cost, was.basis), cost(now.cost, now.basis), change]
+def _change(swap: "Swap") -> list[str]:
+    change = "+-"[part.value < 0] + s.percent(abs(part.value)) if (part := swap.change) else ""
+    return [f"{swap.before.calls:,}", cost(swap.before.money), cost(swap.after.money), change]

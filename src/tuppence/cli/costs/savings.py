@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from tuppence.cli import options as o
 from tuppence.cli.costs import spending as s
 from tuppence.cli.terminal import cost, counted, one_line, say, say_json, table
-from tuppence.money import dollars
+from tuppence.money import Money, dollars
 
 if TYPE_CHECKING:
     from tuppence.costs.savings.levers import Amount
@@ -51,9 +51,9 @@ def savings(
     elif not (report.spent.calls or report.saved):
         s.say_nothing(selection)
     else:
-        say(f"Spent: {cost(report.spent.cost, report.spent.basis)} on {counted(report.spent.calls, 'call')}.")
+        say(f"Spent: {cost(report.spent.money)} on {counted(report.spent.calls, 'call')}.")
         _print_saved(report.saved)
-        _print_possible(report.possible, report.spent.cost, judged_all=report.spent.basis == "exact")
+        _print_possible(report.possible, report.spent.money)
         if report.notes:
             say("\n" + "\n".join(report.notes))
 
@@ -62,19 +62,20 @@ def _print_saved(saved: "list[LeverTotal]") -> None:
     if not saved:
         say("\nNothing has been saved so far.")
         return
-    basis = "partial" if any(lever.unpriced for lever in saved) else "exact"
-    say(f"\nSaved so far: {cost(sum(lever.amount for lever in saved), basis)}")
+    whole = sum((Money.of(lever.amount, unpriced=lever.unpriced) for lever in saved), Money())
+    say(f"\nSaved so far: {cost(whole)}")
     rows = [[_TITLES[lever.lever], _dollars(lever), counted(lever.calls, "call")] for lever in saved]
     _print_indented(rows, 2, right=(1, 2))
 
 
-def _print_possible(possible: "list[LeverTotal]", spent: int, judged_all: bool) -> None:
+def _print_possible(possible: "list[LeverTotal]", spent: Money) -> None:
     if not possible:
-        calls = "these calls" if judged_all else "the calls whose cost is known"
+        calls = "these calls" if spent.basis == "exact" else "the calls whose cost is known"
         say(f"\nNo other lever would have saved anything on {calls}.")
         return
     whole, guessed = (sum(one.amount for one in possible if one.guess or not only) for only in (False, True))
-    share = f", {s.percent(s.share(whole, spent))} of the spend"
+    part = Money(whole).share_of(spent)
+    share = f", {s.in_percent(part)} of the spend" if part else ""
     say(
         f"\nCould have been saved: {dollars(whole)}{share}"
         + (f". {dollars(guessed)} of it is a guess" if guessed else "")
@@ -116,5 +117,5 @@ def _print_indented(rows: list[list[str]], indent: int, right: tuple[int, ...]) 
 
 
 def _dollars(of: "LeverTotal | Amount") -> str:
-    amount = cost(round(of.amount), "partial" if of.unpriced else "exact")
+    amount = cost(Money.of(round(of.amount), unpriced=of.unpriced))
     return f"~{amount} (a guess)" if of.guess and of.amount else amount

@@ -3,7 +3,6 @@
 import calendar
 import re
 import time
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,10 +11,10 @@ from typer import Option
 from tuppence.cli import options as o
 from tuppence.cli.terminal import counted, one_line, say, warn
 from tuppence.errors import UsageError
+from tuppence.money import Share
 
 if TYPE_CHECKING:
-    from tuppence.store.database.backend import Connection
-    from tuppence.store.spending.spend import Line, Selection, Total
+    from tuppence.store.spending.spend import Selection, Total
     from tuppence.workflow.definition import Definition
 
 Since = Annotated[str | None, Option(metavar="WHEN", help="From an age such as 7d, or a UTC date.")]
@@ -69,31 +68,12 @@ def percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:,.0%}"
 
 
+def in_percent(part: Share | None) -> str:
+    return "" if part is None else "~" * part.estimated + percent(abs(part.value))
+
+
 def name_of(group: "Total") -> str:
     return "(none)" if group.key is None else one_line(group.key, 80) or '""'
-
-
-def why_unpriced(db: "Connection", selected: "Selection", lines: "list[Line]") -> list[str]:
-    """Why some calls have no cost: their model has no price, or there was no usage to put a price on."""
-    unpriced = Counter[str]()
-    for line in lines:
-        unpriced[line.model] += line.costless
-    if not any(line.unpriced for line in lines):
-        return []
-    from tuppence.costs.tariffs import is_listed
-    from tuppence.store.spending import spend
-
-    silent = Counter({model: n for model, n in spend.without_usage(db, selected).items() if is_listed(model)})
-    causes = []
-    if unknown := unpriced - silent:
-        causes.append(f"no price is known for {', '.join(sorted(unknown))}")
-    if silent:
-        calls = f"{counted(silent.total(), 'call')} to {', '.join(sorted(silent))}"
-        causes.append(f"{calls} came with neither token counts nor a cost")
-    if models := sorted({line.model for line in lines if line.part_priced}):
-        units = ", ".join(spend.unpriced_units(db, selected))
-        causes.append(f"no price is known for {units}, in calls to {', '.join(models)}")
-    return causes
 
 
 def print_caveats(whole: "Total", rows: int, causes: list[str]) -> None:

@@ -9,7 +9,7 @@ from typer import Option
 from tuppence.cli import options as o
 from tuppence.cli.terminal import cost, counted, one_line, say, say_json, table, warn
 from tuppence.json_types import JsonObject
-from tuppence.money import basis_of, to_usd
+from tuppence.money import Money, basis_of, to_usd
 
 if TYPE_CHECKING:
     from tuppence.gate.student.standing import LabelStanding, StudentStanding
@@ -48,7 +48,7 @@ def _described(standing: "StudentStanding", every_label: bool) -> str:
         "Agreement": tally.answered
         and f"about {likely:.1%}, between {least:.1%} and {most:.1%}; {100 * tally.agreement:g}% is promised",
         "Audits": tally.audited and f"{tally.audited:,}, of which {tally.audits_agreed:,} agreed",
-        "Saved": cost(tally.saved, basis_of(tally.answered, tally.unpriced))
+        "Saved": cost(Money.of(tally.saved, tally.answered, tally.unpriced))
         + ", not counting the audited calls, which were paid for" * bool(tally.audited),
         "Relearnt": tally.epoch and f"{counted(tally.epoch, 'time')}, after the teacher changed its mind",
         "Waiting for": standing.waiting_for,

@@ -33,64 +33,52 @@ def costs(
     as_json: o.AsJson = False,
 ) -> None:
     """Show what was spent, and what using several models saved."""
-    from tuppence.costs.breakdown import breakdown
+    from tuppence.costs.breakdown import Breakdown
     from tuppence.providers import price_age
     from tuppence.store import activity
-    from tuppence.store.spending import spend, unsent
+    from tuppence.store.spending import spend
     from tuppence.store.store import open_store
 
     selection, by = s.selection(since, until, workflow, run), o.typed(by)
     configured, _ = s.configuration(config)
 
-    def read(tx: "Connection") -> "tuple[list[spend.Line], Savings | None, list[str]]":
-        if not (lines := spend.lines(tx, selection, by)):
+    def read(tx: "Connection") -> "tuple[Breakdown, Savings | None]":
+        if not (found := Breakdown.read(tx, selection, by)).lines:
             activity.refuse_unknown(tx, selection)
-        gaps = s.why_unpriced(tx, selection, lines)
-        if not lines or (against is None and len({line.model for line in lines}) < 2):
-            return lines, None, gaps
+        if not found.lines or (against is None and len(found.groups("model")) < 2):
+            return found, None
         from tuppence.costs.repricing import savings
 
         saved = savings(tx, spend.lines_by_length(tx, selection), against, configured)
-        return lines, saved if saved.by_workflow else None, gaps
+        return found, saved if saved.by_workflow else None
 
     with open_store(o.existing(db)) as store:
-        (lines, saved, gaps), flying, units, spared = store.read_sync(
-            lambda tx: (
-                read(tx),
-                spend.in_flight(tx, selection),
-                spend.unpriced_units(tx, selection),
-                unsent.totals(tx, selection),
-            )
-        )
-    if lines and (note := price_age.note()):
+        found, saved = store.read_sync(read)
+    if found.lines and (note := price_age.note()):
         warn(f"note: {note}")
-    whole, groups = spend.total(lines), spend.grouped(lines, by)
     if as_json:
-        say_json(
-            breakdown(whole, groups, by, flying.held, units, spared) | {"saving": saved and _savings(saved)}
-        )
+        say_json(found.to_json() | {"saving": saved and _savings(saved)})
         return
-    if lines:
-        _print_groups(by, groups, whole)
-        s.print_caveats(whole, len(groups), gaps)
+    if found.lines:
+        _print_groups(by, groups := found.groups(), found.whole)
+        s.print_caveats(found.whole, len(groups), found.gaps)
         if saved:
-            _print_savings(saved, bool(whole.estimated))
-    elif not (flying.in_flight or spared):
+            _print_savings(saved)
+    elif not (found.unsettled.in_flight or found.unsent):
         s.say_nothing(selection)
-    if spared:
-        say("\n".join(["" if lines else "Nothing was spent.", *map(unsent_line, spared)]))
-    say_held(flying)
+    if found.unsent:
+        say("\n".join(["" if found.lines else "Nothing was spent.", *map(unsent_line, found.unsent)]))
+    say_held(found.unsettled)
 
 
 def _print_groups(by: str, groups: "list[Total]", whole: "Total") -> None:
     def cells(group: "Total") -> list[str]:
-        known = whole.cost and (group.cost or not group.unpriced)
         return [
             f"{group.calls:,}",
             s.percent(s.share(group.calls, whole.calls)),
             f"{group.input_tokens:,}/{group.output_tokens:,}",
-            cost(group.cost, group.basis),
-            s.percent(s.share(group.cost, whole.cost)) if known else "",
+            cost(group.money),
+            s.in_percent(group.money.share_of(whole.money)),
         ]
 
     figures = ["calls", "of calls", "tokens in/out", "cost", "of cost"]
@@ -115,12 +103,13 @@ def _savings(saved: "Savings") -> JsonObject:
     return figures(saved) | {"workflows": each, "assumptions": saved.assumptions}
 
 
-def _print_savings(saved: "Savings", estimated: bool) -> None:
+def _print_savings(saved: "Savings") -> None:
     def outcome(of: "Saving | Savings") -> str:
-        basis = "estimated" if of.basis == "estimated" or (of.basis == "partial" and estimated) else "exact"
-        share = f" ({s.percent(abs(of.share))})" if of.share else ""
-        result = f"{cost(abs(of.saved), basis)}{share} {'saved' if of.saved >= 0 else 'more was spent'}"
-        return f"would cost {cost(of.baseline, basis)}, against {cost(of.spent, basis)}: {result}."
+        baseline, spent, difference = of.compared
+        share = f" ({s.percent(abs(of.change.value))})" if of.change and of.saved else ""
+        result = f"{cost(difference)}{share} {'saved' if of.saved >= 0 else 'more was spent'}"
+        scope = ", on the calls that have a price" if of.partial else ""
+        return f"would cost {cost(baseline)}, against {cost(spent)}: {result}{scope}."
 
     say()
     for workflow, one in list(saved.by_workflow.items())[: s.ROWS_SHOWN]:

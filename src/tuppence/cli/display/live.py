@@ -69,7 +69,7 @@ class LiveSteps:
     def _frame(self, run: Run) -> RenderableType:
         progress = run.progress
         elapsed = progress.duration + time.time() - (progress.running_since or time.time())
-        spent = cost(progress.spend.cost, progress.spend.basis)
+        spent = cost(progress.spend.money)
         title = Text.assemble(
             (clean(run.definition.id), "bold"), f"  run {run.id}  {seconds(elapsed)}  {spent}"
         )
@@ -110,7 +110,7 @@ class LiveSteps:
         cells = [
             seconds(took) if step.attempts else "",
             tokens(step.spend.input_tokens, step.spend.output_tokens),
-            cost(step.spend.cost, step.spend.basis) if step.spend.calls else "",
+            cost(step.spend.money) if step.spend.calls else "",
             one_line(step.model or "", 30),
         ]
         name = Text(one_line(step.path, 40), "dim" if step.status == Status.PENDING else "")

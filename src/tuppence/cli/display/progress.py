@@ -41,7 +41,7 @@ class Lines:
                 warn(f"  {entry.step}: {one_line(error or '', 200)}; trying again in {seconds(delay)}")
             case StepFinished(status=status) if not parent_of(entry.step):
                 step = self._run.progress.steps[entry.step]
-                spent = f" in {seconds(step.duration)}, {cost(step.spend.cost, step.spend.basis)}"
+                spent = f" in {seconds(step.duration)}, {cost(step.spend.money)}"
                 warn(
                     f"  {entry.step}: {status}{spent if status in (Status.COMPLETED, Status.FAILED) else ''}"
                 )

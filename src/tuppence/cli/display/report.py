@@ -13,7 +13,7 @@ from tuppence.engine.progress import Progress
 from tuppence.engine.results import RunResult, StepResult
 from tuppence.events import Routed
 from tuppence.json_types import Json
-from tuppence.money import dollars, to_nano
+from tuppence.money import Money, dollars, to_nano
 from tuppence.status import Status
 from tuppence.store.spending import jobs
 from tuppence.store.spending.unsent import UnsentTotal
@@ -50,7 +50,7 @@ def print_run(result: RunResult, definition: Definition, progress: Progress, ful
     defined = {place: step for place, step, _ in definition.walk()}
     if agents := [f"{agent} ({', '.join(models)})" for agent, models in progress.agents.items()]:
         _heading("Agents", f": {', '.join(agents)}")
-    spent = f"{seconds(result.duration_s)}, {cost(progress.spend.cost, result.cost_basis)}"
+    spent = f"{seconds(result.duration_s)}, {cost(progress.spend.money)}"
     if progress.spend.reused:
         spent += f", {counted(progress.spend.reused, 'call')} reused"
     _heading(
@@ -189,7 +189,7 @@ def routed(decision: Routed) -> str:
 
 
 def _figures(step: StepResult) -> list[str]:
-    return [seconds(step.duration_s), cost(to_nano(step.cost_usd), step.cost_basis)]
+    return [seconds(step.duration_s), cost(Money(to_nano(step.cost_usd), step.cost_basis))]
 
 
 def _labels(labels: Mapping[str, Json]) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from tuppence.cli.costs import spending as s
 from tuppence.cli.terminal import cost, counted, one_line, table, unsent_line, warn
+from tuppence.costs.breakdown import why_unpriced
 from tuppence.money import dollars
 from tuppence.store.database.backend import Connection
 from tuppence.store.spending import spend, unsent
@@ -25,7 +25,7 @@ def summarise(
     errors: "Mapping[int, Errors]",
 ) -> None:
     def read(db: Connection) -> tuple[list[spend.Line], list[str]]:
-        return (lines := spend.lines(db, selection)), s.why_unpriced(db, selection, lines)
+        return (lines := spend.lines(db, selection)), why_unpriced(db, selection, lines)
 
     if not requests:
         warn(
@@ -38,10 +38,10 @@ def summarise(
     warn(f"\n{_table(lines)}\n" if lines else "")
     limit = f" of its {dollars(payers[0].limit or 0)} budget" if payers else ""
     app, calls = selection.workflow, counted(whole.calls, "call")
-    if whole.unpriced and not whole.cost:
+    if whole.money.unknown:
         warn(f"{app} made {calls}, at an unknown cost.")
     else:
-        warn(f"{app} spent {cost(whole.cost, whole.basis)}{limit} on {calls}.")
+        warn(f"{app} spent {cost(whole.money)}{limit} on {calls}.")
     for total in store.read_sync(lambda db: unsent.totals(db, selection)):
         warn(unsent_line(total))
     if gaps:
@@ -62,7 +62,7 @@ def _table(lines: list[spend.Line]) -> str:
             *(one_line(name, 60) for name in names),
             f"{group.calls:,}",
             f"{group.input_tokens:,}/{group.output_tokens:,}",
-            cost(group.cost, group.basis),
+            cost(group.money),
         ]
         for names, group in dearest[:ROWS_SHOWN]
     ]

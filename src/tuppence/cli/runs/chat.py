@@ -48,7 +48,7 @@ def chat(
                 say(report.pretty(reply_of(result.output)))
             report.advise(result, db, with_error=True, run=turn)
             models = dict.fromkeys(model for used in turn.progress.agents.values() for model in used)
-            spent = cost(turn.progress.spend.cost, result.cost_basis)
+            spent = cost(turn.progress.spend.money)
             warn(f"({', '.join([seconds(result.duration_s), spent, *models])})")
             exit_code = EXIT_CODES.get(result.status, 1)
     raise Exit(exit_code)

@@ -158,7 +158,7 @@ def _cells(row: "RunRow") -> list[str]:
         row.status,
         started,
         took,
-        cost(row.cost, row.basis),
+        cost(row.money),
         one_line(row.input_preview, 40),
     ]
 

@@ -7,10 +7,10 @@ from typing import Annotated
 from fastapi import Query, Response
 from pydantic import Field
 
-from tuppence.costs.breakdown import breakdown
+from tuppence.costs.breakdown import Breakdown
 from tuppence.errors import UsageError
 from tuppence.json_types import JsonObject
-from tuppence.money import basis_of, to_usd
+from tuppence.money import to_usd
 from tuppence.server.admission import Refused
 from tuppence.server.api import trace_shapes as shapes
 from tuppence.server.api.routing import Served, replies, router_for
@@ -18,7 +18,7 @@ from tuppence.server.api.selecting import PeriodQuery
 from tuppence.server.replies import json_reply
 from tuppence.store import activity
 from tuppence.store.database.backend import Connection
-from tuppence.store.spending import ledger, spend, unsent
+from tuppence.store.spending import ledger, spend
 from tuppence.store.tracing import traces
 from tuppence.store.tracing.spans import TraceRow
 
@@ -89,16 +89,14 @@ async def read_metrics(service: Served, query: Annotated[SpendQuery, Query()]) -
     served = selection.workflow in service.workflows  # known, even before its first run
 
     def read(db: Connection) -> Response:
-        if not (lines := spend.lines(db, selection, query.by)):
+        if not (found := Breakdown.read(db, selection, query.by)).lines:
             try:
                 activity.refuse_unknown(db, selection._replace(workflow=None) if served else selection)
             except UsageError as unknown:
                 raise Refused(404, str(unknown)) from None
             for name, _ in selection.attributes or ():  # this raises if the name is misspelt
                 spend.lines(db, selection._replace(attributes=None), name)
-        held, units = spend.in_flight(db, selection).held, spend.unpriced_units(db, selection)
-        groups, spared = spend.grouped(lines, query.by), unsent.totals(db, selection)
-        return json_reply(breakdown(spend.total(lines), groups, query.by, held, units, spared))
+        return json_reply(found.to_json())
 
     return await service.store.read(read)
 
@@ -124,7 +122,7 @@ def _summary(row: TraceRow) -> JsonObject:
         "error_count": row.errors,
         **_pick(row, "calls", "input_tokens", "output_tokens"),
         "cost_usd": to_usd(row.cost),
-        "cost_basis": basis_of(row.estimated, row.unpriced),
+        "cost_basis": row.money.basis,
     }
 
 
@@ -135,7 +133,7 @@ def _span(span: traces.SpanRow) -> JsonObject:
         return {**found, "call": None}
     cost = {
         "cost_usd": None if call.cost is None else to_usd(call.cost),
-        "cost_basis": basis_of(call.estimated, call.unpriced),
+        "cost_basis": call.money.basis,
         "unpriced_units": call.unpriced_units.split(",") if call.unpriced_units else [],
     }
     return {**found, "call": _pick(call, "model", *ledger.TOKENS) | cost}

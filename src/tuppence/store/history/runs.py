@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tuppence.errors import UsageError
-from tuppence.money import basis_of
+from tuppence.money import Money, basis_of
 from tuppence.status import ENDED, UNFINISHED, Status
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection, SqlValue
@@ -36,6 +36,10 @@ class RunRow(NamedTuple):
     owner: str | None = None
     epoch: int = 0  # counts its owners, so that one who has been replaced can no longer write
     key_name: str | None = None  # the named key that started it. Its attribute `key` is only a label
+
+    @property
+    def money(self) -> Money:
+        return Money(self.cost, self.basis)
 
     @property
     def basis(self) -> str:

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from tuppence.events import CallFinished
+from tuppence.money import Money
 from tuppence.providers.protocol import Usage
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import insert_into
@@ -59,6 +60,10 @@ class CallRow(NamedTuple):
             continued_tokens=round(self.continued_tokens * scale),
             **{name: getattr(usage, name) for name in TOKENS},
         )
+
+    @property
+    def money(self) -> Money:
+        return Money.of(self.cost, self.estimated, self.unpriced)
 
     @property
     def unpriced(self) -> bool:

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from tuppence.errors import UsageError
-from tuppence.money import basis_of
+from tuppence.money import Money, basis_of
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.spending import unsettled
 from tuppence.store.spending.ledger import TOKENS, CallRow, day_of
@@ -91,6 +91,10 @@ class Total:
     input_tokens: int = 0
     output_tokens: int = 0
     unpriced: set[str] = field(default_factory=set)  # models
+
+    @property
+    def money(self) -> Money:
+        return Money(self.cost, self.basis)
 
     @property
     def basis(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tuppence.json_types import JsonObject
-from tuppence.money import basis_of, to_usd
+from tuppence.money import Money, basis_of, to_usd
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import insert_into
 from tuppence.store.spending.spend import Selection
@@ -42,6 +42,10 @@ class UnsentTotal:
     saved: int = 0
     estimated: int = 0  # these two count calls
     unpriced: int = 0
+
+    @property
+    def money(self) -> Money:
+        return Money(self.saved, self.basis)
 
     @property
     def basis(self) -> str:

@@ -9,6 +9,7 @@ from collections import Counter
 from functools import cache, partial
 from typing import NamedTuple
 
+from tuppence.money import Money
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection
 from tuppence.store.spending.ledger import CallRow
@@ -19,6 +20,10 @@ class Unsettled(NamedTuple):
 
     lost: list[CallRow]  # its process has died
     in_flight: list[CallRow]
+
+    @property
+    def money(self) -> Money:
+        return sum((Money.of(call.cost) for call in self.in_flight), Money())
 
     @property
     def held(self) -> int:

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from tuppence.errors import UsageError
 from tuppence.json_types import Json, JsonObject
+from tuppence.money import Money
 from tuppence.store import texts
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import Bulk, insert_into, select_in
@@ -69,6 +70,10 @@ class TraceRow(NamedTuple):
     output_tokens: int = 0
     head: str = ""  # the sort key, as JSON, of the span that gives the trace its name
     number: int = 0  # the key of its spans. The random `id` would scatter a batch over the whole index
+
+    @property
+    def money(self) -> Money:
+        return Money.of(self.cost, self.estimated, self.unpriced)
 
 
 class _TableTotals:
