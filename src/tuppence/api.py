@@ -117,8 +117,13 @@ class Workflow:
     def resume_sync(self, run_id: str, *, budget: float | None = None, db: Location = None) -> RunResult:
         return _wait_for(self.resume(run_id, budget=budget, db=db))
 
-    async def rerun(self, run_id: str, *, budget: float | None = None, db: Location = None) -> RunResult:
-        """A new run on an earlier one's input, which pays only for the calls whose request has changed."""
+    async def rerun(
+        self, run_id: str, *, budget: float | None = None, ask_again: bool = False, db: Location = None
+    ) -> RunResult:
+        """A new run on an earlier one's input, which pays only for the calls whose request has changed.
+
+        It keeps the approvals whose request has not changed, unless `ask_again` is set.
+        """
         from tuppence.engine.run import Run
         from tuppence.engine.stored import StoredRun
         from tuppence.store.store import open_store
@@ -126,19 +131,43 @@ class Workflow:
         with open_store(db) as store:
             earlier = await store.read(lambda connection: StoredRun.load(connection, run_id))
             return await Run(store).start(
-                self._definition(), earlier.again(self._definition(), budget=budget)
+                self._definition(), earlier.again(self._definition(), budget, ask_again)
             )
 
-    async def approve(self, run_id: str, step: str, *, comment: str = "", db: Location = None) -> RunResult:
-        """Approve a request, by its id or its step's, and carry the run on unless it is already running."""
-        return await self._decide(run_id, step, True, comment, db)
+    async def approve(
+        self,
+        run_id: str,
+        step: str,
+        *,
+        comment: str = "",
+        set: Mapping[str, Any] | None = None,
+        value: Any = None,
+        by: str | None = None,
+        db: Location = None,
+    ) -> RunResult:
+        """Approve a request, by its id or its step's, and carry the run on unless it is already running.
 
-    async def reject(self, run_id: str, step: str, *, comment: str = "", db: Location = None) -> RunResult:
-        return await self._decide(run_id, step, False, comment, db)
+        `set` corrects fields of the value under review, and `value` replaces it whole. `by` names the
+        reviewer, who is otherwise the user of this process.
+        """
+        if not (set is None or (isinstance(set, Mapping) and all(isinstance(name, str) for name in set))):
+            raise UsageError('`set` takes fields and their values, as in set={"total": 99.9}')
+        return await self._decide(run_id, step, True, comment, by, db, fields=set or {}, value=value)
 
-    async def _decide(self, run_id: str, step: str, approved: bool, comment: str, db: Location) -> RunResult:
+    async def reject(
+        self, run_id: str, step: str, *, comment: str = "", by: str | None = None, db: Location = None
+    ) -> RunResult:
+        return await self._decide(run_id, step, False, comment, by, db)
+
+    async def _decide(
+        self, run_id: str, step: str, approved: bool, comment: str, by: str | None, db: Location, **edits: Any
+    ) -> RunResult:
+        from tuppence.engine.approvals.deciding import Review
+        from tuppence.store.feedback import local_user
+
+        review = Review(approved, comment, str(by) if by else local_user(), **edits)
         with _routed(db) as run:
-            return await run.decide(run_id, step, approved, comment, self._definition())
+            return await run.decide(run_id, step, review, self._definition())
 
     async def _run(
         self, listener: Listener | None, input: Any, db: Location = None, **options: Any

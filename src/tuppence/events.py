@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, NotRequired, Self, TypedDict, dataclass_transform
+from typing import Any, ClassVar, Literal, NamedTuple, NotRequired, Self, TypedDict, cast, dataclass_transform
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import Money, to_usd
@@ -80,11 +80,30 @@ class Shortfall(TypedDict):
     key: NotRequired[str]  # the account's, if it is only batch jobs that leave no room
 
 
+class Editable(TypedDict):
+    """A value that a reviewer may correct."""
+
+    step: str  # the path of the step whose output it is. For any other value, the approval's own
+    value: Json
+    schema: JsonObject
+
+
+class Change(TypedDict):
+    field: str  # as in `lines.0.amount`. Empty for the whole value
+    before: Json
+    after: Json
+
+
 class Verdict(TypedDict):
     """A person's answer to a request for approval."""
 
     approved: bool
     comment: str
+    by: NotRequired[str]
+    decided_at: NotRequired[float]
+    changes: NotRequired[Sequence[Change]]
+    value: NotRequired[Json]  # with those changes
+    timed_out: NotRequired[bool]
 
 
 _REQUIRED = dataclasses.MISSING  # the default of a field that has none
@@ -148,6 +167,7 @@ class RunCreated(BaseEvent, type="run_created"):
     replies_of: Sequence[str] = ()
     fresh_since: float | None = None  # it takes no cached answer from before this time
     evaluates: str | None = None  # in an eval's replay, the workflow whose cache and students may answer
+    ask_again: bool = False  # a rerun that takes over no approval
 
 
 class RunResumed(BaseEvent, type="run_resumed"):
@@ -312,6 +332,9 @@ class ApprovalRequested(BaseEvent, type="approval_requested"):
     id: str
     text: str
     key: str  # a hash of what the step was given, so that a rerun can tell whether to ask again
+    edit: Editable | None = None
+    deadline: float | None = None
+    on_timeout: str | None = None
 
 
 class ApprovalDecided(BaseEvent, type="approval_decided"):
@@ -319,6 +342,15 @@ class ApprovalDecided(BaseEvent, type="approval_decided"):
     approved: bool
     comment: str
     reused: bool = False
+    by: str | None = None
+    decided_at: float | None = None
+    changes: Sequence[Change] = ()
+    value: Json = None
+    timed_out: bool = False
+
+    @property
+    def verdict(self) -> Verdict:
+        return cast(Verdict, {name: v for name, v in self.to_data().items() if name not in ("id", "reused")})
 
 
 class TextStreamed(BaseEvent, type="text"):

@@ -9,6 +9,7 @@ from tests.support.batches import results, run_batch, write_rows
 from tests.support.flows import query, write
 from tests.support.provider import Answer, Provider
 from tuppence.batch.batch import in_process
+from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.run import Run
 from tuppence.errors import UsageError
 from tuppence.gate import limits
@@ -195,7 +196,7 @@ def test_an_approval_is_not_carried_over_to_an_edited_row(folder):
     write_rows(folder, ["pay 1"])
     run_batch(folder)
     with open_store() as store:
-        asyncio.run(Run(store).decide(query("SELECT id FROM runs")[0][0], "ok", True, ""))
+        asyncio.run(Run(store).decide(query("SELECT id FROM runs")[0][0], "ok", Review(True)))
     assert run_batch(folder)[0].statuses["completed"] == 1
     write_rows(folder, ["pay 1000"])
     assert run_batch(folder)[0].statuses["waiting"] == 1

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.batches import results, run_batch
 from tests.support.flows import query, write
+from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.run import Run
 from tuppence.providers.protocol import ModelError
 from tuppence.store.store import open_store
@@ -146,7 +147,7 @@ def test_a_row_with_other_values_keeps_its_replies_but_not_its_approval(calls, t
     ask = [{"id": "ok", "depends_on": "x", "approval": "Send it?"}]
     calls("a", extra=ask, rows=ROWS[:1])
     with open_store() as store:
-        asyncio.run(Run(store).decide(query("SELECT id FROM runs")[0][0], "ok", True, ""))
+        asyncio.run(Run(store).decide(query("SELECT id FROM runs")[0][0], "ok", Review(True)))
     assert calls("a", extra=ask, rows=[ROWS[0] | {"tone": "rude"}]) == 0
     assert results(tmp_path, "status") == ["waiting"]
 

@@ -96,14 +96,14 @@ def test_a_decision_reaches_a_run_that_is_still_executing():
 
 def test_a_decision_that_comes_as_the_run_parks_is_not_lost(db):
     from tests.support.flows import query
-    from tuppence.engine.stored import decide
+    from tuppence.engine.approvals.deciding import Review, prepare
     from tuppence.store.store import open_store
 
     async def last(ctx):
         while not query("SELECT 1 FROM events WHERE type = 'approval_requested'"):
             await asyncio.sleep(0.01)
         with open_store(db) as store:  # this blocks the loop, so the mail is still unread when the step ends
-            store.write_sync(lambda tx: decide(tx, ctx.run_id, "ok", True, ""))
+            store.write_sync(await prepare(store, ctx.run_id, "ok", Review(True)))
 
     assert flow({"id": "ok", "approval": "?"}, {"id": "last", "call": last}).run_sync().status == "completed"
 

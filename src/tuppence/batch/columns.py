@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tuppence.gate.routing import options_of
 from tuppence.workflow.definition import Agent, ByRouter, CascadeRouter, Definition, ModelRef, ModelSpec, Step
+from tuppence.workflow.edited import path_of
 from tuppence.workflow.templates import (
     Path,
     fields_of_input,
@@ -78,6 +79,7 @@ def _reads(flow: Definition, steps: Sequence[Step], output: object, given: bool 
 
 def _step_reads(flow: Definition, step: Step, given: bool) -> Iterator[_Source]:
     yield _Source([step.input, step.args, step.value, step.approval], False)
+    yield _Source(".".join(path_of(step.edit)) or None, True)
     for expression in (step.when, step.for_each, step.repeat and step.repeat.until):
         yield _Source(expression, True)
     if step.kind == "agent":

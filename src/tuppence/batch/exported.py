@@ -14,8 +14,8 @@ from tuppence.errors import UsageError
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import to_usd
 from tuppence.status import Status
-from tuppence.store.feedback import iso_time
 from tuppence.store.outcomes import Episode
+from tuppence.store.texts import iso_time
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.values import excess, json_copy, plain, to_text
 

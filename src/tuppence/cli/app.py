@@ -35,8 +35,9 @@ TASKS = {
         "cancel": ("runs.running", "Stop a run, in whichever process it is."),
     },
     "Review results": {
-        "approve": ("runs.running", "Approve a request, and carry the run on."),
-        "reject": ("runs.running", "Reject a request."),
+        "approvals": ("runs.approving", "List the requests that wait for a person."),
+        "approve": ("runs.approving", "Approve a request, with any corrections, and carry the run on."),
+        "reject": ("runs.approving", "Reject a request."),
         "feedback": ("feedback", "Score, correct or comment on a run or a call."),
         "export": ("export", "Write runs and calls, with their feedback, as rows."),
         "eval": ("eval.command", "Score a workflow on the rows of a file."),

@@ -56,7 +56,9 @@ def print_feedback(found: "list[Feedback]") -> None:
         say("\n" * bool(number) + f"Feedback{f' from {piece.by}' if piece.by else ''}, {when}")
         parts = {
             "score": None if piece.score is None else f"{piece.score:g}",
-            "corrected output": None if piece.output is None else pretty(piece.output),
+            f"corrected output{f' of {piece.step}' if piece.step else ''}": None
+            if piece.output is None
+            else pretty(piece.output),
             "comment": piece.comment or None,
         }
         for name, text in parts.items():

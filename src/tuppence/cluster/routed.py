@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from tuppence.cluster.placement import Placement, require_shared
 from tuppence.cluster.watching import wait_for_news
 from tuppence.engine import daily_budgets, stored
+from tuppence.engine.approvals import deciding
+from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.listeners import Listener
 from tuppence.engine.results import RunResult
 from tuppence.engine.run import Run
@@ -81,16 +83,17 @@ class RoutedRun(Run):
         return await self._go_on(await self.store.write(requeue), definition, cluster)
 
     async def decide(
-        self, run_id: str, which: str, approved: bool, comment: str, definition: Definition | None = None
+        self, run_id: str, which: str, review: Review, definition: Definition | None = None
     ) -> RunResult:
         if not (to := await self._destination(run_id)):
-            return await super().decide(run_id, which, approved, comment, definition)
-        cluster = _cluster(to)
+            return await super().decide(run_id, which, review, definition)
+        cluster, post = _cluster(to), await deciding.prepare(self.store, run_id, which, review, definition)
         if not definition:
             await daily_budgets.refresh(self.store, run_id)
 
         def decide(db: Connection) -> StoredRun:
-            if stored.decide(db, run_id, which, approved, comment):
+            paused, self._warnings = post(db)
+            if paused:
                 found = stored.revise(db, StoredRun.load(db, run_id), definition, None)
                 stored.requeue(db, found.row, to.stored)
             return StoredRun.load(db, run_id)

@@ -1,5 +1,6 @@
 """Where a run stands, folded from its events. The runner, `show` and the live display all use this fold."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -131,8 +132,16 @@ class ApprovalRequest:
     path: str
     text: str
     key: str
+    asked_at: float
+    edit: e.Editable | None
+    deadline: float | None
+    on_timeout: str | None
     decision: Verdict | None = None
     open: bool = True  # until its step ends, or pauses without asking again
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.deadline is not None and self.deadline <= time.time()
 
 
 class Progress:
@@ -274,7 +283,16 @@ class Progress:
         step.warnings = _with(step.warnings, event.message)
 
     def _approval_requested(self, entry: Entry, event: e.ApprovalRequested) -> None:
-        self.requests[event.id] = request = ApprovalRequest(event.id, entry.step, event.text, event.key)
+        self.requests[event.id] = request = ApprovalRequest(
+            event.id,
+            entry.step,
+            event.text,
+            event.key,
+            entry.at,
+            event.edit,
+            event.deadline,
+            event.on_timeout,
+        )
         step = self.step(entry.step)
         step.requests = _with(step.requests, request)
 
@@ -282,7 +300,7 @@ class Progress:
         self.defaults[entry.step] = event.defaults
 
     def _approval_decided(self, entry: Entry, event: e.ApprovalDecided) -> None:
-        self.requests[event.id].decision = Verdict(approved=event.approved, comment=event.comment)
+        self.requests[event.id].decision = event.verdict
 
 
 # Each type of event is folded by the method that has its name, if there is one.

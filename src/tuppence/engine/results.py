@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuppence.engine.progress import Progress, StepProgress
+from tuppence.engine.progress import ApprovalRequest, Progress, StepProgress
+from tuppence.events import Verdict
 from tuppence.money import to_usd
 from tuppence.status import ENDED
+from tuppence.store.texts import iso_time
 from tuppence.workflow.definition import Definition, Step
 
 
@@ -16,6 +18,16 @@ class Approval:
     id: str
     step: str
     text: str
+    value: Any = None  # with `edit`, what the person may correct
+    schema: dict[str, Any] | None = None  # what a correction must fit
+    deadline: str | None = None  # with `timeout`, in ISO 8601
+
+    def to_json(self) -> dict[str, Any]:
+        unused = [
+            *(("value", "schema") if self.schema is None else ()),
+            *(() if self.deadline else ("deadline",)),
+        ]
+        return {name: value for name, value in _fields(self).items() if name not in unused}
 
 
 @dataclass(slots=True)
@@ -60,11 +72,13 @@ class RunResult:
     unpriced_units: list[str] = field(default_factory=list)  # what those models billed for, that has no price
     queued: bool = False  # it waits for a provider's batch job, and not only for its `approvals`
     unsent: list[dict[str, Any]] = field(default_factory=list)  # the calls that no model was asked for
+    decisions: list[dict[str, Any]] = field(default_factory=list)  # who decided each request, when, and how
+    warnings: list[str] = field(default_factory=list)  # from `approve` or `reject`: what was not kept
 
     def to_json(self) -> dict[str, Any]:
         return {
             **_fields(self),
-            "approvals": [_fields(approval) for approval in self.approvals],
+            "approvals": [approval.to_json() for approval in self.approvals],
             "state": self.state.model_dump(mode="json") if hasattr(self.state, "model_dump") else self.state,
             "steps": [step.to_json() for step in self.steps.values()],
         }
@@ -83,13 +97,33 @@ def result_of(run_id: str, definition: Definition, progress: Progress) -> RunRes
         spend.basis,
         list(spend.unpriced),
         None if stopped.needed is None else to_usd(stopped.needed),
-        [Approval(r.id, r.path, r.text) for r in progress.requests.values() if is_open(progress, r.id)],
+        [_approval(r) for r in progress.requests.values() if is_open(progress, r.id)],
         stopped.state,
         {step.id: _step_result(step.id, step, progress) for step in definition.steps},
         list(spend.unpriced_units),
         stopped.queued,
         [total.to_json() for total in spend.unsent],
+        [_decision(r, r.decision) for r in progress.requests.values() if r.decision],
     )
+
+
+def _approval(request: ApprovalRequest) -> Approval:
+    edit, deadline = request.edit, iso_time(request.deadline) if request.deadline else None
+    value, schema = (edit["value"], edit["schema"]) if edit else (None, None)
+    return Approval(request.id, request.path, request.text, value, schema, deadline)
+
+
+def _decision(request: ApprovalRequest, verdict: Verdict) -> dict[str, object]:
+    return {
+        "id": request.id,
+        "step": request.path,
+        "approved": verdict["approved"],
+        "comment": verdict["comment"],
+        "by": verdict.get("by"),
+        "at": iso_time(verdict["decided_at"]) if "decided_at" in verdict else None,
+        "changes": list(verdict.get("changes", ())),
+        "timed_out": verdict.get("timed_out", False),
+    }
 
 
 def is_open(progress: Progress, request_id: str) -> bool:

@@ -6,6 +6,8 @@ import dataclasses
 from functools import partial
 
 from tuppence.engine import crashes, daily_budgets, stopping
+from tuppence.engine.approvals import deciding, timeouts
+from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.context import RunContext
 from tuppence.engine.drain import Drain
 from tuppence.engine.jobs.waiter import tend
@@ -18,9 +20,9 @@ from tuppence.engine.results import RunResult, result_of
 from tuppence.engine.start import Start, nano_budget
 from tuppence.engine.state.typed import StateType
 from tuppence.engine.steps.root import run_steps
-from tuppence.engine.stored import StoredRun, decide, note_resume, revise
+from tuppence.engine.stored import StoredRun, note_resume, revise
 from tuppence.errors import StepError, StoreError, UsageError
-from tuppence.events import RunStarted
+from tuppence.events import ApprovalRequested, RunStarted
 from tuppence.status import Status
 from tuppence.store import waits
 from tuppence.store.database.backend import Connection
@@ -52,6 +54,7 @@ class Run:
         self._listeners = listeners_with(listener)
         self._stop_as: Status | None = None
         self._drain = Drain()
+        self._warnings: list[str] = []
         self._steps: asyncio.Task[Outcome] | None = None
         self._leaving: asyncio.Future[Mail | None] | None = None
 
@@ -87,12 +90,14 @@ class Run:
         )
 
     async def decide(
-        self, run_id: str, which: str, approved: bool, comment: str, definition: Definition | None = None
+        self, run_id: str, which: str, review: Review, definition: Definition | None = None
     ) -> RunResult:
         """Decide on a request for approval, and carry the run on unless another process does."""
+        post = await deciding.prepare(self.store, run_id, which, review, definition)
         if not definition:
             await daily_budgets.refresh(self.store, run_id)
-        if await self.store.write(lambda db: decide(db, run_id, which, approved, comment)):
+        paused, self._warnings = await self.store.write(post)
+        if paused:
             with contextlib.suppress(runs.RunBusy):  # whoever got there first reads the decision
                 return await self._after_jobs(await self._take_over(run_id, definition))
         return await self._as_stored(run_id, definition)
@@ -145,6 +150,8 @@ class Run:
             begun = len(stored.events) > 1 and not stored.waits_for_a_job
             if retrying and (begun or new_budget is not None):  # with the claim, so no crash comes between
                 stored.events.append(note_resume(db, run_id, new_budget is not None))
+            if any(isinstance(e.event, ApprovalRequested) and e.event.deadline for e in stored.events):
+                timeouts.expire(db, stored)
             return stored, inbox.read(db, run_id)
 
         context = self._open(run_id)
@@ -239,6 +246,7 @@ class Run:
 
     def _result(self) -> RunResult:
         result = result_of(self.id, self.definition, self.progress)
+        result.warnings += self._warnings
         if result.state is not None:
             with contextlib.suppress(StepError):  # its model is not importable here, so it stays JSON
                 return dataclasses.replace(result, state=StateType(self.definition).typed(result.state))

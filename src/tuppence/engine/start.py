@@ -44,6 +44,7 @@ class Start:
     key_name: str | None = None  # the named key of the client that asks for it
     fresh_since: float | None = None  # no cached answer from before this time is used
     evaluates: str | None = None  # the workflow that a replay measures whole, with its cache and students
+    ask_again: bool = False  # a rerun that takes over no approval
 
     def rows(self, definition: Definition, status: Status) -> tuple[RunRow, RunCreated]:
         """The run's row, and its first event."""
@@ -88,6 +89,7 @@ class Start:
             list(self.replies_of),
             self.fresh_since,
             self.evaluates,
+            ask_again=self.ask_again,
         )
 
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-from tuppence.engine.progress import ApprovalRequest, Progress
-from tuppence.engine.results import RunResult, is_open, result_of
+from tuppence.engine.progress import Progress
+from tuppence.engine.results import RunResult, result_of
 from tuppence.engine.start import Start, nano_budget, refuse_unpriced
 from tuppence.errors import UsageError
-from tuppence.events import Entry, RunResumed, RunStopped, Verdict
+from tuppence.events import Entry, RunResumed, RunStopped
 from tuppence.money import to_usd
-from tuppence.status import ENDED, PAUSED, Status
+from tuppence.status import ENDED, Status
 from tuppence.store import ownership, waits
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import events, inbox, runs, turns
@@ -18,10 +18,7 @@ from tuppence.store.spending import jobs, unsettled
 from tuppence.store.spending.unsettled import Unsettled
 from tuppence.store.waits import Awaited
 from tuppence.workflow.definition import Definition
-from tuppence.workflow.paths import place_of
 from tuppence.workflow.templates import names_in_expression
-
-MAX_COMMENT = 100_000
 
 _thaw = lru_cache(maxsize=64)(Definition.thaw)
 
@@ -65,7 +62,7 @@ class StoredRun:
     def result(self) -> RunResult:
         return result_of(self.row.id, self.definition, self.progress)
 
-    def again(self, definition: Definition, budget: float | None = None) -> Start:
+    def again(self, definition: Definition, budget: float | None = None, ask_again: bool = False) -> Start:
         """The start of a rerun. A budget that was given to this run itself carries over."""
         created, own = self.progress.created, self.row.budget
         if budget is None and own is not None and own != nano_budget(self.definition.budget):
@@ -77,6 +74,7 @@ class StoredRun:
             attributes=created.attributes,
             history=created.history or None,
             rerun_of=self.row.id,
+            ask_again=ask_again,
         )
 
 
@@ -163,42 +161,3 @@ def end(db: Connection, stored: StoredRun, status: Status, error: str | None = N
     ownership.evict(db, run_id := stored.row.id)
     events.append(db, run_id, "", RunStopped(status, None, error, unattended=True))
     ownership.release(db, run_id, status, error, stored.progress.duration)
-
-
-def decide(db: Connection, run_id: str, which: str, approved: bool, comment: str) -> bool:
-    """Leave a decision in a run's inbox. Returns whether the run needs someone to carry it on."""
-    if len(comment) > MAX_COMMENT:
-        raise UsageError(f"a comment is at most {MAX_COMMENT:,} characters")
-    stored = StoredRun.load(db, run_id)
-    request, status = _request(stored, which), stored.row.status
-    unread = inbox.read(db, run_id).decisions.get(request.id)
-    if before := request.decision or unread:
-        if before["approved"] != approved:
-            raise UsageError(
-                f"{request.path} has already been {'approved' if before['approved'] else 'rejected'}"
-            )
-        return status == Status.INTERRUPTED or (status in PAUSED and unread is not None)
-    if not is_open(stored.progress, request.id):
-        raise UsageError(f"{request.path} no longer waits for a decision: the run is {status}")
-    inbox.post_decision(db, run_id, request.id, Verdict(approved=approved, comment=comment))
-    return status not in (Status.RUNNING, Status.PENDING)
-
-
-def _request(stored: StoredRun, which: str) -> ApprovalRequest:
-    requests = stored.progress.requests
-    if which in requests:
-        return requests[which]
-    named = [
-        r for r in requests.values() if which in (r.path, place := place_of(r.path), place.rpartition("/")[2])
-    ]
-    if len(named) == 1:
-        return named[0]
-    waiting = ", ".join(f"{r.id} ({r.path})" for r in requests.values() if is_open(stored.progress, r.id))
-    problem = (
-        f"{which} has asked {len(named)} times, so name the request"
-        if named
-        else f"{which} has not asked for approval"
-    )
-    raise UsageError(
-        f"{problem}. " + (f"Waiting: {waiting}" if waiting else "Nothing in this run is waiting")
-    )

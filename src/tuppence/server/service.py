@@ -10,6 +10,9 @@ from functools import partial
 from tuppence.cluster.placement import Placement
 from tuppence.cluster.routed import RoutedRun
 from tuppence.engine import crashes, daily_budgets, stored
+from tuppence.engine.approvals import deciding
+from tuppence.engine.approvals.corrections import BadCorrection
+from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.jobs.waiter import JobWaiter
 from tuppence.engine.jobs.waking import RunWaker
 from tuppence.engine.listeners import Listener
@@ -42,6 +45,14 @@ SWEEP_S = 2.0
 CANCEL_WAIT_S = 5.0
 
 log = logging.getLogger("tuppence.server")
+
+
+@contextlib.contextmanager
+def _as_conflict() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise Refused(400 if isinstance(error, BadCorrection) else 409, str(error)) from None
 
 
 class Service:
@@ -151,20 +162,23 @@ class Service:
 
         await self._admit(reopen)
 
-    async def decide(self, run_id: str, step: str, approved: bool, comment: str = "") -> None:
-        """Approve or reject a request, and carry the run on."""
+    async def decide(self, run_id: str, step: str, review: Review) -> list[str]:
+        """Approve or reject a request, and carry the run on. Returns warnings of what was not kept."""
+        await self.store.read(lambda db: admission.served_run(db, run_id, self.workflows))
+        warnings: list[str] = []
 
-        def post(db: Connection) -> RunRow:
-            row = admission.served_run(db, run_id, self.workflows)
-            try:
-                paused = stored.decide(db, run_id, step, approved, comment)
-            except UsageError as error:
-                raise Refused(409, str(error)) from None
+        def record(db: Connection) -> RunRow:
+            with _as_conflict():
+                paused, warnings[:] = post(db)
             if paused:
+                row = runs.get(db, run_id)
                 stored.requeue(db, row, row.placement or self._placement)
             return runs.get(db, run_id)
 
-        await self._admit(post)
+        with _as_conflict():
+            post = await deciding.prepare(self.store, run_id, step, review)
+        await self._admit(record)
+        return warnings
 
     async def cancel(self, run_id: str) -> None:
         """Stop any run in the store, and give its process a moment to do so."""

@@ -209,10 +209,11 @@ def lines_to_reprice(db: Connection, selection: spend.Selection) -> tuple[list[s
     return spend.lines_by_length(db, selection), []
 
 
-def asking(db: Connection, limit: int, offset: int) -> list[RunRow]:
+def asking(db: Connection, limit: int, offset: int, workflow: str | None = None) -> list[RunRow]:
     """Runs that have not ended and have a request with no decision, the oldest first."""
-    tail = f"WHERE {_UNENDED} AND {_UNDECIDED} > 0 ORDER BY created_at, id LIMIT ? OFFSET ?"
-    return runs.select(db, tail, (limit, offset))
+    where = f"WHERE {_UNENDED} AND workflow = coalesce(?, workflow) AND {_UNDECIDED} > 0"
+    values = (storable(workflow, 1000) if workflow else None, limit, offset)
+    return runs.select(db, f"{where} ORDER BY created_at, id LIMIT ? OFFSET ?", values)
 
 
 def open_requests(db: Connection) -> int:

@@ -12,7 +12,7 @@ from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import insert_into
 from tuppence.store.history import runs
 from tuppence.store.store import Store
-from tuppence.store.texts import dumps, storable
+from tuppence.store.texts import dumps, iso_time, storable
 from tuppence.store.tracing import gateway_calls
 from tuppence.workflow.values import excess, json_copy, size_of
 
@@ -39,9 +39,11 @@ class Feedback(NamedTuple):
     by: str | None  # a key's name, or a user of this machine
     via: Via
     at: float
+    step: str | None = None  # for a reviewer's correction, the step whose value it is
 
     def to_json(self) -> JsonObject:
-        return {**self._asdict(), "at": iso_time(self.at)}
+        fields = {name: value for name, value in self._asdict().items() if name != "step" or value}
+        return {**fields, "at": iso_time(self.at)}
 
 
 class Subject(NamedTuple):
@@ -57,12 +59,8 @@ class Reach(NamedTuple):
 
 
 ANY = Reach()
-_COLUMNS = ("score", "output", "comment", "given_by", "via", "given_at")
+_COLUMNS = ("score", "output", "comment", "given_by", "via", "given_at", "step")
 _INSERT = insert_into("feedback", (*Subject._fields, "number", *_COLUMNS))
-
-
-def iso_time(at: float) -> str:
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(at))}.{int(at % 1 * 1000):03}+00:00"
 
 
 def local_user() -> str | None:
@@ -100,7 +98,8 @@ def add(db: Connection, id: str, given: Feedback, reach: Reach = ANY) -> Feedbac
     earlier = of(db, subject)
     if earlier and dumps(earlier[-1]._replace(at=given.at)) == dumps(given):
         return earlier[-1]
-    if len(earlier) >= MAX_PIECES:
+    # A run has one correction at most for each of its requests, and a decision must not fail over it.
+    if not given.step and sum(not piece.step for piece in earlier) >= MAX_PIECES:
         raise UsageError(f"{id} has {MAX_PIECES} pieces of feedback, which is the most that is kept")
     output = None if given.output is None else dumps(given.output)
     db.execute(_INSERT, (*subject, len(earlier) + 1, given.score, output, *given[2:]))

@@ -7,6 +7,7 @@ prompts falls into the same chunks each time.
 import hashlib
 import json
 import re
+import time
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -25,6 +26,10 @@ _PACKED = "@"
 
 # ASCII only, so that NUL and lone surrogates survive any database.
 dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def iso_time(at: float) -> str:
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(at))}.{int(at % 1 * 1000):03}+00:00"
 
 
 def digest(text: str) -> str:

@@ -16,6 +16,7 @@ class Awaited(StrEnum):
     JOB = "job"  # a provider's batch job
     ANY_JOB = "any_job"  # a run that other runs' calls in batch jobs hold up. It is woken when a job ends
     WAKE = "wake"  # a run that can go on, since what it waited for has come
+    DEADLINE = "deadline"  # a run and its request for approval, with a space between them
 
 
 def schedule(db: Connection, kind: Awaited, subjects: Iterable[str], due: float | None = None) -> None:
@@ -40,6 +41,10 @@ def among(db: Connection, kind: Awaited, subjects: Sequence[str]) -> set[str]:
 def wake_those_behind_jobs(db: Connection) -> None:
     rows = db.execute("DELETE FROM waits WHERE kind = 'any_job' RETURNING subject").fetchall()
     schedule(db, Awaited.WAKE, [subject for (subject,) in rows])
+
+
+def forget(db: Connection, kind: Awaited, subject: str) -> None:
+    db.execute("DELETE FROM waits WHERE kind = ? AND subject = ?", (kind.value, subject))
 
 
 def forget_run(db: Connection, run_id: str) -> None:

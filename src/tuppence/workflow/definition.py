@@ -139,6 +139,8 @@ class Step(AgentSettings):
     args: dict[str, f.Json] = {}
     value: f.Json = None
     approval: f.Question | None = None
+    edit: f.Text | None = None
+    on_timeout: Literal["reject", "approve"] = "reject"
     steps: tuple[Step, ...] | None = None
     output: f.Json = None
     workflow: Definition | None = None

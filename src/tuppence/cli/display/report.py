@@ -4,12 +4,13 @@ import json
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from tuppence.cli.display.jobs import lines as job_lines
 from tuppence.cli.options import command
 from tuppence.cli.terminal import clean, cost, counted, one_line, say, seconds, table, unsent_line, warn
-from tuppence.engine.progress import Progress
+from tuppence.engine.progress import ApprovalRequest, Progress
 from tuppence.engine.results import RunResult, StepResult
 from tuppence.events import Routed
 from tuppence.json_types import Json
@@ -71,6 +72,7 @@ def print_run(result: RunResult, definition: Definition, progress: Progress, ful
             notes = [routed(r) for r in (known.routing if known else ())]
             if known and not known.parts:
                 notes += [_answered(total, known.spend.calls) for total in known.spend.unsent]
+            notes += [line for made in result.decisions if made["step"] == step.id for line in _decided(made)]
             if full and (metadata := defined[place_of(step.id)].metadata):
                 notes.append(f"metadata: {_labels(metadata)}")
             _print_step(
@@ -102,12 +104,13 @@ def advise(result: RunResult, db: str | None, with_error: bool, run: "Run | Stor
     id, status = result.run_id, result.status
     if with_error and result.error:
         warn(f"error: {result.error}")
+    for warning in result.warnings:
+        warn(f"warning: {warning}")
     if status in (Status.RUNNING, Status.PENDING):
         warn(f"The run goes on in another process. Follow it with: {command(f'show {id}', db)}")
         return
     for request in result.approvals:
-        warn(f"\n{request.step} waits for approval:\n{textwrap.indent(request.text.strip(), '  ')}")
-        warn("\n".join(command(f"{verb} {id} {request.id}", db) for verb in ("approve", "reject")))
+        _advise_on_request(id, run.progress.requests[request.id], db)
     if result.queued and status == Status.WAITING:
         _advise_on_jobs(id, db)
     elif result.needed_usd is not None:
@@ -117,6 +120,39 @@ def advise(result: RunResult, db: str | None, with_error: bool, run: "Run | Stor
         _advise_on_failure(run, command(f"resume {id}", db), command(f"rerun {id}", db))
     elif status not in (Status.COMPLETED, Status.WAITING):
         warn(f"Go on from where it stopped with: {command(f'resume {id}', db)}")
+
+
+def _advise_on_request(run_id: str, request: ApprovalRequest, db: str | None) -> None:
+    outcome, ids = "approved" if request.on_timeout == "approve" else "rejected", f"{run_id} {request.id}"
+    if request.is_overdue:
+        resume = command(f"resume {run_id}", db)
+        warn(f"\n{request.path} has timed out, so it is {outcome}. Go on with: {resume}")
+        return
+    shown = request.text.strip() + (f"\n{pretty(request.edit['value'])}" if request.edit else "")
+    warn(f"\n{request.path} waits for approval:\n{textwrap.indent(shown, '  ')}")
+    warn(command(f"approve {ids}", db))
+    if request.edit:
+        has_fields = isinstance(request.edit["value"], dict | list)
+        warn(command(f"approve {ids} {'--set FIELD=VALUE' if has_fields else '--value VALUE'}", db))
+    warn(command(f"reject {ids}", db))
+    if request.deadline:
+        warn(f"If nobody decides by {_local(datetime.fromtimestamp(request.deadline))}, it is {outcome}.")
+
+
+def _local(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
+
+
+def _decided(decision: Mapping[str, Any]) -> Iterator[str]:
+    if decision["at"]:  # older runs did not keep it
+        by = "its timeout" if decision["timed_out"] else decision["by"] or "a client with no key"
+        when = _local(datetime.fromisoformat(decision["at"]))
+        yield f"{'approved' if decision['approved'] else 'rejected'} by {by}, {when}"
+    for change in decision["changes"]:
+        before, after = (
+            one_line(json.dumps(change[side], ensure_ascii=False), 200) for side in ("before", "after")
+        )
+        yield f"changed {change['field'] or 'the value'} from {before} to {after}"
 
 
 def _advise_on_jobs(run_id: str, db: str | None) -> None:

@@ -1,7 +1,6 @@
 """Executing a run for a command: signals, progress, questions at the terminal, and the exit code."""
 
 import asyncio
-import contextlib
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -18,7 +17,7 @@ from tuppence.cli.streams import output_to_stderr
 from tuppence.cli.terminal import say, say_json, warn
 from tuppence.cluster.placement import Placement
 from tuppence.cluster.routed import RoutedRun
-from tuppence.engine.results import Approval, RunResult
+from tuppence.engine.results import RunResult
 from tuppence.engine.run import Run
 from tuppence.status import Status
 from tuppence.store.store import Store, open_store
@@ -70,13 +69,19 @@ class Driver:
             and sys.stderr.isatty()
             and not self.as_json
         ):
+            from tuppence.cli.runs.asking import ask
+            from tuppence.engine.approvals.corrections import BadCorrection
+
             for request in result.approvals:
-                if decision := _ask(request):
+                if review := ask(request):
                     break
             else:
                 break
-            args = (result.run_id, request.id, *decision, run.definition)
-            run, result = asyncio.run(self._watched(store, lambda run: run.decide(*args)))  # noqa: B023
+            args = (result.run_id, request.id, review, run.definition)
+            try:
+                run, result = asyncio.run(self._watched(store, lambda run: run.decide(*args)))  # noqa: B023
+            except BadCorrection as error:
+                warn(f"error: {error}")
         return run, result
 
     async def _watched(self, store: Store, action: Action) -> tuple[Run, RunResult]:
@@ -90,23 +95,3 @@ class Driver:
         run = RoutedRun(store, display.on_event, self.to)
         with stopping_on_signals(run.stop), display.showing(run), output_to_stderr():
             return run, await action(run)
-
-
-def _ask(request: Approval) -> tuple[bool, str] | None:
-    def answer(question: str) -> str:
-        print(question, end="", file=sys.stderr, flush=True)
-        return input().strip()
-
-    with contextlib.suppress(ImportError):
-        import termios
-
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
-    warn(f"\n{request.step} asks for approval:\n\n{request.text.strip()}\n")
-    try:
-        while (said := answer("Approve? [y]es, [n]o, [l]ater: ").lower()) not in ("y", "yes", "n", "no"):
-            if said in ("l", "later"):
-                return None
-        return said.startswith("y"), answer("Comment (optional): ")
-    except (EOFError, KeyboardInterrupt):
-        warn("")
-        return None

@@ -14,11 +14,6 @@ from tuppence.status import Status
 if TYPE_CHECKING:
     from tuppence.workflow.definition import Step
 
-Request = Annotated[
-    str, Argument(metavar="STEP", help="The request's id, or its step's if that has asked once.")
-]
-Comment = Annotated[str, Option(metavar="TEXT", help="Kept with the decision, and readable by later steps.")]
-
 CANCEL_WAIT_S = 10
 
 
@@ -100,6 +95,9 @@ def rerun(
     assign: o.Assign = None,
     var: o.Vars = None,
     budget: o.Budget = None,
+    ask_again: Annotated[
+        bool, Option("--ask-again", help="Ask for each approval again, even if nothing has changed.")
+    ] = False,
     env_file: o.EnvFile = None,
     db: o.Db = None,
     as_json: o.AsJson = False,
@@ -119,43 +117,7 @@ def rerun(
         Path(file), o.overrides(config, model, assign, var, under=earlier.definition.overrides)
     )
     Driver(db, as_json, quiet).report(
-        lambda run: run.start(definition, earlier.again(definition, budget=budget))
-    )
-
-
-def approve(
-    run_id: o.RunId,
-    step: Request,
-    comment: Comment = "",
-    env_file: o.EnvFile = None,
-    db: o.Db = None,
-    as_json: o.AsJson = False,
-    quiet: o.Quiet = False,
-) -> None:
-    """Approve a request, and carry the run on."""
-    from tuppence.cli.runs.driving import Driver
-
-    o.load_env(env_file)
-    Driver(o.existing(db), as_json, quiet).report(
-        lambda run: run.decide(run_id, step, True, o.typed(comment))
-    )
-
-
-def reject(
-    run_id: o.RunId,
-    step: Request,
-    comment: Comment = "",
-    env_file: o.EnvFile = None,
-    db: o.Db = None,
-    as_json: o.AsJson = False,
-    quiet: o.Quiet = False,
-) -> None:
-    """Reject a request. Nothing that depends on it runs."""
-    from tuppence.cli.runs.driving import Driver
-
-    o.load_env(env_file)
-    Driver(o.existing(db), as_json, quiet).report(
-        lambda run: run.decide(run_id, step, False, o.typed(comment))
+        lambda run: run.start(definition, earlier.again(definition, budget, ask_again))
     )
 
 

@@ -188,7 +188,9 @@ class CeilingWalk:
             self.approvals.add(Ceiling(at.times, reasons=set(at.unknowns)))
         if not step.tool:
             comment = s.unbounded(f"a person's comment on {step.id} can be of any length")
-            return Ceiling(), s.object_of({"approved": s.BOOLEAN, "comment": comment})
+            value = s.unbounded(f"a person's correction in {step.id} can be of any length")
+            fields = {"approved": s.BOOLEAN, "comment": comment}
+            return Ceiling(), s.object_of(fields | ({"value": value} if step.edit else {}))
         output = s.unbounded(f"the result of the tool in {step.id} can be of any length")
         if may_spend(at.definition, step.tool):
             return Ceiling(reasons={"its tool takes a Context, so it can ask models"}), output

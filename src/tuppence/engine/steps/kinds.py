@@ -5,16 +5,17 @@ from functools import partial
 
 from tuppence.agents.context import Context
 from tuppence.agents.functions import invoke, jsonable
-from tuppence.agents.host import NotReplayable, Rejected
+from tuppence.agents.host import NotReplayable
 from tuppence.agents.loop import Agents
 from tuppence.engine.outcome import Outcome
+from tuppence.engine.steps import approval
 from tuppence.engine.steps.attempt import Attempt
 from tuppence.engine.steps.scope import StepInstance
 from tuppence.errors import StepError
 from tuppence.events import REUSED, Write
 from tuppence.status import Status
 from tuppence.workflow.definition import Agent
-from tuppence.workflow.templates import render_text, render_value, to_text
+from tuppence.workflow.templates import render_value, to_text
 
 
 async def _agent(at: StepInstance, attempt: Attempt) -> Outcome:
@@ -68,17 +69,10 @@ async def _value(at: StepInstance, attempt: Attempt) -> Outcome:
     return Outcome(Status.COMPLETED, render_value(at.step.value, at))
 
 
-async def _approval(at: StepInstance, attempt: Attempt) -> Outcome:
-    decision = at.decision(render_text(at.step.approval, at), carry_over=True)
-    if not decision["approved"] and at.step.on_error != "continue":
-        raise Rejected(f"rejected: {decision['comment']}".rstrip(": "))
-    return Outcome(Status.COMPLETED, {"approved": decision["approved"], "comment": decision["comment"]})
-
-
 KINDS: dict[str, Callable[[StepInstance, Attempt], Awaitable[Outcome]]] = {
     "agent": _agent,
     "call": _call,
     "tool": _tool,
     "value": _value,
-    "approval": _approval,
+    "approval": approval.ask,
 }

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tuppence.agents.host import AwaitingApproval
+from tuppence.engine.approvals import timeouts
 from tuppence.engine.context import RunContext
 from tuppence.engine.deadline import Deadline
 from tuppence.engine.progress import StepProgress
@@ -15,9 +17,10 @@ from tuppence.engine.state.draft import Draft
 from tuppence.engine.state.typed import StateType
 from tuppence.engine.state.writes import Writes, fold
 from tuppence.errors import StepError
-from tuppence.events import ApprovalDecided, ApprovalRequested, Verdict, Write
+from tuppence.events import ApprovalDecided, ApprovalRequested, Editable, Verdict, Write
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import to_usd
+from tuppence.store.database.backend import Connection
 from tuppence.store.spending.accounts import Account
 from tuppence.store.texts import digest, dumps
 from tuppence.workflow.definition import Definition, Step
@@ -185,22 +188,42 @@ class StepInstance:
             outer = outer.scope.outer
         return digest(dumps([self.step.depends_on, loops, *more]))
 
-    def decision(self, text: str, count: int = 0, carry_over: bool = False) -> Verdict:
-        run, id = self.run, digest(dumps([self.path, text, count]))[:10]
+    def decision(
+        self, text: str, count: int = 0, carry_over: bool = False, edit: Editable | None = None
+    ) -> Verdict:
+        # The id covers the value, so that a decision never applies to one that the person did not see.
+        run, id = self.run, digest(dumps([self.path, text, count, *([edit["value"]] if edit else [])]))[:10]
         if id not in run.progress.requests:
-            key = self.fingerprint(run.input)
-            run.journal.append(self.path, ApprovalRequested(id, text, key))
-            before = (
-                run.earlier.progress.requests.get(id)
-                if run.earlier and carry_over and not self.changed
-                else None
-            )
-            if before and before.key == key and before.decision and before.decision["approved"]:
-                run.journal.append(self.path, ApprovalDecided(id, **before.decision, reused=True))
+            asked = ApprovalRequested(id, text, self.fingerprint(run.input), edit)
+            if carry_over and (before := self._earlier_approval(asked)):
+                run.journal.append(self.path, asked)
+                run.journal.append(self.path, ApprovalDecided(id, **before, reused=True))
+            else:
+                self._request(asked)
         if not (decision := run.progress.requests[id].decision):
             run.progress.requests[id].open = True
             raise AwaitingApproval(id)
         return decision
+
+    def _earlier_approval(self, asked: ApprovalRequested) -> Verdict | None:
+        if not (earlier := self.run.earlier) or self.changed or self.run.progress.created.ask_again:
+            return None
+        before = earlier.progress.requests.get(asked.id)
+        if not (before and (before.key, before.edit) == (asked.key, asked.edit) and before.decision):
+            return None
+        stands = not before.decision.get("timed_out") or self.step.on_timeout == "approve"
+        return before.decision if before.decision["approved"] and stands else None
+
+    def _request(self, asked: ApprovalRequested) -> None:
+        run, step = self.run, self.step
+        if step.kind == "approval" and step.timeout and not run.replay:
+            asked = replace(asked, deadline=time.time() + step.timeout, on_timeout=step.on_timeout)
+
+        def effect(db: Connection) -> None:
+            if asked.deadline:
+                timeouts.schedule(db, run.id, asked.id, asked.deadline)
+
+        run.journal.append(self.path, asked, effect)
 
 
 class Ancestors(Mapping[str, Json]):

@@ -1,10 +1,13 @@
 """Starting runs, following them, and acting on them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import Header, Query, Response
+from fastapi import Header, Query, Request, Response
 
+from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.conversation import reply_of
 from tuppence.engine.start import Start
 from tuppence.server.admission import Refused
@@ -149,20 +152,27 @@ async def resume_run(service: Served, run_id: RunId, body: shapes.ResumptionBody
 
 
 @router.post("/v1/runs/{run_id}/approve", summary="Approve a request", responses=_DECIDED)
-async def approve(service: Served, run_id: RunId, body: shapes.DecisionBody) -> Response:
-    """Approve a step that waits, and carry the run on."""
-    await service.decide(run_id, body.step, True, body.comment)
-    return await _accepted(service, run_id, body.wait)
+async def approve(service: Served, request: Request, run_id: RunId, body: shapes.DecisionBody) -> Response:
+    """Approve a step that waits, and carry the run on. A correction that does not fit gets 400."""
+    review = Review(True, body.comment, _reviewer(request), "server", body.set, body.value)
+    return await _accepted(service, run_id, body.wait, await service.decide(run_id, body.step, review))
 
 
 @router.post("/v1/runs/{run_id}/reject", summary="Reject a request", responses=_DECIDED)
-async def reject(service: Served, run_id: RunId, body: shapes.DecisionBody) -> Response:
+async def reject(service: Served, request: Request, run_id: RunId, body: shapes.DecisionBody) -> Response:
     """Reject a step that waits. Nothing that depends on it runs."""
-    await service.decide(run_id, body.step, False, body.comment)
-    return await _accepted(service, run_id, body.wait)
+    if body.set or body.value is not None:
+        raise Refused(400, "a rejection takes no correction. Leave out `set` and `value`, or approve")
+    review = Review(False, body.comment, _reviewer(request), "server")
+    return await _accepted(service, run_id, body.wait, await service.decide(run_id, body.step, review))
 
 
-async def _accepted(service: Service, run_id: str, wait: bool) -> Response:
+def _reviewer(request: Request) -> str | None:
+    return key.name if (key := request.scope["key"]) else None
+
+
+async def _accepted(service: Service, run_id: str, wait: bool, warnings: Sequence[str] = ()) -> Response:
     result = await (service.wait(run_id) if wait else service.result(run_id))
+    result = replace(result, warnings=list(warnings))
     stopped = wait and result.status not in UNFINISHED
     return json_reply(result.to_json(), 200 if stopped else 202, {"Location": f"/v1/runs/{quote(run_id)}"})

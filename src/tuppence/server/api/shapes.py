@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from tuppence.engine.stored import MAX_COMMENT
+from tuppence.engine.approvals.deciding import MAX_COMMENT
 from tuppence.money import MAX_USD
 from tuppence.server.api.routing import ErrorBody, LimitedFields, PublishedBody
 from tuppence.status import RunStatus
@@ -54,6 +54,10 @@ class ResumptionBody(_Action):
 class DecisionBody(_Action):
     step: str = Field(description="The request's id, or its step's if that has asked only once.")
     comment: str = Field("", max_length=MAX_COMMENT, description="Kept, and readable by later steps.")
+    set: Annotated[dict[str, object], LimitedFields] = Field(
+        {}, description="With an approval: corrections, by field, such as `total` or `lines.0.amount`."
+    )
+    value: object = Field(None, description="In place of the whole value that is under review.")
 
 
 class AnswerBody(PublishedBody):
@@ -74,6 +78,26 @@ class ApprovalBody(PublishedBody):
     id: str
     step: str
     text: str
+    value: object = Field(None, description="With `edit`, what the reviewer may correct.")
+    schema_: dict[str, object] | None = Field(None, alias="schema", description="What a correction must fit.")
+    deadline: str | None = Field(None, description="With `timeout`, when it ends, in ISO 8601.")
+
+
+class ChangeBody(PublishedBody):
+    field: str = Field(description="Empty for the whole value.")
+    before: object
+    after: object
+
+
+class DecidedBody(PublishedBody):
+    id: str
+    step: str
+    approved: bool
+    comment: str
+    by: str | None = Field(description="The name of a key, or of a user of the machine.")
+    at: str | None = Field(description="In ISO 8601.")
+    changes: list[ChangeBody]
+    timed_out: bool
 
 
 class _Outcome(PublishedBody):
@@ -117,5 +141,7 @@ class RunBody(_Outcome):
     needed_usd: float | None = Field(description="When over budget, the least budget that lets it go on.")
     queued: bool = Field(description="Whether it waits for a provider's batch job.")
     approvals: list[ApprovalBody] = Field(description="The requests that wait for a decision.")
+    decisions: list[DecidedBody]
+    warnings: list[str] = Field(description="After a second decision, what of it was not kept.")
     state: object
     steps: list[StepBody]

@@ -215,7 +215,7 @@ CREATE INDEX job_calls_by_run ON job_calls (run_id)
 _FEEDBACK = """
 CREATE TABLE feedback (
     run_id TEXT NOT NULL, call_id TEXT NOT NULL, number INTEGER NOT NULL, score {float}, output TEXT,
-    comment TEXT NOT NULL, given_by TEXT, via TEXT NOT NULL, given_at {float} NOT NULL,
+    comment TEXT NOT NULL, given_by TEXT, via TEXT NOT NULL, given_at {float} NOT NULL, step TEXT,
     PRIMARY KEY (run_id, call_id, number)
 );
 ALTER TABLE spans ADD COLUMN call_id TEXT;

@@ -32,6 +32,8 @@ _KINDS_THAT_TAKE = {
     "model": ("agent", "call"),
     "cache": ("agent", "call"),
     "args": ("tool",),
+    "edit": ("approval",),
+    "on_timeout": ("approval",),
     "output": ("steps",),
     "reuse": ("call", "tool"),
     "safe": ("call", "tool"),
@@ -133,6 +135,8 @@ class _Checker:
         for key in ("input", "args", "value", "approval"):
             if template := getattr(step, key):
                 yield from scope.check(template, (*at, key))
+        if step.edit is not None:
+            yield from scope.check_edit(step.edit, (*at, "edit"))
         yield from check_writes(self.workflow, step, at)
         yield from self.references.agent(step, at)
         yield from self.references.code(step.call, (*at, "call"), takes_context=True)
@@ -209,7 +213,7 @@ def _misplaced_keys(step: Step, at: Keys) -> Iterator[Finding]:
         if step.kind not in _KINDS_THAT_TAKE[key]:
             hint = f"it is for a step with `{'` or `'.join(_KINDS_THAT_TAKE[key])}`"
             yield Finding((*at, key), f"`{key}` has no effect on this kind of step ({step.kind})", hint)
-    if step.timeout and step.kind == "approval":
-        yield Finding((*at, "timeout"), "an approval waits for as long as it takes, so it has no `timeout`")
+    if "on_timeout" in step.model_fields_set and step.kind == "approval" and not step.timeout:
+        yield Finding((*at, "on_timeout"), "`on_timeout` needs a `timeout`", "add one, as in `timeout: 3d`")
     if step.concurrency and step.for_each is None:
         yield Finding((*at, "concurrency"), "`concurrency` on a step needs `for_each`")

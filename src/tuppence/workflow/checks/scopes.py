@@ -7,6 +7,7 @@ from tuppence.errors import StepError
 from tuppence.json_types import Json
 from tuppence.workflow.definition import Definition, Step
 from tuppence.workflow.documents import Keys
+from tuppence.workflow.edited import path_of
 from tuppence.workflow.findings import Finding, suggest
 from tuppence.workflow.graph import Graph
 from tuppence.workflow.shapes import listed_fields, top_level
@@ -62,6 +63,11 @@ class NameScope:
         """The schema of a step's output, or None if unknown. For a loop, that of one item or round."""
         if step.output_schema:
             return step.output_schema.json
+        if step.edit:
+            source = self.step(path[0]) if len(path := path_of(step.edit)) == 1 else None
+            known = source and not source.edit and source.for_each is None
+            value = self.schema_of(source) if source and known else None
+            return {"properties": {"approved": {}, "comment": {}, "value": value}}
         if step.kind != "agent":
             return _DECISION if step.kind == "approval" else None
         agent = self.workflow.agents.get(step.agent) if isinstance(step.agent, str) else step.agent
@@ -85,6 +91,13 @@ class NameScope:
         for path in paths:
             if wrong := self._path_fault(path):
                 yield Finding(keys, wrong[0] + (f" in {owner}" if owner else ""), wrong[1])
+
+    def check_edit(self, edit: str, keys: Keys) -> Iterator[Finding]:
+        if not (path := tuple(path_of(edit))) or edit.lower() in ("true", "false"):
+            hint = "write an earlier step's id, as in `edit: read`, or a field, as in `edit: read.lines`"
+            yield Finding(keys, "`edit` must name the value that the person may correct", hint)
+        elif wrong := self._path_fault(path):
+            yield Finding(keys, *wrong)
 
     def _path_fault(self, path: Path) -> tuple[str, str] | None:
         name = path[0]

@@ -123,7 +123,7 @@ class _Loader:
             data = self.files[file] = self.read(file)
             for _, step in steps_in(data):
                 # Ignoring one of these when it is empty could run a step, or call a model, by mistake.
-                for key in (*KINDS, "when", "for_each"):
+                for key in (*KINDS, "when", "for_each", "edit"):
                     if step.get(key, "") is None:
                         self.refuse(step, key, f"`{key}` is empty", "give it a value, or remove the key")
                 if not isinstance(step.get("workflow", ""), str):
