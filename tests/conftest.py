@@ -60,6 +60,8 @@ ON_BOTH = (
     "tests/optimize/study/test_replays.py::test_history_is_replayed",
     "tests/optimize/study/test_study.py::test_a_budget_stop",
     "tests/optimize/study/test_traced.py",
+    "tests/optimize/study/test_gateway.py::test_a_failed_call",
+    "tests/optimize/study/test_gateway.py::test_calls_that_no_model",
     "tests/evaluate/test_stored.py",
 )
 NOT_ON_BOTH = ("test_rare_rows_are_found_by_their_own_index",)  # it reads SQLite's query plans

@@ -47,12 +47,13 @@ class Serving:
 
 @contextlib.contextmanager
 def serving(*workflows, db=None, api_key=None, grace=0, config=None, **limits):
-    """Each workflow is a `Workflow`, a `Definition` or a path. `config` is a file with a `gateway`."""
+    """Each workflow is a `Workflow`, a `Definition` or a path. `config` has a `gateway`: a file or a list."""
     loaded = [Workflow.load(w) if isinstance(w, str | os.PathLike) else w for w in workflows]
     definitions = [w._definition() if isinstance(w, Workflow) else w for w in loaded]
     with open_store(db) as store, bind("127.0.0.1", 0, api_key) as listening:
         service, url = Service(store, definitions, **limits), url_of(listening)
-        gateway = config and Gateway.of(store, read_gateway([config]), [config])
+        files = config if isinstance(config, list) else [config]
+        gateway = config and Gateway.of(store, read_gateway(files), files)
         server = HttpServer(service, api_key, grace, gateway)
         thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
         thread.start()

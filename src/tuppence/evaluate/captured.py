@@ -12,6 +12,7 @@ from tuppence.gate.bounding import can_take
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.forwarding.apis import ANTHROPIC_VERSION, APIS, CHAT, EMBEDDINGS, MESSAGES
 from tuppence.providers.forwarding.request import Forwarded, Relayed
+from tuppence.providers.forwarding.settings import filled_in
 from tuppence.providers.forwarding.state import depends_on_state
 from tuppence.providers.forwarding.translation import translated
 from tuppence.providers.protocol import ModelError, Reply, ToolCall
@@ -39,6 +40,7 @@ class CapturedRequest:
     request: Forwarded
     reply: Reply  # that the app got
     attributes: JsonObject
+    asked_for: str  # the app's name for its model
 
     def answer(self) -> Json:
         try:
@@ -46,9 +48,9 @@ class CapturedRequest:
         except ValueError:
             raise NotCovered("their own answers were empty, or did not fit their schemas") from None
 
-    def answer_in(self, reply: Reply) -> Json:
-        """Raises ValueError if the app could not use it."""
-        if reply.finish == self.reply.finish:  # an app may mean to cut its answers off, after one word
+    def answer_in(self, reply: Reply, last: bool = True) -> Json:
+        """Raises ValueError if the app could not use it, or a router would move up from it."""
+        if last and reply.finish == self.reply.finish:  # an app may mean to cut its answers off
             reply = replace(reply, finish="stop")
         output = output_of(self.request, reply)
         return ToolCalls(tool_calls_of(reply)) if reply.tool_calls else output
@@ -70,6 +72,11 @@ class CapturedRequest:
             except ModelError as error:
                 return str(error).partition(". Leave")[0]
         return None
+
+    @property
+    def sets_its_effort(self) -> bool:
+        """If so, a model's `reasoning_effort` changes nothing."""
+        return filled_in(self.request, "low", None).body == filled_in(self.request, "high", None).body
 
     def task(self) -> Start:
         """What a judge or a function is shown of it."""
@@ -106,7 +113,8 @@ def request_of(call: CapturedCall, model: str, attributes: JsonObject) -> Captur
     )
     if api is CHAT and (body.get("n") not in (None, 1) or unusual_tools):
         raise OtherKind("they use `n`, `functions` or custom tools, whose answers are not captured whole")
-    return CapturedRequest(digest(written), request, _reply(content["output"][0]), attributes)
+    reply, asked_for = _reply(content["output"][0]), str(content.get("asked_for"))
+    return CapturedRequest(digest(written), request, reply, attributes, asked_for)
 
 
 def _reply(message: dict[str, Any]) -> Reply:

@@ -13,7 +13,7 @@ from tuppence.engine.resources import shared_resources
 from tuppence.engine.start import Start
 from tuppence.errors import StepError
 from tuppence.evaluate.captured import CapturedRequest
-from tuppence.evaluate.replays import BudgetSpent, Replay, Replays, SharedBudgetSpent, Variant
+from tuppence.evaluate.replays import BudgetSpent, Replay, Replays, SharedBudgetSpent, StepAnswer, Variant
 from tuppence.evaluate.samples import Sample
 from tuppence.events import Routed
 from tuppence.gate import budgets
@@ -49,6 +49,7 @@ class _Paid(NamedTuple):
     cost: int
     extra_cost: int
     estimated: int
+    reasoning_tokens: int
 
     def packed(self) -> bytes:
         reply = self.reply
@@ -83,7 +84,8 @@ class _ReplayCaller(Caller):
             super().settle(call, charged, end, effect)
             return
         reply, now = self._captured.as_given(end), time.time()
-        self.paid = _Paid(reply, charged.id, charged.model, cost, charged.extra_cost, charged.estimated)
+        beyond = charged.extra_cost, charged.estimated, charged.reasoning_tokens
+        self.paid = _Paid(reply, charged.id, charged.model, cost, *beyond)
         kept = CachedAnswer(self._key, self.workflow, now, now, now + KEPT_S, self.paid.packed())
 
         def both(db: Connection) -> None:
@@ -127,6 +129,14 @@ class RequestReplays(Replays):
     def _refusals(self) -> set[str | None]:
         return set()
 
+    @cached_property
+    def _as_captured(self) -> dict[str, tuple[ModelSpec, _Paid]]:
+        return {}
+
+    def reuse(self, captured: CapturedRequest, spec: ModelSpec, cost: int) -> None:
+        """The app's own answer is this model's, so a router that moves up to it need not ask again."""
+        self._as_captured[captured.key] = spec, _Paid(captured.reply, "", spec.model, cost, 0, 0, 0)
+
     def sample_of(self, captured: CapturedRequest) -> Sample:
         self._requests.setdefault(captured.key, captured)
         return Sample(captured.key, captured.task())
@@ -138,13 +148,16 @@ class RequestReplays(Replays):
     async def run(self, variant: Variant, start: Start, base: Replay | None = None) -> Replay:
         if not (captured := self._requests.get(start.rerun_of)):
             return await super().run(variant, start, base)
-        definition, costs = variant.renamed, Counter[str]()
+        definition, costs, reasoning = variant.renamed, Counter[str](), list[int]()
 
         async def candidate(spec: ModelSpec, last: bool) -> Candidate:
-            paid = await self._kept_or_asked(definition, spec, captured)
+            current, paid = self._as_captured.get(captured.key, (None, None))
+            if not (paid and spec == current):
+                paid = await self._kept_or_asked(definition, spec, captured)
+            reasoning.append(paid.reasoning_tokens)
             costs[STEP] += paid.cost - paid.extra_cost
             try:
-                return Candidate(captured.answer_in(paid.reply), paid.model, [paid.call])
+                return Candidate(captured.answer_in(paid.reply, last), paid.model, [paid.call])
             except ValueError as fault:
                 raise Unusable(f"{paid.model}: {fault}", [paid.call]) from None
 
@@ -165,7 +178,8 @@ class RequestReplays(Replays):
             ):
                 self._refusals.add(str(error))
             return Replay("", failure=str(error), cost=costs.total(), costs=costs)
-        return Replay("", output, cost=costs.total(), costs=costs)
+        said = StepAnswer(None, output, costs.total(), None, any(reasoning))
+        return Replay("", output, cost=said.cost, costs=costs, answers={STEP: said})
 
     async def _kept_or_asked(
         self, definition: Definition, spec: ModelSpec, captured: CapturedRequest

@@ -8,14 +8,16 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support import students
 from tests.support.commands import tuppence
 from tests.support.gateway import Served, gateway, ledger, variables
 from tests.support.provider import Answer, Provider
-from tests.support.server import serving_process
-from tests.support.studies import moves, optimize, options, report
+from tests.support.server import serving, serving_process
+from tests.support.studies import command, moves, optimize, options, report
 from tuppence.errors import StepError, UsageError
 from tuppence.evaluate.tool_calls import ToolCalls, same_calls
 from tuppence.providers.forwarding.apis import RESPONSES
+from tuppence.providers.protocol import Usage
 from tuppence.store.spending.ledger import REPLAY
 from tuppence.store.store import open_store
 
@@ -141,7 +143,7 @@ def test_a_tool_call_is_compared_by_its_name_and_arguments(provider, judge):
     }
     provider.does = lambda asked: said[asked.model](number(asked))
     found = report(*FROM_GATEWAY, *judge, candidates=",".join(f"openai:{name}" for name in said))
-    assert [option["quality"]["value"] for option in options(found, "find").values()] == [1, 0, 0, 0]
+    assert [options(found, "find")[f"openai:{name}"]["quality"]["value"] for name in said] == [1, 0, 0, 0]
     assert moves(found) == {"find": CHEAP}
 
 
@@ -164,7 +166,7 @@ def test_a_judge_sees_the_history_but_never_an_answer_that_breaks_the_schema(pro
     said = {STRONG: '{"better": "same"}', "gpt-4o-mini": '{"id": "new"}', "gpt-5-nano": '{"id": 7}'}
     provider.does = lambda asked: said[asked.model]
     found = report(*FROM_GATEWAY, "--judge", f"openai:{STRONG}", candidates=f"{CHEAP},openai:gpt-5-nano")
-    assert [option["quality"]["value"] for option in options(found, "find").values()] == [1, 0]
+    assert [option["quality"]["value"] for option in options(found, "find").values()][:2] == [1, 0]
     assert "does not fit the schema" in found["notes"][0]
     judged = [asked.prompt for asked in provider.requests if "<task>" in asked.prompt]
     assert len(judged) == 48
@@ -228,7 +230,7 @@ def test_a_candidate_that_cannot_take_the_protocol_is_not_tried(provider):
     assert (found["verdict"], found["coverage"]["covered"]) == ("nothing_to_weigh", 0)
     assert len(provider.requests) == sent
     found = report(*FROM_GATEWAY, candidates=f"{CLAUDE},{CHEAP}")
-    assert [*options(found, "find")] == [CHEAP]
+    assert [*options(found, "find")] == [CHEAP, f"cascade: {CHEAP}, then openai:{STRONG}"]
     assert found["notes"][0].startswith(f"find: {CLAUDE} was not tried, as it cannot take 24 of the 24")
 
 
@@ -262,6 +264,84 @@ def test_a_cap_on_all_calls_binds_replays(provider):
     Path("cap.yaml").write_text("budgets: [{name: company, limit: 0.00001, per: day}]")
     assert "company" in report(*FROM_GATEWAY, "--config", "cap.yaml", candidates=CHEAP, code=4)["error"]
     assert len(provider.requests) == sent
+
+
+def asked_with_the_file(provider, requests):
+    """What the provider gets from a gateway that has the written file after its own."""
+    sent, headers = len(provider.requests), {"x-tuppence-attributes": "step=find"}
+    with serving(config=[Path("gateway.yaml"), Path("cheaper.yaml")]) as server:
+        for request in requests:
+            assert Served(server, None).post(*request, **headers).status_code == 200
+    return provider.requests[sent:]
+
+
+@pytest.mark.databases("sqlite", "postgres")
+def test_a_cascade_falls_back_on_the_apps_own_model_and_does_not_ask_it_again(provider):
+    sent = capture(provider, map(chat, NUMBERS))
+    provider.does = unless_strong(lambda asked: finding(asked) if int(number(asked)) % 4 else "not JSON")
+    with pytest.raises(UsageError, match=f"for openai:{STRONG}: "):
+        command("optimize", *FROM_GATEWAY)
+    found = report(*FROM_GATEWAY, "--out", "cheaper.yaml", candidates=CHEAP, quality=0.8)
+    assert written() == {"assign": {"find": {"cascade": [CHEAP, f"openai:{STRONG}"]}}}
+    assert 0.5 < found["steps"][0]["check"]["saving"] < 0.9
+    assert [asked.model for asked in provider.requests[sent:]] == ["gpt-4o-mini"] * 24
+    asked = asked_with_the_file(provider, [chat(201), chat(204)])
+    assert [each.model for each in asked] == ["gpt-4o-mini", "gpt-4o-mini", STRONG]
+
+
+def test_a_cascade_is_charged_for_moving_up_from_an_answer_that_the_app_cuts_off(provider):
+    provider.does = lambda asked: Answer("yes", finish="length")
+    capture(provider, (chat(n, response_format=None) for n in NUMBERS))
+    plain, cascade = options(report(*FROM_GATEWAY, candidates=CHEAP), "find").values()
+    assert plain["quality"]["value"] == 1 and plain["saving"] > 0 > cascade["saving"]
+
+
+def thinking(asked):
+    effort = asked.body.get("reasoning_effort", "medium")
+    thought = {"high": 90, "medium": 40, "low": 10, "none": 0}[effort]
+    said = {"id": number(asked) if asked.model == STRONG and effort != "none" else "?"}
+    return Answer(json.dumps(said), usage=Usage(10, thought + 2, reasoning_tokens=thought))
+
+
+@pytest.mark.parametrize("name", [STRONG, "smart", "assigned"])
+def test_less_reasoning_keeps_the_other_settings_of_the_apps_model(provider, name):
+    provider.does, smart = thinking, {"model": f"openai:{STRONG}", "temperature": 0.5}
+    keys = {"assign": {"find": smart}} if name == "assigned" else {"models": {"smart": smart}}
+    asks = [chat(n, model="smart" if name == "smart" else STRONG, temperature=None) for n in NUMBERS]
+    capture(provider, asks, **keys)
+    found = report(*FROM_GATEWAY, "--out", "cheaper.yaml", candidates=CHEAP)
+    assert moves(found) == {"find": f"openai:{STRONG} with reasoning_effort low"}
+    (body,) = (asked.body for asked in asked_with_the_file(provider, asks[:1]))
+    assert (body["reasoning_effort"], body["temperature"]) == ("low", None if name == STRONG else 0.5)
+
+
+def test_an_effort_that_the_app_sets_is_not_tried_lower(provider):
+    provider.does = thinking
+    sent = capture(provider, (chat(n, reasoning_effort="high") for n in NUMBERS))
+    assert "the app sets the effort itself" in " ".join(report(*FROM_GATEWAY, candidates=CHEAP)["notes"])
+    assert STRONG not in {asked.model for asked in provider.requests[sent:]}
+
+
+def test_nothing_is_built_on_an_alias_whose_settings_are_not_given(provider):
+    capture(provider, (chat(n, model="smart") for n in NUMBERS), models={"smart": f"openai:{STRONG}"})
+    found = report("--app", "gateway", candidates=CHEAP)
+    assert [*options(found, "find")] == [CHEAP]
+    assert "give the gateway's own file with --config" in found["notes"][0]
+
+
+def test_a_student_is_written_for_an_app_and_a_hopeless_model_is_dropped(provider, repeatable_students):
+    def sorting(text):
+        said = [{"role": "system", "content": "Sort it."}, {"role": "user", "content": text}]
+        return "/v1/chat/completions", {"model": STRONG, "messages": said}
+
+    provider.does = lambda asked: students.intent_of(asked.prompt) if asked.model == STRONG else "?"
+    earlier = f"openai:{STRONG}"
+    sent = capture(provider, map(sorting, students.messages(240)), assign={"find": {"model": earlier}})
+    found = report(*FROM_GATEWAY, "--out", "cheaper.yaml", candidates=CHEAP, quality=0.8)
+    assert written() == {"assign": {"find": {"teacher": earlier, "agreement": 0.9}}}
+    assert found["steps"][0]["check"]["quality"]["value"] == pytest.approx(0.9)
+    assert (options(found, "find")[CHEAP]["dropped_after"], len(provider.requests)) == (20, sent + 20)
+    assert len(asked_with_the_file(provider, map(sorting, students.messages(120, seed=1)))) < 100
 
 
 def test_a_router_is_weighed_with_all_its_calls_and_written_in_full(provider):

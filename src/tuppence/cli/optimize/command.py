@@ -111,16 +111,16 @@ def optimize(
         self_contained, written = True, None
         if workflow is None:
             assert app is not None
-            models = read_configuration(config or [])[0]
+            models, assigned = read_configuration(config or [])
             if not settings.candidates:
                 used = store.read_sync(lambda tx: suggestions.models_of_app(tx, app, models))
                 raise suggestions.missing_candidates(models, used)
             if out:
                 configuration.refuse_bad_target(out, models, (*(config or ()), env_file, store.location))
-            traced = TracedStudy(app, models, settings, RequestReplays(*making), limit)
+            traced = TracedStudy(app, models, assigned, settings, RequestReplays(*making), limit)
             report = replaying.run_stoppably(traced.run(for_gateway=bool(out)))
-            if out and (report.assigned() or not out.exists()):
-                configuration.write_for_gateway(out, models, report)
+            if out and (traced.plan or not out.exists()):
+                configuration.write_for_gateway(out, models, traced.plan, report)
                 written = str(out)
         else:
             definition = o.load(workflow, o.overrides(config, model, assign, var))

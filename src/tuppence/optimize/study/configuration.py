@@ -68,9 +68,9 @@ def write(out: Path, definition: Definition, plan: Plan, report: Report) -> bool
     return loaded.version == checked.version and next(models) == next(models)
 
 
-def write_for_gateway(out: Path, models: Definition, report: Report) -> None:
+def write_for_gateway(out: Path, models: Definition, plan: Plan, report: Report) -> None:
     """It defines no alias, since that could change what other steps' calls get."""
-    _save(out, {"assign": {step: _in_full(models, name) for step, name in report.assigned().items()}}, report)
+    _save(out, {"assign": {step: _in_full(models, option.ref) for step, option in plan.items()}}, report)
 
 
 def _in_full(definition: Definition, ref: ModelRef) -> object:

@@ -8,7 +8,8 @@ from tuppence.evaluate.intervals import percent, with_interval
 from tuppence.evaluate.replays import Replays
 from tuppence.evaluate.samples import CONFLICTING, REPEATED
 from tuppence.money import dollars, to_nano, to_usd
-from tuppence.optimize.study.report import Check, Report, StepReport, own_score, span
+from tuppence.optimize.study.options import Option
+from tuppence.optimize.study.report import STUDENT, Check, Report, StepReport, own_score, span
 from tuppence.store import reports
 from tuppence.store.database.backend import Connection
 
@@ -28,7 +29,7 @@ async def concluded(report: Report, replays: Replays, warnings: Sequence[str] = 
         report.summary.append("Quality here means matching the current answers, which may be wrong.")
     report.summary = [*_opening(report), *report.summary, *warnings]
     tried = await replays.store.read(lambda db: _failed_before(db, report))
-    if report.chosen and tried:
+    if report.verdict == "cheaper" and tried:
         report.summary.append(
             "A check with other settings has already failed on these same rows. Trying until one passes "
             "makes the bound too hopeful, so confirm this on new rows."
@@ -41,6 +42,17 @@ async def concluded(report: Report, replays: Replays, warnings: Sequence[str] = 
             "Some calls reported no usage. They count at their worst case, so costs are rough."
         )
     return report
+
+
+def caveats(step: str, option: Option, rows_chosen_on: int) -> Iterator[str]:
+    if option.has_examples:
+        yield f"The examples for {step} are copied from your rows, so read them before you share the file."
+    if option.name.startswith(STUDENT):
+        yield (
+            f"The student of {step} was measured after learning from {rows_chosen_on:,} rows, and "
+            "saves less until it has seen as many. Its quality counts every mistake that its `agreement` "
+            "allows."
+        )
 
 
 def _opening(report: Report) -> Iterator[str]:

@@ -6,7 +6,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from tuppence.errors import WorkflowError
+from tuppence.evaluate.replays import Variant
 from tuppence.gate.student.workers import NoEncoder
+from tuppence.json_types import JsonObject
 from tuppence.optimize.study import confidence, examples, options
 from tuppence.optimize.study.check_order import MIN_SAVING
 from tuppence.optimize.study.measures import Trial, figures
@@ -52,6 +54,7 @@ class StepSearch:
     ) -> None:
         self._definition, self._step, self._rows, self._runner = definition, step, rows, runner
         self._candidates, self._target = settings.candidates, settings.quality
+        self._name = step.place
         self._paid: list[list[Trial]] = []  # trials whose replies the next may reuse
         self.options: dict[str, Option] = {}  # these two are by name
         self.figures: dict[str, Figures] = {}
@@ -61,35 +64,43 @@ class StepSearch:
     async def run(self, scratch: Path) -> None:
         """Fitted routers are saved in `scratch`."""
         models = await self._try_candidates()
-        cheaper = sorted((each for each in models if each.saves), key=lambda each: -each.figures.saving)
-        routable = [each for each in cheaper if not each.figures.dropped_after]
-        for option in options.cascades(self._step, [each.option.name for each in routable]):
-            await self._try(option)
-        if routable:
+        if routable := await self._try_cascades(models):
             self._learn(routable, scratch)
         await self._try_less_reasoning(Option(self._step.current, self._step.ref), self._rows.base)
-        for model in models:
-            if model.figures.quality.value >= self._target:
-                await self._try_less_reasoning(model.option, model.trials)
-        for model in cheaper:
+        await self._try_less_reasoning_on(models)
+        for model in _cheaper(models):
             if not model.loses:  # no help makes a dearer model a better choice than this one
                 break
             if self._step.asks_once:
                 await self._help(model)
-        await self._try_student()
+        if self._step.asks_once:
+            shape = self._step.agent.output_schema
+            await self._try_student(self._student(shape.json if shape else None))
 
     async def _try_candidates(self) -> list[Measured]:
         """Returns those that are models, and not routers."""
         models = []
         is_model = {name: isinstance(self._definition.resolve(name), ModelSpec) for name in self._candidates}
         for name in sorted(self._candidates, key=lambda name: not is_model[name]):
-            if not self._step.uses(name, self._definition):
+            if not self._is_current(name):
                 found = await self._try(Option(name, name), alone=not is_model[name])
                 if found and is_model[name]:
                     require_replies(name, self._step.place, found.trials)
                     self._paid.append(found.trials)
                     models.append(found)
         return models
+
+    async def _try_cascades(self, models: list[Measured]) -> list[Measured]:
+        """Returns the models that a router may use."""
+        routable = [each for each in _cheaper(models) if not each.figures.dropped_after]
+        for option in options.cascades(self._step, [each.option.name for each in routable]):
+            await self._try(option)
+        return routable
+
+    async def _try_less_reasoning_on(self, models: list[Measured]) -> None:
+        for model in models:
+            if model.figures.quality.value >= self._target:
+                await self._try_less_reasoning(model.option, model.trials)
 
     async def _try_less_reasoning(self, model: Option, trials: list[Trial]) -> None:
         step = self._step
@@ -98,8 +109,7 @@ class StepSearch:
             return
         reasoned = any(said.reasoned for trial in trials for said in trial.replay.answers_at(step.place))
         lower = options.with_less_reasoning(model.name, spec, reasoned)
-        if lower and step.agent.reasoning_effort:
-            why = "the step's own `reasoning_effort` replaces its model's. Move it to the model"
+        if lower and (why := self._why_effort_is_fixed()):
             self._note(f"less reasoning was not tried, because {why}")
             return
         for option in lower:
@@ -140,8 +150,11 @@ class StepSearch:
         for level in levels:
             await self._try(options.if_sure(step, model.option, level), rows)
 
-    async def _try_student(self) -> None:
-        student, base = StudentTrial(self._step, self._rows.base, self._target), self._rows.base
+    def _student(self, schema: JsonObject | None) -> StudentTrial:
+        return StudentTrial(self._step, schema, self._rows.base, self._target)
+
+    async def _try_student(self, student: StudentTrial) -> None:
+        base = self._rows.base
         if not student.suits:
             return
         try:
@@ -170,20 +183,35 @@ class StepSearch:
 
     async def _try(self, option: Option, rows: RowSet | None = None, alone: bool = True) -> Measured | None:
         """An option that is not judged `alone` goes on for as long as a router might use it."""
-        place, rows = self._step.place, rows or self._rows
+        rows = rows or self._rows
         try:
-            variant = variant_of(self._definition, {place: option})
+            variant = self.variant(option)
         except WorkflowError as error:  # a router that reads what this step cannot see, say
             self._note(f"{option.name} does not fit: {error.faults[0].message}")
             return None
         floor = self._target if alone else min(self._target, ROUTABLE)
-        trials = await self._runner.trials(f"{place} on {option.name}", variant, rows, self._paid, floor)
+        trials = await self._runner.trials(f"{self._name} on {option.name}", variant, rows, self._paid, floor)
         self._add(option, found := self._runner.figures(option.name, trials, rows.base))
         return Measured(option, rows, trials, found)
+
+    def variant(self, option: Option) -> Variant:
+        return variant_of(self._definition, {self._step.place: option})
+
+    def _is_current(self, candidate: str) -> bool:
+        return self._step.uses(candidate, self._definition)
+
+    def _why_effort_is_fixed(self) -> str | None:
+        why = "the step's own `reasoning_effort` replaces its model's. Move it to the model"
+        return why if self._step.agent.reasoning_effort else None
 
     def _add(self, option: Option, found: Figures) -> None:
         self.options[option.name], self.figures[option.name] = option, found
 
     def _note(self, text: str) -> None:
-        if (note := f"{self._step.place}: {text}") not in self.notes:
+        if (note := f"{self._name}: {text}") not in self.notes:
             self.notes.append(note)
+
+
+def _cheaper(models: list[Measured]) -> list[Measured]:
+    """The cheapest first."""
+    return sorted((each for each in models if each.saves), key=lambda each: -each.figures.saving)

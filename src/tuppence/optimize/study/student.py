@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from tuppence.evaluate.replays import StepAnswer
 from tuppence.gate.student.workers import begin_loading
+from tuppence.json_types import JsonObject
 from tuppence.optimize.study.measures import Trial
 from tuppence.optimize.study.options import ModelStep, Option
 from tuppence.optimize.study.report import STUDENT
@@ -25,8 +26,10 @@ _HIGHEST = 0.999
 class StudentTrial:
     """`choosing` is how the workflow as it is did on the rows used for choosing."""
 
-    def __init__(self, step: ModelStep, choosing: Sequence[Trial], target: float) -> None:
-        self._step, self._choosing = step, choosing
+    def __init__(
+        self, step: ModelStep, schema: JsonObject | None, choosing: Sequence[Trial], target: float
+    ) -> None:
+        self._step, self._schema, self._choosing = step, schema, choosing
         self._known = [said for trial in choosing for said in self._answers(trial)]
         allowed = _SHARE * (1 - target) * sum(trial.score or 0 for trial in choosing) / self._top(choosing)
         self.agreement = max(0.5, math.ceil(1000 - 1000 * allowed / (len(self._known) or 1) - 1e-6) / 1000)
@@ -40,10 +43,10 @@ class StudentTrial:
     def suits(self) -> bool:
         """Whether the step's answers come from a fixed set, and there are enough to learn from."""
         step = self._step
-        if not step.asks_once or isinstance(step.owner.resolve(step.ref), StudentRouter):
+        if isinstance(step.owner.resolve(step.ref), StudentRouter):
             return False
         try:
-            declared = self._declared()
+            declared = declared_values(self._schema)
         except Unlearnable:
             return False
         counts = Counter(frozenset(label.items()) for said in self._known if (label := label_of(said.output)))
@@ -82,16 +85,12 @@ class StudentTrial:
         inputs = {at: reading.features for at, reading in enumerate(readings) if reading}
         labels = {at: label_of(stream[at].output) for at in inputs}
         with numerics.one_thread():
-            student = trial.HistoryTrial(learner.meaning_of, self._declared(), self.agreement)
+            student = trial.HistoryTrial(learner.meaning_of, declared_values(self._schema), self.agreement)
             given = dict(zip(inputs, student.answers([*inputs.values()], [*labels.values()]), strict=True))
         return [given[at] == labels[at] if given.get(at) else None for at in range(len(stream))]
 
     def _answers(self, trial: Trial) -> list[StepAnswer]:
         return trial.replay.answers_at(self._step.place)
-
-    def _declared(self) -> dict[str, list[str]]:
-        shape = self._step.agent.output_schema
-        return declared_values(shape.json if shape else None)
 
     @staticmethod
     def _top(trials: Sequence[Trial]) -> float:

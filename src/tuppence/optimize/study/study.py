@@ -19,7 +19,7 @@ from tuppence.optimize.study import findings
 from tuppence.optimize.study.check_order import Choice, check_order, why_not
 from tuppence.optimize.study.measures import Trial, best_bound, checked, rows_needed
 from tuppence.optimize.study.options import ModelStep, Option, Plan, loses_its_cache, variant_of
-from tuppence.optimize.study.report import STUDENT, Coverage, Figures, Report, StepReport
+from tuppence.optimize.study.report import Coverage, Figures, Report, StepReport
 from tuppence.optimize.study.search import ROUTABLE, StepSearch
 from tuppence.optimize.study.trials import RowSet, StudySettings, TrialRunner, split
 from tuppence.store.texts import digest
@@ -106,7 +106,7 @@ class Study:
             step = steps[model_step.place]
             if chosen := self.plan.get(step.step):
                 step.chosen = chosen.name
-                self._warnings += _caveats(step.step, chosen, report)
+                self._warnings += findings.caveats(step.step, chosen, report.rows_chosen_on)
                 if loses_its_cache(self._definition, model_step, chosen):
                     self._warnings.append(
                         f"{step.step} would lose the `cache` of {model_step.current}. These costs count "
@@ -248,14 +248,3 @@ class Study:
                 f"Take care: {field} was {to_text(first)[:40]!r} on all of those rows, so matching it may "
                 "show nothing. If it is not the answer that matters, name a step with --field."
             )
-
-
-def _caveats(step: str, option: Option, report: Report) -> Iterator[str]:
-    if option.has_examples:
-        yield f"The examples for {step} are copied from your rows, so read them before you share the file."
-    if option.name.startswith(STUDENT):
-        yield (
-            f"The student of {step} was measured after learning from {report.rows_chosen_on:,} rows, and "
-            "saves less until it has seen as many. Its quality counts every mistake that its `agreement` "
-            "allows."
-        )

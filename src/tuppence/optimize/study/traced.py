@@ -1,40 +1,34 @@
 """A study of a traced app. Its code cannot be replayed, so each step's captured calls are tried alone."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from tuppence.agents.forwarded_question import question_of
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.start import Start
 from tuppence.errors import UsageError
-from tuppence.evaluate.captured import CapturedRequest, NotCovered, OtherKind, request_of
+from tuppence.evaluate.captured import NotCovered, OtherKind, request_of
 from tuppence.evaluate.intervals import Z, mean_score
-from tuppence.evaluate.replays import Replay, Variant
+from tuppence.evaluate.replays import Replay, StepAnswer
 from tuppence.evaluate.request_replays import STEP, RequestReplays
 from tuppence.evaluate.samples import REPEATED, Sample
-from tuppence.gate.routing import models_behind
 from tuppence.optimize.study import findings
+from tuppence.optimize.study.app_search import MAX_TURNS, AppSearch, AppStep, TracedRow, misfit, variant_on
 from tuppence.optimize.study.check_order import check_order, why_not
 from tuppence.optimize.study.measures import Trial, best_bound, checked, figures, rows_needed
-from tuppence.optimize.study.report import Coverage, Report, StepReport
-from tuppence.optimize.study.trials import StudySettings, TrialRunner, require_replies, split
+from tuppence.optimize.study.options import Option
+from tuppence.optimize.study.report import CASCADE, Check, Coverage, Report, StepReport
+from tuppence.optimize.study.trials import RowSet, StudySettings, TrialRunner, split
 from tuppence.store.database.backend import Connection
 from tuppence.store.texts import digest, dumps
 from tuppence.store.tracing import traces
-from tuppence.tracing import items
-from tuppence.workflow import loading
+from tuppence.tracing import conventions, items
 from tuppence.workflow.definition import Definition
-from tuppence.workflow.editing import with_budgets
 from tuppence.workflow.findings import suggest
 
-MAX_TURNS = 100  # before the prompt
-
-
-class TracedRow(NamedTuple):
-    sample: Sample
-    replay: Replay  # what the app got, and paid
-    model: str
-    request: CapturedRequest | None = None  # if it came through the gateway
+_REASONING = conventions.TOKENS["reasoning_tokens"][0]
 
 
 class StepTraffic(NamedTuple):
@@ -50,15 +44,25 @@ class StepTraffic(NamedTuple):
 
 
 class TracedStudy:
-    """`models` is a workflow that only holds the configuration's models."""
+    """`models` is a workflow that only holds the configuration's models, and `assigned` is its `assign`."""
 
     def __init__(
-        self, app: str, models: Definition, settings: StudySettings, replays: RequestReplays, limit: int
+        self,
+        app: str,
+        models: Definition,
+        assigned: Mapping[str, str],
+        settings: StudySettings,
+        replays: RequestReplays,
+        limit: int,
     ) -> None:
         settings.check(models)
         self._app, self._settings, self._limit, self._replays = app, settings, limit, replays
         self._models = models.model_copy(update={"id": app})
-        self._variants = {name: self._variant(name) for name in settings.candidates}
+        self._assigned = assigned
+        for name in settings.candidates:
+            variant_on(self._models, name)
+        self.plan: dict[str, Option] = {}  # the moves that passed their checks, and that a gateway can make
+        self._warnings: list[str] = []  # about them
         self._runner = TrialRunner(replays, settings.scorer(self._models, replays))
         self._left_out = Counter[str]()
         self._traffic: dict[str, StepTraffic] = {}
@@ -82,23 +86,14 @@ class TracedStudy:
                 report.steps.append(await self._study(step, found))
                 report.steps[-1].assignable = bool(found) and step not in self._in_part
                 report.steps[-1].coverage = _coverage([self._traffic[step]])
+        report.rows_hash = digest(" ".join(row.sample.key for found in captured.values() for row in found))
         # A busy step is read less far back, so it is weighed by all of its calls.
         report.coverage = _coverage([read.scaled(self._calls[step]) for step, read in self._traffic.items()])
         report.coverage.estimated = any(self._calls[step] > s.calls for step, s in self._traffic.items())
         report.left_out, report.notes = dict(self._left_out.most_common()), runner.notes
         if not any(step.options for step in report.steps):
             report.summary = ["Nothing was weighed: no candidate could be tried on two prompts of any step."]
-        return await findings.concluded(report, runner.replays)
-
-    def _variant(self, model: str) -> Variant:
-        step = {"id": STEP, "model": model, "instructions": "{{.system}}", "memory": MAX_TURNS}
-        models = {
-            "models": self._models.models,
-            "prices": self._models.prices,
-            "routers": self._models.routers,
-        }
-        built = loading.build({"id": "traced", **models, "steps": [step], "variables": {"system": ""}})
-        return Variant(with_budgets(built, self._models.every_budget).model_copy(update={"id": self._app}))
+        return await findings.concluded(report, runner.replays, self._warnings)
 
     async def _study(self, step: str, found: list[TracedRow]) -> StepReport:
         report, runner, target = self._report, self._runner, self._settings.quality
@@ -116,34 +111,40 @@ class TracedStudy:
         if len(found) > report.rows_chosen_on + report.rows_checked_on:  # report the step with the most rows
             report.rows_chosen_on, report.rows_checked_on = len(choosing.base), len(checking.base)
             report.rows_needed = rows_needed(base, target)
-        for name, variant in self._variants.items():
-            if misfits := [why for row in found if row.request and (why := self._misfit(name, row.request))]:
-                runner.notes.append(
-                    f"{step}: {name} was not tried, as it cannot take {len(misfits):,} of the "
-                    f"{len(found):,} requests: {misfits[0]}"
-                )
-                continue
-            trials = await runner.trials(f"{step} on {name}", variant, choosing)
-            if all(self._replays.was_turned_down(trial.replay) for trial in trials):
-                continue  # it may do for other steps, and a note has the cause
-            require_replies(name, STEP, trials)
-            result.options.append(runner.figures(name, trials, choosing.base))
+        whole = AppStep(step, found, step not in self._in_part, self._assigned.get(step))
+        await (search := AppSearch(self._models, whole, choosing, runner, self._settings)).run()
+        result.options = list(search.figures.values())
         result.reason = (
             why_not(result.options, target) if result.options else "no candidate takes its requests"
         )
         for choice in check_order({step: result.options}, target, best_bound(choosing.base)):
-            name = choice[step].name
-            trials = await runner.trials(f"check of {step} on {name}", self._variants[name], checking)
-            measured = runner.figures(name, trials, checking.base)
-            check = checked(measured, {step: name}, trials, checking.base, target)
-            if not (check.passed and check.saving > 0):
-                if not result.chosen:
-                    few = len(found) < rows_needed(base, target)
-                    result.check = check
-                    result.reason = "it has too few prompts" if few else "the check did not confirm its move"
+            check = await self._check(step, search, search.options[choice[step].name], checking)
+            if check.passed and check.saving > (result.check.saving if result.check else 0):
+                result.check, result.chosen, result.reason = check, check.name, ""
+            elif not result.chosen:
+                few = len(found) < rows_needed(base, target)
+                result.check = check
+                result.reason = "it has too few prompts" if few else "the check did not confirm its move"
+            if not (check.passed and result.chosen):
                 break
-            result.check, result.chosen, result.reason = check, name, ""
+        if result.chosen and whole.assignable:
+            self.plan[step] = chosen = search.options[result.chosen]
+            self._warnings += findings.caveats(step, chosen, len(choosing.base))
+            if chosen.name.startswith(CASCADE):
+                self._warnings.append(
+                    f"In {step}, a cheaper model's answer is not streamed until it is whole."
+                )
         return result
+
+    async def _check(self, step: str, search: AppSearch, option: Option, rows: RowSet) -> Check:
+        if search.student and option == search.student.option:
+            trials = await asyncio.to_thread(search.student.on, rows.base)
+        else:
+            trials = await self._runner.trials(
+                f"check of {step} on {option.name}", search.variant(option), rows
+            )
+        measured = self._runner.figures(option.name, trials, rows.base)
+        return checked(measured, {step: option.name}, trials, rows.base, self._settings.quality)
 
     def _captured(self, db: Connection) -> dict[str, list[TracedRow]]:
         require_traces(db, self._app)
@@ -162,7 +163,7 @@ class TracedStudy:
         costs = []
         for call in calls:
             try:
-                row = self._row(db, call)
+                row = self._row(db, step, call)
             except NotCovered as why:
                 self._left_out[str(why)] += 1
                 if isinstance(why, OtherKind):
@@ -191,12 +192,12 @@ class TracedStudy:
         )
         return [usable[key] for key in sorted(usable)]
 
-    def _row(self, db: Connection, call: traces.CapturedCall) -> TracedRow:
+    def _row(self, db: Connection, step: str, call: traces.CapturedCall) -> TracedRow:
         (model, cost), attributes = traces.model_and_cost(db, call), traces.attributes_of(db, call)
         if request := request_of(call, model, attributes):
             if traces.was_passed_over(db, call):
                 raise NotCovered("a router passed over their answers")
-            if all(misfits := [self._misfit(name, request) for name in self._variants]):
+            if all(misfits := [misfit(self._models, name, request) for name in self._settings.candidates]):
                 raise OtherKind(f"no candidate can take them: {misfits[0]}")
             sample, answer = self._replays.sample_of(request), request.answer()
         elif (start := _start(call.messages)) and call.answer and not items.did_more_than_answer(attributes):
@@ -205,10 +206,13 @@ class TracedStudy:
             raise OtherKind("they use tools, or are not a plain conversation")
         if cost is None:
             raise NotCovered("their calls have no known cost")
-        return TracedRow(sample, Replay("", answer, cost=cost), model, request)
-
-    def _misfit(self, candidate: str, request: CapturedRequest) -> str | None:
-        return next(filter(None, map(request.misfit, models_behind(self._models, candidate))), None)
+        question = question_of(request.request, self._app, step) if request else None
+        said = StepAnswer(
+            question.text if question else None, answer, cost, None, bool(attributes.get(_REASONING))
+        )
+        return TracedRow(
+            sample, Replay("", answer, cost=cost, answers={STEP: said}), model, request, question
+        )
 
 
 def require_traces(db: Connection, app: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tuppence.agents.forwarded import output_of, tool_calls_of
+from tuppence.agents.forwarded_question import question_of
 from tuppence.events import Routed
 from tuppence.gate.call import Answer, Call, Outlook
 from tuppence.gate.fallbacks import with_fallbacks
@@ -18,7 +19,7 @@ from tuppence.server.gateway.cache_control import CacheTerms
 from tuppence.server.gateway.caller import GatewayCaller
 from tuppence.server.gateway.outlet import ClientOutlet
 from tuppence.server.gateway.recording import Filing, SpanRecorder
-from tuppence.server.gateway.student import RequestQuestioner, question_of
+from tuppence.server.gateway.student import RequestQuestioner
 from tuppence.store.spending import ledger
 from tuppence.store.spending.accounts import Account
 from tuppence.store.store import Store
@@ -85,7 +86,7 @@ class Answering:
         )
 
     async def _student(self, router: StudentRouter, ask_teacher: AskTeacher) -> Candidate:
-        if not (question := question_of(request := self.request, self.filing)):
+        if not (question := question_of(request := self.request, self.filing.app, self.filing.step)):
             return await ask_teacher("a student cannot take this request")
         new_caller = partial(self._caller, request)
         asker = RequestQuestioner(self.store, self.definition, self.filing, request, question, new_caller)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from pydantic_core import to_json
 
+from tuppence.agents.forwarded_question import without_ids
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.forwarding.apis import EMBEDDINGS, Api
 from tuppence.server.admission import Refused
@@ -19,7 +20,6 @@ HEADER = b"x-tuppence-attributes"
 MAX_ATTRIBUTES = 32
 _REMEMBERED = 2**16  # characters
 _TRACEPARENT = re.compile(rb"(?!ff)[\da-f]{2}-(?!0{32})([\da-f]{32})-(?!0{16})([\da-f]{16})-[\da-f]{2}\b")
-_UUID = re.compile(rb"-[\da-f]{4}-[\da-f]{4}-[\da-f]{4}-[\da-f]{12}")
 
 
 def attributes_of(headers: Iterable[tuple[bytes, bytes]], user: Json, key: str | None) -> dict[str, str]:
@@ -72,11 +72,6 @@ def _step(instructions: str, tools: bytes) -> str:
 
 
 _recent_step = lru_cache(maxsize=128)(_step)
-
-
-def without_ids(instructions: str) -> bytes:
-    pieces = _UUID.split(instructions.encode())
-    return b"".join([*(piece[:-8] for piece in pieces[:-1]), pieces[-1]]).translate(None, b"0123456789")
 
 
 def trace_of(traceparent: bytes | None) -> tuple[str, str | None]:

@@ -110,6 +110,7 @@ def content_of(request: Forwarded, end: Reply | str) -> JsonObject:
     apart = (api.turns_key, api.instructions_key, *_NOT_SETTINGS)
     content: JsonObject = {
         "input": body.get(api.turns_key),
+        "asked_for": body.get("model"),
         "request": {"api": api.name, **{key: value for key, value in body.items() if key not in apart}},
     }
     if system := body.get(api.instructions_key):
