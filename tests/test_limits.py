@@ -108,7 +108,7 @@ def test_groups_within_groups():
 
 
 @pytest.mark.parametrize(
-    ("files", "copies", "words"), [(500, 1, "more than 20 levels"), (15, 10, "more than once adds")]
+    ("files", "copies", "words"), [(500, 1, "more than 20 levels"), (15, 10, "more than 100,000 steps")]
 )
 def test_files_that_include_others(files, copies, words):
     for n in range(files):

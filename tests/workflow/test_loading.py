@@ -132,7 +132,7 @@ def test_an_include_cycle_is_shown(write, faults):
 
 
 def test_includes_cannot_blow_up(write, faults, monkeypatch):
-    monkeypatch.setattr(loading, "MAX_STEPS", 1000)
+    monkeypatch.setattr(loading.expansion, "MAX_STEPS", 1000)
     for n in range(15):
         write(f"steps: [{{id: a, workflow: {n + 1}.yaml}}, {{id: b, workflow: {n + 1}.yaml}}]", f"{n}.yaml")
     write("steps: [{id: a}]", "15.yaml")

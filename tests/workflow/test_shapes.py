@@ -60,6 +60,30 @@ def test_a_pattern_that_backtracks_is_given_up(monkeypatch, dialect):
     ]
 
 
+DRAFT_7, BAD = {"$schema": "http://json-schema.org/draft-07/schema#"}, {"pattern": "("}
+SLOW = {"patternProperties": {"^(a|aa)+$": {"type": "integer"}}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        SLOW,
+        {"additionalProperties": False, **SLOW},
+        {"additionalProperties": {"type": "null"}, **DRAFT_7, **SLOW},
+        {"unevaluatedProperties": False, "$ref": "#/$defs/slow", "$defs": {"slow": SLOW}},
+        {"unevaluatedProperties": False, "$schema": "https://json-schema.org/draft/2019-09/schema", **SLOW},
+    ],
+)
+def test_a_pattern_for_names_is_given_up_too_and_otherwise_judges_as_jsonschema_does(monkeypatch, schema):
+    monkeypatch.setattr(shapes, "MAX_PATTERN_SECONDS", 0.05)
+    assert "takes more than 0.05 seconds" in problems(Shape(schema), {"a" * 200 + "!": 1}, None)[0]
+    monkeypatch.undo()
+    for value in ({"aa": 1}, {"aa": "x"}, {"aa": 1, "b": 1}, {"c": None, "b": None}, "text"):
+        stock = shapes.dialect_of(schema)(schema).iter_errors(value)
+        expected = [shapes.problem_at(error.absolute_path, error.message) for error in stock]
+        assert problems(Shape(schema), value, None) == expected
+
+
 def test_a_servers_pattern_may_name_a_unicode_class_and_a_broken_one_is_named():
     assert problems(Shape({"pattern": r"^\p{L}+$"}), "Zoë", None) == []
     assert "the pattern '(' is not valid" in problems(Shape({"pattern": "("}), "x", None)[0]
@@ -74,7 +98,20 @@ def test_a_servers_pattern_may_name_a_unicode_class_and_a_broken_one_is_named():
         ({"pattern": "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}.{100}.{0,9999999}$"}, None),
         ({"properties": {"pattern": {"type": "string"}}}, None),
         ({"items": {"pattern": "a{2,1}"}}, "'a{2,1}' is not valid"),
-        ({"patternProperties": {r"\p{L}": {}}}, "is not valid"),
+        ({"patternProperties": {r"\p{L}": {}}}, None),
+        ({"patternProperties": {"a{60000}": {}}}, "with its repeats written out"),
+        ({**DRAFT_7, "dependencies": {"a": ["b"], "c": BAD}}, "'(' is not valid"),
+        ({**DRAFT_7, "dependencies": {"a": True, "c": {"properties": {"d": BAD}}}}, "'(' is not valid"),
+        ({**DRAFT_7, "dependencies": {"c": BAD, "a": ["b"]}}, "'(' is not valid"),
+        ({**DRAFT_7, "dependencies": {"c": {}, "a": ["b"]}}, None),
+        ({"items": {**DRAFT_7, "dependencies": {"a": ["b"], "c": BAD}}}, "'(' is not valid"),
+        ({"$ref": "#/components/a", "components": {"a": {"items": BAD}}}, "'(' is not valid"),
+        ({"$ref": "#/components/a", "components": {"a": {"pattern": 5}}}, "5 is not of type 'string'"),
+        ({"$ref": "#/$defs/a", "$defs": {"a": BAD}}, "'(' is not valid"),
+        ({"$schema": "http://json-schema.org/draft-03/schema#", "extends": BAD}, "'(' is not valid"),
+        ({"$schema": "http://json-schema.org/draft-03/schema#", "type": ["null", BAD]}, "'(' is not valid"),
+        ({"propertyNames": BAD}, "'(' is not valid"),
+        ({"const": BAD, "default": BAD}, None),
         ({"pattern": "a{60000}"}, "with its repeats written out"),
         ({"pattern": "(a{300}){300}"}, "with its repeats written out"),
         ({"pattern": "(" * 17 + "a" + ")+" * 17}, "with its repeats written out"),

@@ -4,12 +4,14 @@ import io
 import json
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from tuppence.errors import Fault, WorkflowError
 
 MAX_DEPTH = 100
 MAX_ALIASED = 1_000_000  # values that aliases may add to a file; ten characters count as one more
+_NESTED = (dict, list, tuple)
 
 Place = tuple[str | None, int | None]
 Keys = tuple[str | int, ...]
@@ -28,6 +30,8 @@ class Numeral:
 
 class Map(dict[Any, Any]):
     """A mapping, and where each key was written."""
+
+    __slots__ = ("places",)
 
     def __init__(self) -> None:
         self.places: dict[Hashable, Place] = {}
@@ -58,6 +62,8 @@ class Map(dict[Any, Any]):
 class Seq(list[Any]):
     """A list, and where each member was written."""
 
+    __slots__ = ("places",)
+
     def __init__(self) -> None:
         self.places: dict[Hashable, Place] = {}
 
@@ -78,26 +84,46 @@ def locate(data: object, keys: Keys) -> Place:
 
 def copied(value: object, depth: int = 0) -> Any:
     """A deep copy of the mappings and lists in a value, which the loader may then change."""
-    if not isinstance(value, dict | list | tuple):
+    if not isinstance(value, _NESTED):
         return value
     if depth > MAX_DEPTH:
         raise WorkflowError([Fault(f"values are nested more than {MAX_DEPTH} deep")])
     copy: Map | Seq
     if isinstance(value, dict):
-        (copy := Map()).update((key, copied(member, depth + 1)) for key, member in value.items())
+        copy = Map()
+        for key, member in value.items():
+            copy[key] = copied(member, depth + 1) if isinstance(member, _NESTED) else member
     else:
-        (copy := Seq()).extend(copied(member, depth + 1) for member in value)
-    copy.places.update(getattr(value, "places", ()))
+        copy = Seq()
+        for member in value:
+            copy.append(copied(member, depth + 1) if isinstance(member, _NESTED) else member)
+    if places := getattr(value, "places", None):
+        copy.places = places.copy()
     return copy
 
 
-def copy_size(value: object) -> int:
-    """How much one more copy of a value counts towards `MAX_ALIASED`."""
-    if isinstance(value, dict):
-        return 1 + sum(map(copy_size, value)) + sum(map(copy_size, value.values()))
-    if isinstance(value, list):
-        return 1 + sum(map(copy_size, value))
-    return 1 + len(value) // 10 if isinstance(value, str) else 1
+class Measurer:
+    """Measures values that no longer change. A part that they share is looked at once."""
+
+    def __init__(self) -> None:
+        self._known: dict[
+            int, tuple[int, int, object]
+        ] = {}  # with the value, so its id is not reused
+
+    def size(self, value: object) -> int:
+        """How much one more copy of a value counts towards `MAX_ALIASED`."""
+        return self.size_and_depth(value)[0]
+
+    def size_and_depth(self, value: object) -> tuple[int, int]:
+        if not isinstance(value, dict | list):
+            return 1 + len(value) // 10 if isinstance(value, str) else 1, 0
+        if id(value) not in self._known:
+            size, deepest = 1, 0
+            for member in chain(value, value.values()) if isinstance(value, dict) else value:
+                more, depth = self.size_and_depth(member)
+                size, deepest = size + more, max(deepest, depth)
+            self._known[id(value)] = size, deepest + 1, value
+        return self._known[id(value)][:2]
 
 
 def decoded(content: bytes) -> str:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from tuppence.errors import Fault, WorkflowError
-from tuppence.workflow.documents import MAX_ALIASED, MAX_DEPTH, Map, Numeral, Seq, copied, copy_size, decoded
+from tuppence.workflow.documents import MAX_ALIASED, MAX_DEPTH, Map, Measurer, Numeral, Seq, copied, decoded
 
 MAX_BYTES = 16_000_000
 MAX_VALUES = 2_000_000  # keys included
@@ -28,8 +28,23 @@ _SURROGATES = re.compile(r"\\\\|((?:\\u[dD][89a-fA-F][0-9a-fA-F]{2})++)")
 _QUOTE = 'put the template in quotes, as in input: "{{.input}}"'
 
 
+class Parsed(NamedTuple):
+    """A file whose aliases still share their anchors' values, so nothing in it may be changed."""
+
+    data: Map
+    aliased: int  # what the aliases add
+
+    def expanded(self) -> Map:
+        data: Map = copied(self.data) if self.aliased else self.data
+        return data
+
+
 def read(path: Path, faults: list[Fault]) -> Map:
     """The file's mapping. Faults that leave the rest readable go to `faults`; others are raised."""
+    return parse(path, faults).expanded()
+
+
+def parse(path: Path, faults: list[Fault]) -> Parsed:
     import yaml
     from yaml.reader import ReaderError
 
@@ -70,7 +85,7 @@ def read(path: Path, faults: list[Fault]) -> Map:
         builder.stop("this is not valid YAML", builder.line)
     if not isinstance(data, Map | None):
         builder.stop("the file must hold keys and values, such as `id: support`", 1)
-    return data or Map()
+    return Parsed(data or Map(), builder.aliased)
 
 
 def _join_surrogates(found: re.Match[str]) -> str:
@@ -122,6 +137,7 @@ class _Builder:
         self.open: list[_OpenValue] = []
         self.anchors: dict[str, object] = {}
         self.values = self.aliased = 0
+        self.measurer = Measurer()
         self.documents: list[object] = []
 
     def stop(self, message: str, line: int | None = None, hint: str | None = None) -> NoReturn:
@@ -179,13 +195,12 @@ class _Builder:
     def _alias(self, name: str) -> None:
         if name not in self.anchors:
             self.stop("an alias has no anchor before it", self.line, "put text that starts with * in quotes")
-        self.aliased += copy_size(self.anchors[name])
+        size, depth = self.measurer.size_and_depth(value := self.anchors[name])
+        self.aliased += size
         if self.aliased > MAX_ALIASED:
             self.stop(f"aliases add more than {MAX_ALIASED:,} values to the file", self.line)
-        try:
-            value = copied(self.anchors[name], len(self.open))
-        except WorkflowError as too_deep:
-            self.stop(str(too_deep), self.line)
+        if len(self.open) + depth - 1 > MAX_DEPTH:
+            self.stop(f"values are nested more than {MAX_DEPTH} deep", self.line)
         self._add(value, self.line, None)
 
     def _add(self, value: object, line: int, anchor: str | None) -> None:

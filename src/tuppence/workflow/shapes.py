@@ -1,12 +1,12 @@
 """Checks values against schemas, and reads a schema's fields."""
 
 import json
-import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from itertools import islice
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from pydantic import ValidationError
@@ -17,7 +17,7 @@ from tuppence.workflow.patterns import BadPattern, compiled
 from tuppence.workflow.values import size_of
 
 MAX_REFS = 50_000  # `$ref`s followed for one value, plus ten for each of its characters
-MAX_PATTERN_SECONDS = 2  # for all the `pattern`s in checking one value
+MAX_PATTERN_SECONDS = 2  # for all the patterns in checking one value
 MAX_PROBLEMS = 10
 _ADD_FIELDS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if")
 _refs_left: ContextVar[int] = ContextVar("refs_left")
@@ -50,11 +50,9 @@ def problems(shape: Shape, value: object, folder: str | None) -> list[str]:
         return [f"checking it follows more than {allowed:,} of the schema's `$ref`s; simplify the schema"]
     except _SlowPattern as slow:
         return [f"in the schema, {slow}"]
-    except (BadPattern, re.error) as bad:  # a server's schema is not checked at load, nor a pydantic model's
+    except BadPattern as bad:  # a server's schema is not checked at load, nor a pydantic model's
         if not shape.model:
-            return [
-                f"in the schema, {bad if isinstance(bad, BadPattern) else f'a pattern is not valid: {bad}'}"
-            ]
+            return [f"in the schema, {bad}"]
         errors = []  # pydantic's patterns have a dialect of their own, and it checks them below
     except RecursionError:
         return ["the value is nested too deeply, or the schema refers to itself without end"]
@@ -111,25 +109,66 @@ def _with_limits(dialect: Any) -> Any:
         fields = (field for field in inner.__attrs_attrs__ if field.init)
         return _with_limits(inner.__class__)(**{field.alias: getattr(inner, field.name) for field in fields})
 
-    limited = validators.extend(dialect, {"$ref": follow, "pattern": _pattern})  # type: ignore[no-untyped-call]
+    def additional(validator: object, rule: object, value: object, schema: Mapping[str, Any]) -> object:
+        if isinstance(value, dict) and (patterns := schema.get("patternProperties")):
+            matched = [name for name in value if any(_search(pattern, name) for pattern in patterns)]
+            if rule is False:
+                return _unmatched(value.keys() - {*schema.get("properties", ()), *matched}, patterns)
+            schema = {"properties": {*schema.get("properties", ()), *matched}}
+        return stock["additionalProperties"](validator, rule, value, schema)
+
+    stock = dialect.VALIDATORS
+    keywords = {
+        "$ref": follow,
+        "pattern": _pattern,
+        "patternProperties": _with_names(stock["patternProperties"], re=_TIMED),
+        "additionalProperties": additional,
+    }
+    if unevaluated := stock.get("unevaluatedProperties"):
+        finder = _with_names(unevaluated.__globals__["find_evaluated_property_keys_by_schema"], re=_TIMED)
+        keywords["unevaluatedProperties"] = _with_names(unevaluated, **{finder.__name__: finder})
+    limited = validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
     stock_evolve, limited.evolve = limited.evolve, evolve
     return limited
+
+
+def _with_names(function: FunctionType, **names: object) -> FunctionType:
+    """A copy of one of jsonschema's functions, which call `re` with no way to give them another engine."""
+    copy = FunctionType(function.__code__, seen := {**function.__globals__, **names})
+    seen[function.__name__] = copy  # it may call itself
+    return copy
 
 
 def _pattern(_: object, pattern: str, value: object, schema: object) -> Iterator[Exception]:
     from jsonschema.exceptions import ValidationError as Mismatch
 
-    if not isinstance(value, str):
-        return
+    if isinstance(value, str) and not _search(pattern, value):
+        yield Mismatch(f"{value!r} does not match {pattern!r}")
+
+
+def _unmatched(names: Collection[str], patterns: Iterable[str]) -> Iterator[Exception]:
+    from jsonschema.exceptions import ValidationError as Mismatch
+
+    if names:  # in jsonschema's words, since a repair's request quotes them and is matched by its hash
+        found, wanted = (", ".join(map(repr, sorted(texts))) for texts in (names, patterns))
+        verb = "does" if len(names) == 1 else "do"
+        yield Mismatch(f"{found} {verb} not match any of the regexes: {wanted}")
+
+
+def _search(pattern: str, text: str) -> bool:
     start, left = time.thread_time(), _seconds_left.get()
     try:
-        found = compiled(pattern).search(value, timeout=max(left, 0))
+        if left <= 0:  # very many quick searches add up too
+            raise TimeoutError
+        found = compiled(pattern).search(text, timeout=left)
     except TimeoutError:
         slow = f"takes more than {MAX_PATTERN_SECONDS} seconds to check; simplify it"
         raise _SlowPattern(pattern, slow) from None
     _seconds_left.set(left - (time.thread_time() - start))
-    if not found:
-        yield Mismatch(f"{value!r} does not match {pattern!r}")
+    return found is not None
+
+
+_TIMED = SimpleNamespace(search=_search)
 
 
 def listed_fields(schema: object) -> JsonObject | None:

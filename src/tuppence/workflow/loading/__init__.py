@@ -14,16 +14,22 @@ from pathlib import Path
 from tuppence.errors import Fault, WorkflowError
 from tuppence.workflow.checks import check
 from tuppence.workflow.definition import KINDS, NO_OVERRIDES, Definition, Overrides
-from tuppence.workflow.documents import MAX_ALIASED, Map, copied, copy_size
+from tuppence.workflow.documents import Map, copied
 from tuppence.workflow.findings import LOADER_ONLY, Finding, unknown_key
 from tuppence.workflow.frozen import as_data
 from tuppence.workflow.loading import goagent, layers
+from tuppence.workflow.loading.expansion import (
+    HANDED_DOWN,
+    MAX_NESTING,
+    MAX_STEPS,
+    Expansion,
+    too_many_steps,
+    workflow_file,
+)
 from tuppence.workflow.loading.layers import absolute, fault_at, steps_in
 from tuppence.workflow.loading.validation import validate
-from tuppence.workflow.reading import read
+from tuppence.workflow.reading import parse
 
-MAX_STEPS = 100_000
-MAX_NESTING = 20
 _PLACEHOLDER = re.compile(r"(?<!\{)\$?\{\.?(([\w-]++)[\w.-]*+)\}(?!\})")
 
 
@@ -48,7 +54,7 @@ def load(
 
     Its Python modules are imported, so that a bad `call` is found now, unless `import_code` is false.
     """
-    loader, file = _Loader(import_code), _workflow_file(absolute(path))
+    loader, file = _Loader(import_code), workflow_file(absolute(path))
     data = loader.workflow(file)
     server, own = file.with_name("server.yaml"), file.with_name("tuppence.yaml")
     beside = [server] if goagent.is_server_file(server) else []
@@ -69,7 +75,7 @@ def extend(definition: Definition, steps: Sequence[Mapping[str, object]]) -> Def
     loader, data, added = _Loader(), _from_python(definition), _from_python({"steps": steps})
     loader.prepare(added, Path.cwd())
     data["steps"] += added["steps"]
-    loader.include(data, ())
+    loader.expand(data)
     return validate(data, loader.faults, check, Definition)
 
 
@@ -79,10 +85,6 @@ def _from_python(value: object) -> Map:
     except RecursionError:
         raise WorkflowError([Fault("the workflow's data holds itself, or is nested too deeply")]) from None
     return data
-
-
-def _workflow_file(path: str) -> Path:
-    return Path(path, "workflow.yaml") if os.path.isdir(path) else Path(path)
 
 
 def _single_brace_notices(data: Map) -> Iterator[str]:
@@ -102,14 +104,22 @@ class _Loader:
         self.import_code = import_code
         self.faults: list[Fault] = []
         self.files: dict[Path, Map] = {}
-        self.size = self.repeated = 0
+        self.expansion = Expansion(self.faults)
+        self.size = self.aliased = 0
+        self.looped = False
 
     def refuse(self, holder: Map, key: str, message: str, hint: str | None = None) -> None:
         self.faults.append(fault_at(holder.places.get(key), Finding((), message, hint)))
         del holder[key]
 
     def read(self, file: Path) -> Map:
-        data = read(file, self.faults)
+        if file in self.expansion.parsed:
+            parsed, faults = self.expansion.parsed.pop(file)
+            self.faults += faults
+        else:
+            parsed = parse(file, self.faults)
+        self.aliased += parsed.aliased
+        data = parsed.expanded()
         for holder, key in list(layers.model_slots(data)):
             if isinstance(model := holder[key], Map) and "key_file" in model:
                 self.refuse(model, "key_file", "unknown key 'key_file'", "name a key with `api_key_env`")
@@ -146,7 +156,7 @@ class _Loader:
             elif "agent_type" in step:
                 step.rename("agent_type", "agent")
             if isinstance(step.get("workflow"), str | os.PathLike):
-                step["workflow"] = _workflow_file(absolute(step["workflow"], folder))
+                step["workflow"] = workflow_file(absolute(step["workflow"], folder))
         layers.check_budgets(data, self.faults)
         layers.anchor_models(data, folder)
         data["folder"] = str(folder)
@@ -175,7 +185,7 @@ class _Loader:
         if server:
             server.adapt(data)
 
-        self.include(data, ())
+        self.expand(data)
         layers.assign(data, self.faults, shared)
         if notice := next(_single_brace_notices(data), None):
             data["notices"] = [*data.get("notices", ()), notice]
@@ -196,6 +206,11 @@ class _Loader:
             given.peek(key).places.update(dict.fromkeys(given.peek(key), (flag, None)))
         yield given
 
+    def expand(self, data: Map) -> None:
+        if any("workflow" in step for _, step in steps_in(data)):
+            self.expansion.check(data, self.aliased)
+        self.include(data, ())
+
     def include(self, data: Map, outer: tuple[str, ...], depth: int = 0) -> None:
         """Reads each `workflow: FILE` into its step, and hands the outer models, prices and routers down."""
         chain = (*outer, os.path.realpath(data["file"])) if data.get("file") else outer
@@ -204,17 +219,11 @@ class _Loader:
             level = depth + place.count("/")
             if self.size > MAX_STEPS or level > MAX_NESTING:
                 limit = f"{MAX_NESTING} levels of" if level > MAX_NESTING else f"{MAX_STEPS:,}"
-                finding = Finding((), f"the workflow has more than {limit} steps, counting included ones")
-                raise WorkflowError([*self.faults, fault_at(step.places.get("id"), finding)])
+                raise WorkflowError([*self.faults, too_many_steps(step, limit)])
             if isinstance(file := step.get("workflow"), Path):
-                self.repeated += copy_size(self.files[file]) if file in self.files else 0
-                if self.repeated > MAX_ALIASED:
-                    message = f"including files more than once adds more than {MAX_ALIASED:,} values"
-                    finding = Finding((), message, "include it once, in a step with `for_each`")
-                    raise WorkflowError([*self.faults, fault_at(step.places.get("workflow"), finding)])
                 self._read_into(step, file, chain)
             if isinstance(inner := step.get("workflow"), Map):
-                shared = {key: data.peek(key) for key in ("models", "prices", "routers")}
+                shared = {key: data.peek(key) for key in HANDED_DOWN}
                 self.size += sum(len(section) for section in shared.values()) // 10
                 layers.lay_over(inner, copied(shared), self.faults)
                 self.include(inner, chain, level + 1)
@@ -223,6 +232,9 @@ class _Loader:
         if (real := os.path.realpath(file)) in chain:
             loop = " -> ".join(Path(link).name for link in (*chain[chain.index(real) :], real))
             self.refuse(step, "workflow", f"a workflow includes itself: {loop}")
+            self.looped = True
+        elif self.looped and file in self.files:  # files that all include each other have no end of paths
+            del step["workflow"]
         elif not os.path.isfile(file):
             self.refuse(
                 step, "workflow", f"there is no file {file}", "a path is relative to the file it is in"
