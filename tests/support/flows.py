@@ -1,9 +1,11 @@
 """Short ways to write a workflow, and to look into the store."""
 
 import json
+from dataclasses import replace
 
 from tuppence import Workflow
 from tuppence.engine.stored import StoredRun
+from tuppence.store.history.events import read
 from tuppence.store.store import open_store
 
 QUICK = {"max_attempts": 3, "initial_delay": 0}
@@ -29,8 +31,9 @@ def query(sql, *values, db=None):
 
 
 def stored(run_id, db=None):
+    """With its requests whole."""
     with open_store(db) as store:
-        return store.read_sync(lambda tx: StoredRun.load(tx, run_id))
+        return store.read_sync(lambda tx: replace(StoredRun.load(tx, run_id), events=[*read(tx, run_id)]))
 
 
 def events(run_id, type, db=None):

@@ -25,7 +25,7 @@ from tuppence.engine.results import RunResult
 from tuppence.engine.run import Run
 from tuppence.engine.start import Start, nano_budget, refuse_unpriced
 from tuppence.engine.stopping import SELECTIVE
-from tuppence.errors import UsageError
+from tuppence.errors import StoreError, UsageError
 from tuppence.gate.student.standing import standings
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import Money, basis_of, dollars
@@ -142,7 +142,7 @@ class Batch:
                     note(text)
                 self.written = True
         finally:
-            await store.write(partial(batches.release, batch=self.id, owner=store.owner))
+            await self._release()
             await store.read(self._count_spend)
 
     @property
@@ -199,6 +199,20 @@ class Batch:
         while holder:
             await asyncio.sleep(POLL_S)
             self.id, _, holder = await store.write(take)
+
+    async def _release(self) -> None:
+        store, id = self._store, self.id
+
+        def unless_taken_again(db: Connection) -> None:
+            if id not in store.owner.leased:
+                batches.release(db, id, store.owner)
+
+        try:
+            await store.write(partial(batches.release, batch=id, owner=store.owner))
+        except StoreError:  # others would wait for the batch for as long as this process lives
+            store.owner.let_go(id)
+            store.write_once_it_works(unless_taken_again)
+            raise
 
     async def _plan(self) -> None:
         def prepare(db: Connection) -> register.Changes | None:

@@ -166,6 +166,8 @@ class Run:
                 context.apply(entry)
         except Exception as error:
             await self._drop(error)
+            if isinstance(error, StoreError):  # the claim may have been stored all the same
+                context.journal.abandon()
             raise
         except BaseException:
             context.journal.close()
@@ -201,6 +203,8 @@ class Run:
             raise
         finally:
             journal.close()
+            if journal.failure or self.progress.running_since is not None:
+                journal.abandon()
             mailbox.close()
             self._steps = None  # with no cycle left, a run's texts are freed as it ends
         return self._result()

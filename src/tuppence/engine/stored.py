@@ -27,7 +27,7 @@ _thaw = lru_cache(maxsize=64)(Definition.thaw)
 class StoredRun:
     row: RunRow
     frozen: str
-    events: list[Entry]
+    events: list[Entry]  # a request has only its last message here. `events.read` gives them whole
     unsettled: Unsettled
 
     @classmethod
@@ -36,7 +36,7 @@ class StoredRun:
         return cls(
             row,
             runs.definition(db, row.definition),
-            list(events.read(db, run_id)),
+            list(events.read_abridged(db, run_id)),
             unsettled.calls(db, run_id),
         )
 

@@ -122,6 +122,10 @@ class Journal:
         self._on_event = self.on_mail = None
         self._disown()
 
+    def abandon(self) -> None:
+        """The run could not be left in order, and must not seem to go on."""
+        self.store.write_once_it_works(partial(ownership.abandon, run_id=self.run_id, owner=self.store.owner))
+
     def _own(self, db: Connection) -> None:
         self.store.owner.lease(db, self.run_id, self._notify)
         if not self._on_event:  # the caller gave up while this was being written

@@ -48,6 +48,13 @@ def evict(db: Connection, run_id: str) -> None:
         events.append(db, run_id, call.path, lost)
 
 
+def abandon(db: Connection, run_id: str, owner: owners.Owner) -> None:
+    """Mark a run that a store error made its owner drop. Other processes see only that the owner lives."""
+    held = "SELECT 1 FROM runs WHERE id = ? AND owner = ? AND status = 'running'"
+    if run_id not in owner.leased and db.execute(held, (run_id, owner.id)).fetchall():
+        evict(db, run_id)
+
+
 def charge_dead_holders(db: Connection) -> None:
     """Charge in full the holds of every process that has died: the provider may have billed those calls."""
     for owner, run_id, call_id in holds.holders(db):

@@ -6,12 +6,15 @@ import contextlib
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
+from tuppence.errors import StoreError
 from tuppence.store.database.backend import MEMORY, Connection, with_reconnects
 from tuppence.store.database.location import Location, backend_for, locate
-from tuppence.store.database.writer import UPKEEP_INTERVAL_S, Writer
+from tuppence.store.database.writer import RETRY_S, UPKEEP_INTERVAL_S, Writer
 from tuppence.store.history import inbox
 from tuppence.store.owners import Owner
 from tuppence.store.spending.books import Books
@@ -37,6 +40,7 @@ class Store:
         self._users = 0
         self._readers: list[Connection] = []
         self._next_upkeep = 0.0
+        self._owed: deque[tuple[float, Callable[[Connection], object]]] = deque()  # each with when it is due
         self.writer = Writer(self.backend, self._upkeep, Books)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
@@ -44,6 +48,10 @@ class Store:
 
     def write_sync(self, work: Callable[[Connection], T]) -> T:
         return self.writer.write(work).result()
+
+    def write_once_it_works(self, work: Callable[[Connection], object]) -> None:
+        """After a store error: keep trying, for as long as the store is open. Nobody waits for it."""
+        self._owed.append((time.monotonic() + RETRY_S, work))
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         try:
@@ -68,6 +76,7 @@ class Store:
         with_reconnects(self.backend, lambda: self._with_reader(self.backend.reclaim))
 
     def close(self) -> None:
+        self._owed.clear()
         self._close_readers()
         self.writer.close()
 
@@ -91,8 +100,20 @@ class Store:
             while True:
                 self._readers.pop().close()
 
+    def _retry_owed(self) -> None:
+        with contextlib.suppress(IndexError):  # `close` may empty it meanwhile
+            while self._owed and self._owed[0][0] <= time.monotonic():
+                _, work = self._owed.popleft()
+                self.writer.submit(work, partial(self._tried, work))
+
+    def _tried(self, work: Callable[[Connection], object], _: object, error: Exception | None) -> None:
+        if isinstance(error, StoreError):
+            self.write_once_it_works(work)
+
     def _upkeep(self, connection: Callable[[], Connection]) -> None:
         """Between commits: keep the lease, and tell each run here that has mail."""
+        if self._owed:
+            self._retry_owed()
         if not self.owner.leased or time.monotonic() < self._next_upkeep:
             return
         self._next_upkeep = time.monotonic() + UPKEEP_INTERVAL_S / 2
@@ -125,7 +146,7 @@ def open_store(db: Location = None) -> Iterator[Store]:
             store._users -= 1
             idle = [name for name, other in _open.items() if not other._users]
             for name in idle:
-                if name == MEMORY or name not in idle[-IDLE_STORES:]:
+                if name == MEMORY or not (name in idle[-IDLE_STORES:] or _open[name]._owed):
                     _open.pop(name).close()
 
 

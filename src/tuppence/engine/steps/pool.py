@@ -1,12 +1,22 @@
 """Tasks that work through the steps or items that are ready."""
 
 import asyncio
+import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextvars import ContextVar
 
 from tuppence.engine.context import RunContext
 from tuppence.engine.outcome import Outcome
 from tuppence.status import PAUSED
+
+_working_on: ContextVar["tuple[TaskPool, int]"] = ContextVar("working_on")
+
+
+def standing_aside() -> contextlib.AbstractContextManager[None]:
+    """Lets a queued step take this one's place meanwhile."""
+    pool, node = _working_on.get()
+    return pool.without(node)
 
 
 class TaskPool:
@@ -14,7 +24,8 @@ class TaskPool:
 
     A task goes straight on to a step that its last one made ready, so one commit stores the end of the one
     and the start of the other. A step that waits for a person holds no task: when the decision comes, it
-    starts again from its recorded calls. Once `limit` tasks are busy, steps that `may_queue` wait for one.
+    starts again from its recorded calls. Of the steps that `may_queue`, `limit` are under way at a time, not
+    counting those that stand aside, unless the limit is `strict`. The rest wait with no task.
     """
 
     def __init__(
@@ -24,9 +35,11 @@ class TaskPool:
         limit: int,
         settled: Callable[[int, Outcome], Iterable[int]] | None = None,
         may_queue: Callable[[int], bool] | None = None,
+        strict: bool = False,
     ) -> None:
         self._run, self._execute, self._settled = run, execute, settled
-        self._limit, self._may_queue = limit, may_queue
+        self._limit, self._may_queue, self._strict = limit, may_queue, strict
+        self._counted: set[int] = set()  # against the limit
         self._outcomes: dict[int, Outcome] = {}
         self._ready: deque[int] = deque()  # each has a task on its way
         self._queue: deque[int] = deque()
@@ -52,6 +65,17 @@ class TaskPool:
                 await asyncio.wait(self._tasks)
         return self._outcomes
 
+    @contextlib.contextmanager
+    def without(self, node: int) -> Iterator[None]:
+        if self._strict or node not in self._counted:
+            yield
+            return
+        self._counted.remove(node)
+        self._admit()
+        self._spawn(len(self._ready))
+        yield
+        self._counted.add(node)  # perhaps past the limit, but it still has to take a slot
+
     def _decided(self, request: str) -> None:
         if (node := self._waiting.get(request)) is not None and not self._done.done():
             for id in self._outcomes.pop(node).approvals:
@@ -60,10 +84,17 @@ class TaskPool:
             self._spawn(len(self._ready))
 
     def _add(self, nodes: Iterable[int]) -> None:
-        room = self._limit - len(self._tasks) + self._starting
         for node in nodes:
-            queues = len(self._ready) >= room and (not self._may_queue or self._may_queue(node))
-            (self._queue if queues else self._ready).append(node)
+            if self._may_queue and not self._may_queue(node):
+                self._ready.append(node)
+            else:
+                self._queue.append(node)
+                self._admit()
+
+    def _admit(self) -> None:
+        while self._queue and len(self._counted) < self._limit:
+            self._counted.add(node := self._queue.popleft())
+            self._ready.append(node)
 
     def _spawn(self, wanted: int) -> None:
         while self._starting < wanted:
@@ -73,8 +104,9 @@ class TaskPool:
     async def _work(self) -> None:
         self._starting -= 1
         try:
-            while (nodes := self._ready or self._queue) and not self._done.done():
-                node = nodes.popleft()
+            while self._ready and not self._done.done():
+                node = self._ready.popleft()
+                _working_on.set((self, node))
                 self._finish(node, await self._execute(node))
                 self._spawn(len(self._ready) - 1)
         except asyncio.CancelledError:
@@ -96,6 +128,8 @@ class TaskPool:
             self._ready.append(node)
             return
         self._outcomes[node] = outcome
+        self._counted.discard(node)
+        self._admit()
         if outcome.status in PAUSED:
             self._waiting.update(dict.fromkeys(outcome.approvals, node))
         elif self._settled:

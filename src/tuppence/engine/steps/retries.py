@@ -11,6 +11,7 @@ from tuppence.agents.mcp import ServerDown
 from tuppence.engine.deadline import Deadline, TimedOut
 from tuppence.engine.outcome import QUEUED, Outcome
 from tuppence.engine.steps.attempt import Attempt
+from tuppence.engine.steps.pool import standing_aside
 from tuppence.engine.steps.scope import StepInstance
 from tuppence.errors import SetupError, StepError
 from tuppence.events import AttemptFailed, CallFinished, StepStarted
@@ -57,7 +58,9 @@ async def run(at: StepInstance, body: Body) -> Outcome:
         ):
             return outcome
         at.run.journal.append(at.path, AttemptFailed(outcome.error, round(delay, 3), outcome.dropped))
-        await asyncio.sleep(delay)
+        del attempt, error, outcome  # very many steps may be asleep
+        with standing_aside():
+            await asyncio.sleep(delay)
 
 
 async def _in_slot(at: StepInstance, attempt: Attempt, body: Body) -> Outcome:

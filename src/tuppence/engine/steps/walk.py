@@ -32,9 +32,6 @@ from tuppence.workflow.values import excess, kind_of, size_of
 
 MAX_ITEMS = 100_000
 MAX_ITEMS_TEXT = 100_000_000
-# Beyond `concurrency`, this many steps of a list can be under way without a slot: groups, and steps that wait
-# to retry. If more are, new steps do not start until one finishes. It bounds the memory of a wide fan-out.
-SPARE_TASKS = 256
 
 
 async def run_scope(scope: Scope, output: Json) -> Outcome:
@@ -43,9 +40,7 @@ async def run_scope(scope: Scope, output: Json) -> Outcome:
         for node, id in enumerate(ids):
             if (known := run.progress.steps.get(scope.prefix + id)) and known.final:
                 scope.writes.add(node, known.writes)
-    pool = TaskPool(
-        run, walk.execute, run.definition.concurrency + SPARE_TASKS, walk.settled, walk.only_needs_a_slot
-    )
+    pool = TaskPool(run, walk.execute, run.definition.concurrency, walk.settled, walk.only_needs_a_slot)
     outcomes = await pool.run(walk.begin())
     if stopped := unfinished((ids[node], outcomes[node]) for node in sorted(outcomes)):
         return stopped
@@ -152,7 +147,9 @@ async def _items(at: StepInstance) -> Outcome:
         return outcome
 
     retries.announce(at)
-    pool = TaskPool(at.run, one, at.step.concurrency or at.definition.concurrency)
+    # A step's own `concurrency` may be there to keep its items in order, so a retry keeps its place.
+    strict = bool(at.step.concurrency) or at.step.kind not in retries.TAKES_A_SLOT
+    pool = TaskPool(at.run, one, at.step.concurrency or at.definition.concurrency, strict=strict)
     by_index = await pool.run(range(len(items)))
     if room < 0:
         raise StepError(

@@ -3,7 +3,15 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from tuppence.events import AttemptFailed, BaseEvent, CallFinished, Entry, StepFinished, parse_event
+from tuppence.events import (
+    AttemptFailed,
+    BaseEvent,
+    CallFinished,
+    CallStarted,
+    Entry,
+    StepFinished,
+    parse_event,
+)
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import insert_all, insert_into
 from tuppence.store.texts import dumps, pack, unpack
@@ -11,6 +19,7 @@ from tuppence.store.texts import dumps, pack, unpack
 Unwritten = tuple[float, str, str, str]  # the time, type and path of an event, and its data as JSON
 EventRow = tuple[str, int, float, str, str, str]
 
+_PAGE = 500
 _INSERT = insert_into("events", ("run_id", "seq", "at", "type", "path", "data"))
 
 
@@ -42,11 +51,21 @@ def last_seq(db: Connection, run_id: str) -> int:
 
 def read(db: Connection, run_id: str, after: int = 0, limit: int = 2**62) -> Iterator[Entry]:
     """A run's events in order. They are numbered from 1 with no gaps, so `after` is a count."""
-    rows = db.execute(
-        "SELECT type, path, data, at FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?",
-        (run_id, after, limit),
-    ).fetchall()
-    return (Entry(run_id, path, parse_event(type, unpack(db, data)), at) for type, path, data, at in rows)
+    query = "SELECT type, path, data, at FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?"
+    for start in range(after, after + limit, _PAGE):
+        rows = db.execute(query, (run_id, start, min(_PAGE, after + limit - start))).fetchall()
+        for type, path, data, at in rows:
+            yield Entry(run_id, path, parse_event(type, unpack(db, data)), at)
+        if len(rows) < _PAGE:
+            return
+
+
+def read_abridged(db: Connection, run_id: str) -> Iterator[Entry]:
+    """With only the last message of each request, since each turn of a tool loop repeats all before it."""
+    for entry in read(db, run_id):
+        if isinstance(entry.event, CallStarted) and entry.event.request:
+            del entry.event.request["messages"][:-1]
+        yield entry
 
 
 def read_replies(db: Connection, run_id: str, drops: bool = False) -> list[Entry]:
