@@ -198,7 +198,7 @@ class Workflow:
 def feedback(
     id: str, *, score: float | None = None, output: Any = None, comment: str = "", db: Location = None
 ) -> None:
-    """Score a run or a gateway's call from 0 (wrong) to 1 (right), correct its output, or comment on it."""
+    """Score a run or an app's call from 0 (wrong) to 1 (right), correct its output, or comment on it."""
     from tuppence.store.feedback import checked, give_sync, local_user
     from tuppence.store.store import open_store
 

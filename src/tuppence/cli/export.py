@@ -28,7 +28,7 @@ def export(
     since: s.Since = None,
     until: s.Until = None,
     run: s.OneRun = None,
-    step: Annotated[str | None, Option(metavar="NAME", help="Only the gateway's calls of this step.")] = None,
+    step: Annotated[str | None, Option(metavar="NAME", help="Only an app's calls of this step.")] = None,
     attribute: Annotated[
         list[str] | None, Option("--attribute", metavar="K=V", help="Only those with this attribute.")
     ] = None,
@@ -36,7 +36,7 @@ def export(
     db: o.Db = None,
     as_json: Annotated[bool, Option("--json", help="With --out, print the counts as JSON.")] = False,
 ) -> None:
-    """Write runs and captured gateway calls, with their feedback, as rows for eval, optimize and batch."""
+    """Write runs and apps' captured calls, with their feedback, as rows for eval, optimize and batch."""
     from tuppence.batch import exported
     from tuppence.batch.tables import TableFile
     from tuppence.store import activity, outcomes

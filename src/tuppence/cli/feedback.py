@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def feedback(
     id: Annotated[
-        str, Argument(metavar="ID", help="A run's id, or a gateway call's from its header x-tuppence-call.")
+        str, Argument(metavar="ID", help="A run's id, or a call's from x-tuppence-call or span.call_id.")
     ],
     score: Annotated[float | None, Option(metavar="0..1", help="From 0 (wrong) to 1 (right).")] = None,
     output: Annotated[str | None, Option(metavar="TEXT", help="The output as it should have been.")] = None,
@@ -27,7 +27,7 @@ def feedback(
     db: o.Db = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Score, correct or comment on a run or a gateway's call. With only an id, list its feedback."""
+    """Score, correct or comment on a run or an app's call. With only an id, list its feedback."""
     from tuppence.store import feedback as stored
     from tuppence.store.store import open_store
 

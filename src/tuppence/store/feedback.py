@@ -1,4 +1,4 @@
-"""What people say of a run or of a gateway's call. It is only added to, so nobody overwrites a correction."""
+"""What people say of a run or of an app's call. It is only added to, so nobody overwrites a correction."""
 
 import asyncio
 import getpass
@@ -13,7 +13,7 @@ from tuppence.store.database.bulk import insert_into
 from tuppence.store.history import runs
 from tuppence.store.store import Store
 from tuppence.store.texts import dumps, iso_time, storable
-from tuppence.store.tracing import gateway_calls
+from tuppence.store.tracing import gateway_calls, spans
 from tuppence.workflow.values import excess, json_copy, size_of
 
 MAX_PIECES = 100  # on one run or call
@@ -128,10 +128,18 @@ def find(db: Connection, id: str, reach: Reach = ANY) -> Subject:
         if call and reach.key_name in (None, call.key_name) and reach.app in (None, call.app):
             return Subject(call.trace_id, id)
         if gateway_calls.is_under_way(db, id):
-            raise CallUnderWay(f"the call {id} has not ended. Give feedback once its reply is complete")
+            raise CallUnderWay(
+                f"the call {id} has not reached this database from its tracer. End its span, or check `db`"
+                if gateway_calls.is_traced(id)
+                else f"the call {id} has not ended. Give feedback once its reply is complete"
+            )
         raise no_such_call(id, reach)
     if reach.key_name and not runs.is_of_key(db, id, reach.key_name):
         raise runs.RunNotFound(f"the key {reach.key_name} has no run {id[:200]}")
+    if not runs.find(db, id) and spans.find(db, storable(id, 200)):
+        raise CallNotFound(
+            f"{id} is a trace. Give the id of one of its calls, from `span.call_id` or `export`"
+        )
     return Subject(runs.get(db, id).id)
 
 
@@ -139,7 +147,11 @@ def no_such_call(id: str, reach: Reach) -> CallNotFound:
     owner = (
         f"the key {reach.key_name} has" if reach.key_name else f"{reach.app} has" if reach.app else "there is"
     )
-    hint = "It may have been pruned" if gateway_calls.is_id(id) else "Use the reply's header x-tuppence-call"
+    hint = (
+        "It may have been pruned"
+        if gateway_calls.is_id(id)
+        else "Use the reply's header x-tuppence-call, or a traced span's call_id"
+    )
     return CallNotFound(f"{owner} no call {id[:200]}. {hint}")
 
 

@@ -1,4 +1,4 @@
-"""Runs and a gateway's calls in one shape: what went in, what came out, and what people said of it."""
+"""Runs and apps' calls in one shape: what went in, what came out, and what people said of it."""
 
 import contextlib
 import heapq
@@ -38,7 +38,7 @@ class Filters(NamedTuple):
 
 
 class Episode(NamedTuple):
-    """A run, or a call through the gateway."""
+    """A run, or a call that came through the gateway or was traced."""
 
     subject: Subject
     workflow: str
@@ -156,11 +156,15 @@ def _call(db: Connection, call: GatewayCall) -> Episode | None:
         "SELECT model, cost, estimated, unpriced_units, overhead FROM calls WHERE id = ? "
         "UNION ALL SELECT model, 0, 0, NULL, 0 FROM unsent_calls WHERE id = ?"
     )
-    billed = db.execute(query, (call.call_id,) * 2).fetchone()
-    model, cost, estimated, units, overhead = billed or (None, 0, 0, None, 0)
+    billed = db.execute(query, (gateway_calls.in_ledger(call.call_id),) * 2).fetchone()
+    # A traced call that is not in the ledger was charged under another report of it, if at all.
+    repeated = not billed and gateway_calls.is_traced(call.call_id)
+    model, cost, estimated, units, overhead = billed or (None, None if repeated else 0, 0, None, 0)
     given = feedback.of(db, subject := Subject(call.trace_id, call.call_id))
     content = unpack(db, span[0]) if span[0] else {}
-    if not given and (overhead > ledger.FAILED or content.get("request", {}).get("api") == "embeddings"):
+    if not given and (
+        repeated or overhead > ledger.FAILED or content.get("request", {}).get("api") == "embeddings"
+    ):
         return None
     basis = basis_of(estimated, cost is None or units is not None)
     head = (subject, call.app, call.started_at, _status(call), call.error, cost or 0, basis)
@@ -175,7 +179,7 @@ def _with_content(episode: Episode, content: JsonObject) -> Episode:
         captured=True, input=sent, output=of_call(content), request=content.get("request")
     )
     turns = [
-        (turn.get("role"), None if turn.get("tool_calls") else _words(turn.get("content")))
+        (turn.get("role"), None if turn.get("tool_calls") else _words(turn.get("content", turn.get("parts"))))
         for turn in _objects(sent)
     ]
     instructions = [_words(system), *(words for role, words in turns if role in _INSTRUCTING)]
@@ -192,7 +196,11 @@ def _words(content: Json) -> str | None:
     """None if it holds anything but text."""
     if not isinstance(content, list):
         return content if isinstance(content, str) else None
-    texts = [text for part in _objects(content) if isinstance(text := part.get("text"), str)]
+    # OpenTelemetry's parts have their text under `content`.
+    found = (
+        part.get("text", part.get("type") == "text" and part.get("content")) for part in _objects(content)
+    )
+    texts = [text for text in found if isinstance(text, str)]
     return "".join(texts) if len(texts) == len(content) else None
 
 

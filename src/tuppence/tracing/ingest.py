@@ -125,7 +125,9 @@ def with_key(batch: SpanBatch, name: str) -> SpanBatch:
         return report._replace(request_hash=request_hash(name, report.request_hash)[:SHORT])
 
     spans = [
-        s._replace(attributes=named(s.attributes), labels=named(s.labels), report=own(s.report))
+        s._replace(
+            attributes=named(s.attributes), labels=named(s.labels), report=own(s.report), key_name=name
+        )
         for s in batch.spans
     ]
     return replace(batch, spans=spans)

@@ -9,6 +9,7 @@ from itertools import islice
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.store.texts import storable
+from tuppence.store.tracing.gateway_calls import traced_id
 from tuppence.store.tracing.spans import SpanRecord
 from tuppence.tracing import conventions as names
 from tuppence.tracing import openinference
@@ -73,6 +74,7 @@ def read_span(
         content=content or None,
         origin=(run_id, since) if run_id and isinstance(since, float) else None,
         gateway_call=as_name(kept.get(names.GATEWAY_CALL)),
+        call_id=traced_id(trace_id, span_id, started_at) if report or names.MODEL in kept else None,
     )
 
 

@@ -16,6 +16,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from tuppence.money import MAX_CALL_USD
+from tuppence.store.tracing.gateway_calls import traced_id
 from tuppence.tracing import conventions as names
 from tuppence.tracing.conventions import MAX_TOKENS, BadSpan, number, plain
 from tuppence.tracing.ids import new_id
@@ -80,6 +81,7 @@ class Span:
         self._attributes: dict[str, Any] = {}
         self._call: dict[str, Any] = {}
         self._own = self._inner = _NOTHING  # of its own calls, and of the finished spans inside it
+        self._latest_call: trace.Span = trace.INVALID_SPAN  # its own, or that of a finished span inside it
         self._ended = False
         if attributes:
             self.set_attributes(attributes)
@@ -88,6 +90,19 @@ class Span:
     def trace_id(self) -> str:
         """For `tuppence costs --run`. It is all zeros until the span starts."""
         return f"{self._span.get_span_context().trace_id:032x}"
+
+    @property
+    def call_id(self) -> str | None:
+        """For feedback on the latest call that was recorded on this span, or in a finished one inside it."""
+        context, started = (
+            self._latest_call.get_span_context(),
+            getattr(self._latest_call, "start_time", None),
+        )
+        return (
+            traced_id(f"{context.trace_id:032x}", f"{context.span_id:016x}", started / 1e9)
+            if started
+            else None
+        )
 
     @harmless
     def set_attributes(self, attributes: Mapping[str, object]) -> None:
@@ -141,10 +156,10 @@ class Span:
         if self._call or self._ended:  # a span reports one call, so any other gets a span of its own
             extra = Span(self._scope, f"chat {call[names.MODEL]}", self)
             extra.start()
-            extra._call = call
+            extra._call, extra._latest_call = call, extra._span
             extra.end()
         else:
-            self._call = call
+            self._call, self._latest_call = call, self._span
 
     def __enter__(self) -> Self:
         self.start()
@@ -239,6 +254,8 @@ class Span:
         self._ended = True
         if self._parent:
             self._parent._inner = _sum(self._parent._inner, _sum(self._own, self._inner))
+            if self._latest_call is not trace.INVALID_SPAN:
+                self._parent._latest_call = self._latest_call
         attributes, self._call, self._own, self._inner = self._call, {}, _NOTHING, _NOTHING
         if attributes:
             attributes = {names.OPERATION: "chat", names.CALL_ID: f"{new_id():016x}", **attributes}
@@ -292,7 +309,7 @@ def outside_any(scope: TracerState) -> Span:
 def end_call(span: Span, call: dict[str, Any], error: BaseException | str | None) -> None:
     """End the span of one request, with its call already as attributes."""
     if call:
-        span._call, span._own = call, _figures(call)
+        span._call, span._own, span._latest_call = call, _figures(call), span._span
     span.end(error)
 
 

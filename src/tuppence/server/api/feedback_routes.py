@@ -1,4 +1,4 @@
-"""Taking feedback on runs and on the gateway's calls."""
+"""Taking feedback on runs and on apps' calls."""
 
 from typing import Annotated, Literal
 
@@ -48,12 +48,12 @@ async def rate_run(service: Served, request: Request, run_id: RunId, body: NewFe
 
 @router.post(
     "/v1/calls/{call_id}/feedback",
-    summary="Give feedback on a gateway's call",
+    summary="Give feedback on a call of the gateway or of a traced app",
     status_code=201,
     responses=_STORED | replies({404: "There is no such call.", 409: "The call has not ended."}),
 )
 async def rate_call(service: Served, request: Request, call_id: str, body: NewFeedbackBody) -> Response:
-    """The id is in the header `x-tuppence-call` of the call's reply."""
+    """The id is in the header `x-tuppence-call` of the call's reply, or is a span's `call_id`."""
     if not gateway_calls.is_id(call_id):
         raise feedback.no_such_call(call_id, _reach(request))
     return await _take(service, request, call_id, body)

@@ -47,7 +47,7 @@ class SpanRecord(NamedTuple):
     content: JsonObject | None = None  # the prompt and the answer
     origin: tuple[str, float] | None = None  # for an exported run: its id, and the time of one of its events
     gateway_call: str | None = None  # the ledger's id for its call, if a gateway passed that on
-    call_id: str | None = None  # only a gateway's own span has these two
+    call_id: str | None = None  # by which its call takes feedback
     key_name: str | None = None
 
 
