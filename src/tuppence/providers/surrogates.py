@@ -37,6 +37,8 @@ def mended(value: T) -> T:
 
 def is_whole(value: object) -> bool:
     """Whether `mended` would change nothing. It is much quicker."""
+    if not value:
+        return True
     if isinstance(value, str):
         return value.isascii() or whole(value) is value
     if isinstance(value, dict):

@@ -275,7 +275,7 @@ class Definition(Frozen):
     def agent_of(self, step: Step) -> Agent:
         """The agent that a step asks. The step's own settings replace the agent's."""
         agent = self.agents[step.agent] if isinstance(step.agent, str) else step.agent or Agent()
-        own = {key: value for key in AgentSettings.model_fields if (value := getattr(step, key)) is not None}
+        own = {key: value for key in _AGENT_SETTINGS if (value := getattr(step, key)) is not None}
         own.pop("cache", None)  # the two are combined when a call is made
         name = agent.name or (step.agent if isinstance(step.agent, str) else "default")
         return agent.model_copy(update={**own, "name": name})
@@ -288,6 +288,9 @@ class Definition(Frozen):
             yield place, step, owner
             inner = step.workflow.steps if step.workflow else step.steps or ()
             stack += [(f"{place}/{child.id}", child, step.workflow or owner) for child in reversed(inner)]
+
+
+_AGENT_SETTINGS = tuple(AgentSettings.model_fields)
 
 
 def _encode(value: object) -> object:

@@ -3,6 +3,7 @@
 import json
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from functools import lru_cache
 
 import httpx2
 
@@ -18,6 +19,8 @@ from tuppence.providers.protocol import ModelError, OnText, Reply, Request, Tool
 from tuppence.providers.provider import Provider
 from tuppence.providers.wire.logprobs import probability_of
 from tuppence.providers.wire.reader import Reader
+
+_parsed = lru_cache(maxsize=256)(httpx2.URL)
 
 
 class HttpClient:
@@ -42,7 +45,8 @@ class HttpClient:
         headers = {"accept": "*/*", "user-agent": "tuppence"}
         if self.endpoint.key:
             headers["authorization"] = f"Bearer {self.endpoint.key}"
-        return httpx2.Request("POST", address.rstrip("/") + path + mark + query, json=body, headers=headers)
+        url = _parsed(address.rstrip("/") + path + mark + query)
+        return httpx2.Request("POST", url, json=body, headers=headers)
 
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
         raise NotImplementedError

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import suppress
 
 import httpx2
+from pydantic_core import from_json
 
 from tuppence.json_types import Json
 from tuppence.providers import surrogates
@@ -137,7 +138,7 @@ class Exchange:
 
     async def _parse(self, response: httpx2.Response) -> AsyncIterator[WireEvent]:
         framing = self._framing = framing_of(response.headers.get("content-type", ""))
-        size, chunks = 0, response.aiter_bytes()
+        size, chunks = 0, _chunks_of(response)
         async for chunk in chunks:
             size += len(chunk)
             if size > MAX_REPLY_BYTES:
@@ -166,10 +167,13 @@ class Exchange:
                 yield event
 
     def _event(self, data: bytes) -> WireEvent:
-        event: WireEvent = json.loads(text := data.decode(errors="replace"))
-        if self._pairs.waiting or surrogates.ESCAPED.search(text):
-            return as_object(self._pairs.mend(event))
-        return event
+        if not self._pairs.waiting:
+            try:
+                event: WireEvent = from_json(data, cache_strings="keys")
+                return event
+            except ValueError:  # such as half of a surrogate pair, which only the slower parser takes
+                pass
+        return as_object(self._pairs.mend(json.loads(data.decode(errors="replace"))))
 
     def _broken(self, error: httpx2.RequestError) -> ModelError:
         detail = self.endpoint.redact(str(error)) or type(error).__name__
@@ -208,6 +212,13 @@ class Exchange:
         if status in (404, 405) or 300 <= status < 400:
             return self._provider.not_found_advice(self.endpoint, status, error_reply.message)
         return None
+
+
+def _chunks_of(response: httpx2.Response) -> AsyncIterator[bytes]:
+    """`aiter_bytes` is needed only if the server compressed its reply, and costs CPU for every piece."""
+    if "content-encoding" in response.headers or not isinstance(response.stream, httpx2.AsyncByteStream):
+        return response.aiter_bytes()
+    return aiter(response.stream)
 
 
 async def _error_body(response: httpx2.Response) -> Json:

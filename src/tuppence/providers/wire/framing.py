@@ -8,6 +8,7 @@ DONE = b"[DONE]"  # the data of Chat Completions' last event
 _NOTHING = re.compile(
     rb"null|\[?(ping|keep-?alive)]?|:.*", re.IGNORECASE
 )  # some servers keep a line open with these
+_ONE_EVENT = re.compile(rb"(data: (\{.*\}))\n\n")  # what nearly every chunk is
 
 
 class Framing:
@@ -27,6 +28,9 @@ class Framing:
 
     def feed(self, chunk: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
         """The data of each event that this chunk completes, and its lines as sent. A comment has no data."""
+        if not (self._lines or self._partial_line or self._by_line) and (one := _ONE_EVENT.fullmatch(chunk)):
+            yield one[2], [one[1], b""]
+            return
         self._partial_line += chunk
         if b"\n" not in chunk:
             return
