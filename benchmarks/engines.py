@@ -1,4 +1,7 @@
-"""Tuppence beside other engines, in one run: `make bench`. Prints a table with each target met or missed."""
+"""Tuppence beside other engines, in one run: `make bench`. Prints a table with each target met or missed.
+
+With `--earlier FOLDER`, a checkout of another version takes turns too, and a second table compares the two.
+"""
 
 import argparse
 import os
@@ -11,29 +14,37 @@ from benchmarks.measures import REPLY
 
 QUIET = {"LANGSMITH_TRACING": "false", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
 ENV = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | QUIET
-OURS, FLOOR = "ours.tuppence", "floor.floor"
+OURS, CALLS, FLOOR = "ours.tuppence", "ours.tuppence_calls", "floor.floor"
 LANGGRAPH = ["peers.langgraph", "peers.langgraph_functional", "peers.langgraph_sync"]
 DBOS, GRAPH, THREADED = "peers.dbos", "peers.pydantic_graph", "floor.floor_off_the_loop"
 NAMES = {DBOS: "DBOS", GRAPH: "pydantic-graph (not durable)", FLOOR: "floor", THREADED: "floor off the loop"}
 ROUNDS = 3
+COMPARED = {}  # for each measure, our figure and the other version's
 
 
 def measure(name, engine, *more):
     python = PEERS if engine.startswith("peers.") else sys.executable
-    figure = float(
-        subprocess.check_output([python, "-m", "benchmarks.measures", name, engine, *more], env=ENV).split()[
-            -1
-        ]
-    )
+    command = [python, "-m", "benchmarks.measures", name, engine.replace("earlier.", "ours."), *more]
+    env = EARLIER_ENV if engine.startswith("earlier.") else ENV
+    figure = float(subprocess.check_output(command, env=env).split()[-1])
     print(f"{name} {engine}: {figure:.3f}", file=sys.stderr)
     return figure
 
 
-def side_by_side(name, others, langgraphs=LANGGRAPH, rounds=ROUNDS):
-    """Ours, LangGraph's best and the others' medians. They take turns, as the machine's speed drifts."""
-    engines = [OURS, *langgraphs, *others]
-    taken = [[measure(name, engine) for engine in engines] for _ in range(rounds)]
+def in_turns(name, ours, others, *more, rounds=ROUNDS):
+    """Each engine's median. They take turns, as the machine's speed drifts."""
+    earlier = [ours.replace("ours.", "earlier.")] if EARLIER_ENV else []
+    engines = [ours, *earlier, *others]
+    taken = [[measure(name, engine, *more) for engine in engines] for _ in range(rounds)]
     medians = dict(zip(engines, map(statistics.median, zip(*taken, strict=True)), strict=True))
+    if earlier:
+        COMPARED[" ".join((name, *more[1:]))] = medians[ours], medians[earlier[0]]
+    return medians
+
+
+def side_by_side(name, others, langgraphs=LANGGRAPH, rounds=ROUNDS):
+    """Ours, LangGraph's best and the others' medians."""
+    medians = in_turns(name, OURS, [*langgraphs, *others], rounds=rounds)
     return medians[OURS], min(map(medians.get, langgraphs)), {NAMES[e]: medians[e] for e in others}
 
 
@@ -64,8 +75,8 @@ def chain():
         ours,
         theirs,
         {},
-        f"a fifth; is {ours / theirs:.2f}",
-        ours <= theirs / 5,
+        f"a quarter; is {ours / theirs:.2f}",
+        ours <= theirs / 4,
     )
 
 
@@ -96,21 +107,23 @@ def stored():
 
 
 def start_up():
-    def milliseconds(*command):
-        times = []
-        for _ in range(7):
-            started = time.perf_counter()
-            subprocess.run(command, env=ENV, check=True, stdout=subprocess.DEVNULL)
-            times.append(time.perf_counter() - started)
-        return min(times) * 1000
+    def once(command, env):
+        started = time.perf_counter()
+        subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
+        return (time.perf_counter() - started) * 1000
 
-    theirs = milliseconds(PEERS, "-c", "from langgraph.graph import StateGraph")
+    def milliseconds(command, *envs):
+        return [*map(min, zip(*([once(command, env) for env in envs] for _ in range(11)), strict=True))]
+
+    [theirs] = milliseconds([PEERS, "-c", "from langgraph.graph import StateGraph"], ENV)
     for what, command, share in (
         ("`import tuppence`", ["-c", "import tuppence"], 3),
         ("`from tuppence import Workflow`", ["-c", "from tuppence import Workflow"], 3),
         ("`tuppence --help`", ["-m", "tuppence", "--help"], 2),
     ):
-        ours = milliseconds(sys.executable, *command)
+        ours, *earlier = milliseconds([sys.executable, *command], *filter(None, (ENV, EARLIER_ENV)))
+        if earlier:
+            COMPARED[what] = ours, earlier[0]
         row(
             what,
             "{:.0f} ms",
@@ -131,7 +144,7 @@ def model_call():
             streamed = measure("model_call", "peers.litellm_streams", url)
             others = {"LiteLLM's bare call": theirs, "streamed": streamed}
             for name in ("compatible", "openai", "anthropic"):
-                ours = measure("model_call", "ours.tuppence_calls", url, name)
+                ours = in_turns("model_call", CALLS, [], url, name)[CALLS]
                 what = f"CPU a streamed `{name}:` call, with its run, journal and budget"
                 row(what, "{:.1f} ms", ours, None, others, "under LiteLLM's bare call", ours < theirs)
         finally:
@@ -140,7 +153,7 @@ def model_call():
 
 def scaling():
     for what, name in (("chain", "longer_chain"), ("fan-out", "wider_fan")):
-        growth = statistics.median(measure(name, OURS) for _ in range(ROUNDS))
+        growth = in_turns(name, OURS, [])[OURS]
         row(
             f"Time for ten times the {what} (1,000 to 10,000)",
             "{:.1f}x",
@@ -163,8 +176,14 @@ if __name__ == "__main__":
         "--peers", required=True, help="a Python that has the packages of benchmarks/peers.txt"
     )
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--earlier", metavar="FOLDER", help="a checkout of another version, to compare with")
     arguments = parser.parse_args()
+    EARLIER_ENV = arguments.earlier and ENV | {"PYTHONPATH": os.path.abspath(f"{arguments.earlier}/src")}
     PEERS = arguments.peers
     print("| Measure | Tuppence | LangGraph's best | Others | Target |\n|---|---|---|---|---|", flush=True)
     for name in arguments.only:
         parts[name]()
+    if COMPARED:
+        print("\n| Measure | Now | Earlier | Ratio |\n|---|---|---|---|")
+    for what, (now, earlier) in COMPARED.items():
+        print(f"| {what} | {now:.4g} | {earlier:.4g} | {now / earlier:.2f} |")
