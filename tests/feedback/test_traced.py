@@ -35,7 +35,7 @@ def test_feedback_waits_for_delivery_and_is_about_the_latest_call():
         tuppence.feedback(first, score=1)
     rows = [(r["call_id"], r["step"], r["input"], r["expected"], r["cost_usd"]) for r in exported()]
     assert rows == [(span.call_id, "team", "second", "c", 0.005), (first, "team", "first", "a", 0.0025)]
-    with pytest.raises(UsageError, match="is a trace. Give the id of one of its calls"):
+    with pytest.raises(UsageError, match="Give the id of one of its calls"):
         tuppence.feedback(span.trace_id, score=1)
 
 
