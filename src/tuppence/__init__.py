@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tuppence.engine.results import Approval, RunResult, StepResult
     from tuppence.errors import StepError, StoreError, TuppenceError, UsageError, WorkflowError
     from tuppence.events import Event
+    from tuppence.files.file import File
     from tuppence.providers.protocol import ModelError
     from tuppence.tracing.tracer import Tracer
     from tuppence.workflow.definition import Agent, Tool
@@ -20,6 +21,7 @@ __all__ = [
     "Approval",
     "Context",
     "Event",
+    "File",
     "ModelError",
     "RunResult",
     "RunStream",
@@ -42,6 +44,7 @@ _HOMES = {
     "engine.results": ("Approval", "RunResult", "StepResult"),
     "errors": ("StepError", "StoreError", "TuppenceError", "UsageError", "WorkflowError"),
     "providers.protocol": ("ModelError",),
+    "files.file": ("File",),
     "events": ("Event",),
     "tracing.tracer": ("Tracer",),
     "workflow.definition": ("Agent", "Tool"),

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tuppence.engine.run import Run
 
 F = TypeVar("F", bound=Callable[..., Any])
-File = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 
 
 class RunOptions(TypedDict, total=False):
@@ -51,9 +51,9 @@ class Workflow:
     @classmethod
     def load(
         cls,
-        path: File,
+        path: FilePath,
         *,
-        config: File | Sequence[File] = (),
+        config: FilePath | Sequence[FilePath] = (),
         models: Mapping[str, Any] | None = None,
         assign: Mapping[str, Any] | None = None,
         variables: Mapping[str, Any] | None = None,

@@ -32,6 +32,7 @@ class MessageRecord(TypedDict):
     content: str
     tool_calls: NotRequired[list[ToolCallRecord]]
     tool: NotRequired[str]
+    files: NotRequired[list[str]]  # each one's hash, and `#` and a number for one page of it
 
 
 class RequestRecord(TypedDict):
@@ -43,6 +44,8 @@ class RequestRecord(TypedDict):
     reasoning_effort: NotRequired[str]
     extra_body: NotRequired[JsonObject]
     logprobs: NotRequired[bool]
+    max_image_size: NotRequired[int]
+    pdf: NotRequired[str]
 
 
 class ReplyRecord(TypedDict):

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from typing import Any
 
-from tuppence.agents.functions import jsonable
+from tuppence.agents import attachments
 from tuppence.agents.host import HostAttempt, Pause, StateDraft
 from tuppence.errors import StepError
+from tuppence.files import references
 from tuppence.json_types import Json, JsonObject
 from tuppence.store.texts import digest
 from tuppence.workflow.definition import Agent
 from tuppence.workflow.signatures import Injected
-from tuppence.workflow.templates import to_text
 
 Ask = Callable[[Agent | str | None, str], Awaitable[object]]
 
@@ -99,12 +99,13 @@ class Context(Injected):
     async def ask(self, agent: Agent | str | None, prompt: object) -> Any:
         """Ask an agent, one of the workflow's by name, or None for the default agent.
 
+        The prompt may hold files, as in `["What is this?", File("scan.png")]`.
         The answer is text, or the value that the agent's `output_schema` describes. It is journaled, so
         running the step again does not pay for it again.
         """
         if (asking := self._asking) is None:
             raise StepError("this attempt at the step has ended, so it can no longer ask a model")
-        asking.add(task := asyncio.ensure_future(self._ask_noting_pauses(agent, to_text(jsonable(prompt)))))
+        asking.add(task := asyncio.ensure_future(self._ask_noting_pauses(agent, prompt)))
         task.add_done_callback(asking.discard)
         return await task
 
@@ -114,9 +115,24 @@ class Context(Injected):
             raise StepError("in an async function, use `await ctx.ask(...)` in place of `ctx.ask_sync(...)`")
         return asyncio.run_coroutine_threadsafe(self.ask(agent, prompt), self._loop).result()
 
-    async def _ask_noting_pauses(self, agent: Agent | str | None, prompt: str) -> object:
+    async def read(self, file: Mapping[str, Any]) -> bytes:
+        """The content of one of the run's files, such as `ctx.run_input["file"]`."""
+        if not references.is_reference(file):
+            raise StepError('ctx.read takes one of the run\'s files, such as ctx.run_input["file"]')
+        (part,) = await attachments.parts_for(self._attempt, [dict(file)])
+        return await self._attempt.read_file(part)
+
+    def read_sync(self, file: Mapping[str, Any]) -> bytes:
+        """`read`, for a function that is not async."""
+        if asyncio._get_running_loop() is self._loop:
+            raise StepError(
+                "in an async function, use `await ctx.read(...)` in place of `ctx.read_sync(...)`"
+            )
+        return asyncio.run_coroutine_threadsafe(self.read(file), self._loop).result()
+
+    async def _ask_noting_pauses(self, agent: Agent | str | None, prompt: object) -> object:
         try:
-            return await self._ask(agent, prompt)
+            return await self._ask(agent, await attachments.written(self._attempt, prompt))
         except Pause as pause:  # noted, because the function might go on as if it had an answer
             self._attempt.pauses.append(pause)
             raise

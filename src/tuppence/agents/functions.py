@@ -14,6 +14,7 @@ from typing import Any, cast
 from pydantic_core import to_jsonable_python
 
 from tuppence.errors import StepError, TuppenceError
+from tuppence.files.file import File
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.surrogates import mended
 
@@ -35,15 +36,27 @@ async def invoke(function: Callable[..., object], /, *args: object, **keywords: 
         raise StepError("something that the function awaited was cancelled") from cancelled
 
 
-def jsonable(value: object) -> Json:
-    """Converts a value to JSON's types, so that a new run sees the same value as a resumed one."""
+def jsonable(value: object, files: list[File] | None = None) -> Json:
+    """Converts a value to JSON's types, so that a new run sees the same value as a resumed one.
+
+    A file becomes a reference and is added to `files`, which the caller must store.
+    """
     if value is None or (isinstance(value, str | int) and type(value) in (str, bool, int)):
         return value
+
+    def referred(other: object) -> Json:
+        if not isinstance(other, File):
+            raise ValueError(f"Unable to serialize unknown type: {type(other)}")
+        if files is None:
+            raise ValueError("a File goes in a run's input, in a prompt, or in what a function returns")
+        files.append(other)
+        return other._reference
+
     try:
-        stored: Json = to_jsonable_python(value, inf_nan_mode="null")
+        stored: Json = to_jsonable_python(value, inf_nan_mode="null", fallback=referred)
     except ValueError as error:
         with suppress(ValueError, TypeError, RecursionError):  # a key may hold half of a surrogate pair
-            return cast(Json, to_jsonable_python(mended(value), inf_nan_mode="null"))
+            return cast(Json, to_jsonable_python(mended(value), inf_nan_mode="null", fallback=referred))
         raise StepError(f"a value cannot be stored as JSON: {error}") from None
     return stored
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from tuppence.agents.student_question import AgentQuestion
 from tuppence.errors import StepError
 from tuppence.events import CallKey, Routed, ToolFinished, ToolStarted, Verdict
+from tuppence.files.facts import FileFacts
 from tuppence.gate.call import Answer, Outlook, OverBudget
 from tuppence.gate.routing import AskTeacher, Candidate, RoutingContext
 from tuppence.json_types import Json, JsonObject
-from tuppence.providers.protocol import Reply, Request
+from tuppence.providers.protocol import FilePart, Reply, Request
 from tuppence.workflow.cache_setting import Cache
 from tuppence.workflow.definition import ModelSpec, StudentRouter
 
@@ -113,6 +114,10 @@ class HostAttempt(Protocol):
         self, asked: AgentQuestion, router: StudentRouter, ask_teacher: AskTeacher
     ) -> Candidate: ...
     def warn(self, message: str) -> None: ...
+
+    async def stored(self, value: object) -> Json: ...
+    async def find_file(self, hash: str) -> FileFacts | None: ...
+    async def read_file(self, part: FilePart) -> bytes: ...
 
     def next_key(self, hash: str) -> CallKey: ...
     def recorded_tool_call(self, key: CallKey) -> ToolFinished | None: ...

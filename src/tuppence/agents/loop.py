@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tuppence.agents import structured, written_calls
+from tuppence.agents import attachments, structured, written_calls
 from tuppence.agents.binding import BoundTool
 from tuppence.agents.functions import jsonable
 from tuppence.agents.host import Asker, HostAttempt
@@ -18,8 +18,8 @@ from tuppence.errors import StepError
 from tuppence.events import CallKey, ToolFinished
 from tuppence.gate.call import Answer, Outlook
 from tuppence.gate.routing import Candidate, Routing, Unusable, all_of
-from tuppence.json_types import Json
-from tuppence.providers.protocol import Message, Reply, Request, ToolCall, text_parts
+from tuppence.json_types import Json, JsonObject
+from tuppence.providers.protocol import FilePart, Message, Reply, Request, ToolCall, text_parts
 from tuppence.workflow.definition import Agent, Example, ModelRef, ModelSpec, Shape
 from tuppence.workflow.shapes import problems
 from tuppence.workflow.templates import render_text, to_text
@@ -43,12 +43,15 @@ class Agents:
         """Made anew each time, as keeping it would make a cycle that holds a run's texts in memory."""
         return Toolbox(self.attempt, self.ask_from_python, self._delegate)
 
-    async def ask(self, agent: Agent, prompt: str, templated: bool, input: Json = None) -> Candidate:
+    async def ask(
+        self, agent: Agent, prompt: str, templated: bool, input: Json = None, files: Sequence[JsonObject] = ()
+    ) -> Candidate:
         """Only instructions that are part of the definition are `templated`. `input` made the prompt."""
         instructions = agent.instructions or ""
         if templated:
             instructions = render_text(instructions, self.step)
         messages = opening(agent, instructions, self.step.run.history, prompt)
+        messages = await attachments.attached(self.attempt, messages, files)
         tools = await self.toolbox.bind(agent.tools or ())
         outlook = outlook_of(self.step, agent, messages, memory_window(agent), templated, input)
         question = _Question(self, agent, messages, tools, outlook)
@@ -159,6 +162,8 @@ class _Question:
                 step.path,
                 agent.reasoning_effort,
                 logprobs=logprobs and not offers,  # llama.cpp refuses the two together
+                files=tuple([part for each in messages for part in each.parts if type(part) is FilePart]),
+                max_image_size=agent.max_image_size,
             )
             answer = await self._agents.attempt.call_model(spec, request, asker)
             calls.append(answer.call)
@@ -173,7 +178,8 @@ class _Question:
             )
             if reply.tool_calls:
                 if turns_left:
-                    messages += await all_of([self._use(call, seen) for call in reply.tool_calls])
+                    results = await all_of([self._use(call, seen) for call in reply.tool_calls])
+                    messages += await attachments.with_results_shown(self._agents.attempt, results)
                 continue
             if not shape:
                 cut = f"the answer was cut off at the output limit (max_tokens: {answer.limit})"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tuppence.agents.host import HostStep
 from tuppence.gate.call import Outlook
-from tuppence.providers.protocol import Message
+from tuppence.providers.protocol import FilePart, Message
 from tuppence.workflow.definition import Agent
 from tuppence.workflow.templates import fixed_start
 
@@ -20,7 +20,7 @@ def outlook_of(
         fixed = None
     elif opening[0].role == "system" and len(start) < len(opening[0].content):
         fixed = 0, len(start)
-    elif remembered:
+    elif remembered or isinstance(opening[-1].parts[0], FilePart):  # files stand before the prompt
         fixed = len(opening) - 1 - 2 * remembered, 0
     else:
         fixed = len(opening) - 1, len(fixed_start(input, step, step.is_fixed))

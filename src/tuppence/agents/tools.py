@@ -6,7 +6,7 @@ from functools import partial
 
 from tuppence.agents.binding import Binder, BoundTool, Delegate
 from tuppence.agents.context import Ask, Context
-from tuppence.agents.functions import describe, jsonable
+from tuppence.agents.functions import describe
 from tuppence.agents.host import HostAttempt, NotReplayable, Pause, Rejected
 from tuppence.agents.mcp import ServerDown
 from tuppence.errors import SetupError, StepError, StoreError
@@ -87,7 +87,7 @@ class Toolbox:
         timeout = asyncio.timeout(seconds := tool.spec.timeout if tool.spec else None)
         try:
             async with timeout:
-                result = jsonable(await tool.run(arguments, context))
+                result = await self._attempt.stored(await tool.run(arguments, context))
         except TimeoutError:
             if timeout.expired():
                 raise StepError(f"the tool {tool.offer.name} timed out after {seconds:g}s") from None

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from tuppence.batch import register, relatives
-from tuppence.batch.columns import columns_of_numbers, columns_read
+from tuppence.batch import register, relatives, row_files
+from tuppence.batch.columns import columns_of_files, columns_of_numbers, columns_read
 from tuppence.batch.dispatch import Dispatcher
 from tuppence.batch.rows import Rows
 from tuppence.batch.spool import RowResult, Spool
@@ -103,7 +103,7 @@ class Batch:
         Start(attributes=settings.attributes, budget=settings.budget).rows(
             definition, Status.PENDING
         )  # checks
-        self._rows = Rows(rows, columns_read(definition), settings.encoding, columns_of_numbers(definition))
+        self._rows = Rows(rows, columns_read(definition), settings.encoding, columns_of_numbers(definition), columns_of_files(definition))
         self._spool = Spool(self._rows)
         self.tally = Tally(min(self._spool.count, settings.limit or self._spool.count), budget=self._cap)
         self.written = False
@@ -171,7 +171,13 @@ class Batch:
 
     def inputs(self, without: Collection[int]) -> Iterator[Json]:
         numbers = (number for number in range(1, self.tally.rows + 1) if number not in without)
-        return (self._rows.input_of(self._spool.values(number)) for number in numbers)
+        usable = (values for values in map(self._spool.values, numbers) if not row_files.fault_of(values))
+        return map(self._rows.input_of, usable)
+
+    def bad_files(self) -> list[str]:
+        """Why each row that has an unusable file will fail."""
+        rows = map(self._spool.values, range(1, self.tally.rows + 1))
+        return [*filter(None, map(row_files.fault_of, rows))]
 
     def results(self) -> Iterator[tuple[int, RowResult]]:
         """Each row's line in the file, and its result."""
@@ -180,7 +186,7 @@ class Batch:
 
     def _table(self) -> Iterator[tuple[JsonObject, RowResult]]:
         for number in range(1, self.tally.rows + 1):
-            yield self._spool.values(number), self._spool.result(number)
+            yield row_files.cells_of(self._spool.values(number)), self._spool.result(number)
 
     async def _take(self) -> None:
         """Find the batch of these rows, and wait until no other process is running it."""
@@ -287,9 +293,10 @@ class Batch:
 
     async def _row(self, number: int) -> RowResult:
         entry, store = self._spool.entry(number), self._store
-        run_id, given = self._run_id(entry), self._rows.start_of(self._spool.values(number), self._definition)
+        run_id = self._run_id(entry)
         others = [other for other in self._families.runs_of(number) if other != run_id]
         try:
+            given = self._rows.start_of(self._spool.values(number), self._definition)
             result = await store.write(lambda db: self._submit(db, entry, run_id, given, others))
             result = result or register.result_of(await self._execute(run_id, self._definition))
             if result.status == Status.OVER_BUDGET or result.queued == run_id:  # the store has the budget

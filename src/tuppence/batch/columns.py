@@ -1,5 +1,6 @@
 """The columns of a row that a workflow's templates read."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ class _Source(NamedTuple):
     template: object
     is_expression: bool
     tested: frozenset[Path] = frozenset()  # by the `when` of a step around it, which allows for their absence
+    gives_files: bool = False
 
 
 def columns_read(definition: Definition) -> list[str]:
@@ -35,6 +37,14 @@ def columns_of_numbers(definition: Definition) -> list[str]:
     """The fields of the run's input that a template turns into numbers."""
     sources = _reads(definition, definition.steps, definition.output)
     return _fields(path for source in sources for path in paths_of_numbers(*source[:2]))
+
+
+def columns_of_files(definition: Definition) -> list[str]:
+    """The fields of the run's input that steps take as files, so that their cells are paths."""
+    sources = _reads(definition, definition.steps, None)
+    # In `A if B else C`, only A is sure to be a file.
+    written = (str(source.template).partition(" if ")[0] for source in sources if source.gives_files)
+    return list(dict.fromkeys(field for each in written for field in fields_of_input(each, True) if field))
 
 
 def columns_that_matter(definition: Definition) -> list[str] | None:
@@ -80,8 +90,14 @@ def _reads(flow: Definition, steps: Sequence[Step], output: object, given: bool 
 def _step_reads(flow: Definition, step: Step, given: bool) -> Iterator[_Source]:
     yield _Source([step.input, step.args, step.value, step.approval], False)
     yield _Source(".".join(path_of(step.edit)) or None, True)
-    for expression in (step.when, step.for_each, step.repeat and step.repeat.until):
+    for expression in (step.when, step.repeat and step.repeat.until):
         yield _Source(expression, True)
+    yield from (_Source(expression, True, gives_files=True) for expression in step.files)
+    over_files = isinstance(step.for_each, str) and (
+        bool(re.search(r"\|\s*pages\b", step.for_each))
+        or any("item" in inner.files for inner in (step, *(step.steps or ())))
+    )
+    yield _Source(step.for_each, True, gives_files=over_files)
     if step.kind == "agent":
         agent = flow.agent_of(step)
         yield _Source(agent.instructions, False)

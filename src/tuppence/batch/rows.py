@@ -1,4 +1,4 @@
-"""A file of rows, read as people save it: CSV, TSV, JSON Lines or xlsx."""
+"""A file of rows, read as people save it: CSV, TSV, JSON Lines or xlsx. A folder has a row for each file."""
 
 import csv
 from collections import deque
@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from tuppence.batch import row_files
 from tuppence.batch import exported, records
 from tuppence.batch.decimals import DecimalMarks
 from tuppence.batch.header import Header, filled, find_header
@@ -19,7 +20,7 @@ from tuppence.errors import Fault, UsageError
 from tuppence.json_types import Json, JsonObject
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.findings import suggest
-from tuppence.workflow.values import as_fields, spellings
+from tuppence.workflow.values import as_fields, listed, spellings
 
 MAX_COLUMNS = 10_000
 
@@ -35,8 +36,11 @@ class Row(NamedTuple):
 def format_of(path: Path, writing: bool = False) -> str:
     if found := (_FORMATS if writing else _READ_AS).get(path.suffix.lower()):
         return found
+    if not (writing or path.suffix or path.exists()):
+        raise UsageError(f"there is no folder {path}")
     doing = "Results are written to" if writing else "Rows are read from"
-    raise UsageError(f"{path}: unknown kind of file. {doing} .csv, .tsv, .jsonl and .xlsx files")
+    folder = "" if writing else ", or from a folder of images and PDFs"
+    raise UsageError(f"{path}: unknown kind of file. {doing} .csv, .tsv, .jsonl and .xlsx files{folder}")
 
 
 class Rows:
@@ -47,10 +51,15 @@ class Rows:
     """
 
     def __init__(
-        self, path: Path, wanted: Collection[str] = (), encoding: str = "utf-8", numeric: Collection[str] = ()
+        self, path: Path, wanted: Collection[str] = (), encoding: str = "utf-8", numeric: Collection[str] = (), paths: Collection[str] = (),
     ) -> None:
+        """The cells of the columns in `paths` name files."""
         self.path = path
-        self.format = format_of(path)
+        self.format = "folder" if path.is_dir() else format_of(path)
+        if self.format == "folder":
+            paths = [*paths][:1] or ["file"]
+        self._paths = paths
+        self._files = row_files.RowFiles(path if self.format == "folder" else path.parent, paths, wanted)
         self.columns: dict[str, None] = {}  # in the file's order
         self.fields: dict[str, None] = {}  # of the rows' inputs. Only an export's are not its columns
         self.notes: list[str] = []  # choices that were made in reading it
@@ -60,7 +69,8 @@ class Rows:
     def __iter__(self) -> Iterator[Row]:
         self.columns, self.fields, self.notes, taken, uncaptured = {}, {}, [], 0, 0
         oddities, marks = Oddities(self.wanted), DecimalMarks(self.path, self._numeric)
-        for row in self._objects() if self.format == "jsonl" else self._table():
+        for row in {"jsonl": self._objects, "folder": self._folder}.get(self.format, self._table)():
+            row.values.pop(row_files.FOUND, None)
             self.columns.update(dict.fromkeys(row.values))
             if is_export := exported.is_row(row.values):
                 row = Row(row.line, exported.read(row.values, self.format, f"{self.path}:{row.line}"))
@@ -75,6 +85,7 @@ class Rows:
             if not is_export:
                 oddities.see(*row)
                 marks.see(*row)
+                row = Row(row.line, self._files.noted(row.values)) if self._paths else row
             taken += 1
             yield row
         if uncaptured and not taken:
@@ -93,18 +104,19 @@ class Rows:
 
     def start_of(self, values: JsonObject, definition: Definition) -> Start:
         """An exported row starts as its run did, and the workflow sees none of its other columns."""
-        return (
-            exported.start_of(values, definition) if exported.is_row(values) else Start(self.input_of(values))
-        )
+        if exported.is_row(values):
+            return exported.start_of(values, definition)
+        return Start(self.input_of(values), files=[*self._files.files(values)])
 
     def fields_of(self, values: JsonObject) -> JsonObject:
         """The values that go into a row's input, as the file spells them."""
-        return as_fields(exported.input_of(values)) if exported.is_row(values) else values
+        return as_fields(exported.input_of(values)) if exported.is_row(values) else row_files.with_references(values)
 
     def input_of(self, values: JsonObject) -> Json:
         """A row as its run's input, in which the wanted columns are spelt as the workflow spells them."""
         if exported.is_row(values):
             return exported.input_of(values)
+        values = row_files.with_references(values)
         if not (absent := [name for name in self.wanted if name not in values]):
             return values
         columns = {name: spellings(name, values) for name in absent}
@@ -128,6 +140,16 @@ class Rows:
                 faults.append(Fault(message, str(self.path), line, "rename all but the one to be read"))
         if faults:
             raise UsageError("\n".join(map(str, faults)))
+
+    def _folder(self) -> Iterator[Row]:
+        (column,), others, line = self._paths, list[str](), 0
+        self._require([column], None)
+        for line, name in enumerate(row_files.in_folder(self.path, others), 1):
+            yield Row(line, {column: name})
+        if not line:
+            raise UsageError(f"{self.path}: the folder has no image or PDF")
+        if others:
+            self.notes.append(f"files in {self.path} that are no image or PDF are left out: {listed(others, 5)}")
 
     def _objects(self) -> Iterator[Row]:
         return (Row(*found) for found in records.objects(self.path, self._encoding) if found[1])

@@ -18,7 +18,7 @@ _IGNORED: dict[type, set[str]] = {
     | {"budgets", "file", "folder", "overrides", "display", "notices", "forced_tier"},
     Step: {"name", "metadata", "concurrency", "timeout", "retry_policy", "reuse", "safe"} | _CACHES,
     Agent: _CACHES,
-    ModelSpec: {"price", "concurrency", "requests_per_minute", "tokens_per_minute"}
+    ModelSpec: {"price", "image_tokens", "concurrency", "requests_per_minute", "tokens_per_minute"}
     | {"api_key_env", "key_file", "tier", "deadline", *_CACHES},
     Tool: {"env", "api_key_env", "timeout", "reuse", "safe"},
 }

@@ -25,8 +25,9 @@ class Output:
     def __init__(self, path: Path, rows: Rows, count: int) -> None:
         self.path, self._rows = path, rows
         # Excel shows UTF-8 properly only after a byte order mark, which many other programs trip on.
-        with rows.path.open("rb") as file:
-            for_excel = rows.format == "xlsx" or file.read(2) in (b"\xef\xbb", b"\xff\xfe")
+        if not (for_excel := rows.format == "xlsx") and rows.format != "folder":
+            with rows.path.open("rb") as file:
+                for_excel = file.read(2) in (b"\xef\xbb", b"\xff\xfe")
         self._file = TableFile(path, "Results", for_excel)
         self._file.require_room(count)
         if path.exists() and path.samefile(rows.path):

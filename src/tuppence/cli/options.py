@@ -32,6 +32,14 @@ InputJson = Annotated[str | None, Option(metavar="JSON", help="The run's input, 
 InputFile = Annotated[
     str | None, Option(metavar="FILE", help="Read the input from a UTF-8 file; - is stdin.")
 ]
+Files = Annotated[
+    list[str] | None,
+    Option(
+        "--file",
+        metavar="[NAME=]FILE",
+        help="An image or a PDF, which steps read as input.file or input.NAME.",
+    ),
+]
 Configs = Annotated[
     list[Path] | None, Option("--config", metavar="FILE", help="A configuration file; later ones win.")
 ]
@@ -140,6 +148,19 @@ def run_input(text: str | None, as_json: str | None, file: str | None) -> Json:
     return text_or_json("input", "as an argument", text, as_json, file)
 
 
+def with_files(input: Json, given: list[str] | None) -> object:
+    """The run's input. With files it is an object, in which a text becomes the field `text`."""
+    from tuppence.files.file import File, beside
+
+    fields: dict[str, list[File]] = {}
+    for item in given or ():
+        name, equals, path = item.partition("=")
+        if not (equals and re.fullmatch(r"[\w -]+", name)) or os.path.exists(item):
+            name, path = "file", item
+        fields.setdefault(name, []).append(File(path))
+    return beside(input, fields) if fields else input
+
+
 def text_or_json(name: str, as_text: str, text: str | None, as_json: str | None, file: str | None) -> Json:
     """A value from whichever of its three flags was given."""
     if sum(source is not None for source in (text, as_json, file)) > 1:
@@ -184,8 +205,12 @@ def read_text(file: str, most: int, what: str) -> str:
     if len(data) > most:
         raise UsageError(f"{file}: {what} is at most {most:,} bytes")
     try:
+        if data.startswith(b"%PDF-"):  # some are all ASCII
+            raise UsageError(f"{file} is a PDF, not text. Give it to a run with --file")
         return decoded(data)
     except UnicodeDecodeError:
+        if data.startswith((b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF")):
+            raise UsageError(f"{file} is an image, not text. Give it to a run with --file") from None
         raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8") from None
 
 

@@ -26,7 +26,7 @@ from tuppence.events import ApprovalRequested, RunStarted
 from tuppence.status import Status
 from tuppence.store import waits
 from tuppence.store.database.backend import Connection
-from tuppence.store.history import inbox, runs, turns
+from tuppence.store.history import inbox, runs
 from tuppence.store.history.inbox import NO_MAIL, Mail
 from tuppence.store.history.runs import RunRow
 from tuppence.store.ownership import Force
@@ -59,9 +59,9 @@ class Run:
         self._leaving: asyncio.Future[Mail | None] | None = None
 
     async def start(self, definition: Definition, start: Start) -> RunResult:
-        row, created = start.rows(definition, Status.RUNNING)
+        row, created, *_ = new = start.rows(definition, Status.RUNNING)
         journal, self.definition = self._open(row.id).journal, definition
-        journal.create(row, definition.frozen, (lambda db: turns.join(db, row)) if row.conversation else None)
+        journal.create(row, definition.frozen, new.join)
         journal.append("", created)
         return await self._after_jobs(await self._execute(row))
 

@@ -6,21 +6,31 @@ import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import NamedTuple
 
+from tuppence.agents import attachments
 from tuppence.agents.functions import jsonable, jsonable_object
 from tuppence.errors import StepError, UsageError
 from tuppence.events import RunCreated
+from tuppence.files import references
+from tuppence.files.file import File
 from tuppence.gate.call import Unpriced
 from tuppence.gate.routing import models_behind
+from tuppence.json_types import Json
 from tuppence.money import MAX_USD, to_nano
-from tuppence.providers import prices
+from tuppence.providers import file_forms, prices
+from tuppence.providers.protocol import FilePart
 from tuppence.status import Status
+from tuppence.store import files
+from tuppence.store.database.backend import Connection
+from tuppence.store.history import turns
 from tuppence.store.history.runs import RunRow
 from tuppence.store.texts import digest, dumps, storable
 from tuppence.workflow.definition import Agent, Definition, ModelRef, ModelSpec
-from tuppence.workflow.templates import to_text
+from tuppence.workflow.templates import names_in_expression, to_text
 from tuppence.workflow.values import MAX_TEXT
 
 MAX_ATTRIBUTES_BYTES = 16_384
@@ -45,12 +55,13 @@ class Start:
     fresh_since: float | None = None  # no cached answer from before this time is used
     evaluates: str | None = None  # the workflow that a replay measures whole, with its cache and students
     ask_again: bool = False  # a rerun that takes over no approval
+    files: Sequence[File] = ()  # those that its input or history has only references to
 
-    def rows(self, definition: Definition, status: Status) -> tuple[RunRow, RunCreated]:
-        """The run's row, and its first event."""
+    def rows(self, definition: Definition, status: Status) -> "NewRun":
+        found = [*self.files]
         try:
             input, variables, attributes = (
-                jsonable(self.input),
+                jsonable(self.input, found),
                 jsonable_object(self.variables),
                 jsonable_object(self.attributes),
             )
@@ -74,12 +85,17 @@ class Start:
         selected = any(b.value_for(definition.metadata | attributes) is not None for b in definition.budgets)
         for capped in (definition,) if budget is not None or selected else definition.budgeted:
             refuse_unpriced(capped)
+        hashes = references.hashes_in(text)
+        if hashes:
+            _refuse_unreadable(definition, input)
+            text = references.split(text)[0]
+        hashes.update(hash for turn in self.history or () for hash in references.hashes_in(turn[0]))
         row = RunRow(
             self.run_id or new_run_id(), definition.id, digest(definition.frozen), status, time.time(),
             storable(text, 200), labels, budget, self.pool, self.conversation, self.placement,
             key_name=self.key_name,
         )  # fmt: skip
-        return row, RunCreated(
+        created = RunCreated(
             input,
             variables,
             attributes,
@@ -91,6 +107,42 @@ class Start:
             self.evaluates,
             ask_again=self.ask_again,
         )
+        return NewRun(row, created, found, hashes)
+
+
+class NewRun(NamedTuple):
+    row: RunRow
+    created: RunCreated  # its first event
+    files: Sequence[File]
+    hashes: set[str]  # of every file that it refers to
+
+    def join(self, db: Connection) -> None:
+        """Gives it its files and its place in a conversation, in the transaction that stores its row."""
+        row, created = self.row, self.created
+        if row.conversation:
+            turns.join(db, row)
+        files.add(db, self.files, row.id)
+        files.share(db, self.hashes, row.id, row.key_name)
+        for earlier in filter(None, (created.rerun_of, *created.replies_of)):
+            files.inherit(db, row.id, earlier)
+
+
+def _refuse_unreadable(definition: Definition, input: Json) -> None:
+    """So that no earlier step is paid for, if a step's models cannot take the file that it is sure to get."""
+    for step in definition.steps:
+        if step.when is not None or step.on_error == "continue":
+            continue
+        given = [written for written in step.files if names_in_expression(written) == {"input"}]
+        with suppress(StepError):  # the step itself reports an expression that fails
+            for file in attachments.named_by(given, {"input": input}):
+                specs = models_behind(definition, definition.agent_of(step).model)
+                reasons = [
+                    file_forms.why_not(FilePart(references.stated_facts(file)), spec) for spec in specs
+                ]
+                if all(reasons) and "media_type" in file:
+                    raise UsageError(
+                        f"the step {step.id} cannot read {references.name_of(file)}: {reasons[0]}"
+                    )
 
 
 def nano_budget(usd: float | None) -> int | None:

@@ -12,7 +12,7 @@ from tuppence.money import to_usd
 from tuppence.status import ENDED, Status
 from tuppence.store import ownership, waits
 from tuppence.store.database.backend import Connection
-from tuppence.store.history import events, inbox, runs, turns
+from tuppence.store.history import events, inbox, runs
 from tuppence.store.history.runs import RunRow
 from tuppence.store.spending import jobs, unsettled
 from tuppence.store.spending.unsettled import Unsettled
@@ -85,10 +85,9 @@ def definition_of(db: Connection, row: RunRow) -> Definition:
 
 def submit(db: Connection, definition: Definition, start: Start) -> str:
     """Store a run as pending, for whoever resumes it."""
-    row, created = start.rows(definition, Status.PENDING)
+    row, created, *_ = new = start.rows(definition, Status.PENDING)
     runs.create(db, row, definition.frozen)
-    if row.conversation:
-        turns.join(db, row)
+    new.join(db)
     events.append(db, row.id, "", created)
     return row.id
 

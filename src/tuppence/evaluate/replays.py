@@ -293,7 +293,8 @@ def _prompts(found: Iterable[Entry]) -> dict[str, str]:
     by_call, by_hash = dict[str, str](), dict[str, str]()
     for event in (entry.event for entry in found):
         if isinstance(event, CallStarted):
-            by_call[event.call] = event.request["messages"][-1]["content"]
+            if "files" not in (asked := event.request["messages"][-1]):  # its text alone is no example
+                by_call[event.call] = asked["content"]
         elif isinstance(event, CallFinished) and event.key and event.call in by_call:
             by_hash[event.key] = by_call[event.call]
     return by_hash

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tuppence.batch import exported
-from tuppence.batch.columns import columns_of_numbers, columns_read
+from tuppence.batch import exported, row_files
+from tuppence.batch.columns import columns_of_files, columns_of_numbers, columns_read
 from tuppence.batch.rows import Rows
 from tuppence.engine.start import Start
 from tuppence.engine.stored import StoredRun
@@ -23,6 +23,7 @@ from tuppence.workflow.values import plain, spellings
 
 REPEATED = "they repeat another row's input, so they are no new evidence"
 CONFLICTING = "they repeat another row's input with another expected value"
+UNREADABLE = "their files cannot be read"
 _LOOK_BACK = 10  # up to this many runs are read for each row wanted, since inputs may repeat
 
 
@@ -98,8 +99,10 @@ def from_file(
     wanted, hidden, named = columns_read(definition), set(map(plain, columns)), "' or '".join(columns)
     if read_too := next((name for name in wanted if plain(name) in hidden), None):
         raise UsageError(f"the workflow reads the column '{read_too}', so it cannot be the --expected one")
-    rows = Rows(path, [*wanted, *columns], encoding, columns_of_numbers(definition))
+    rows = Rows(path, [*wanted, *columns], encoding, columns_of_numbers(definition), columns_of_files(definition))
     left_out, seen, answers, blank = Counter[str](), Counter[str](), dict[str, Json](), 0
+
+    faults: list[str] = []
 
     def visible(values: object) -> object:
         if not isinstance(values, dict):
@@ -109,6 +112,10 @@ def from_file(
     def read() -> Iterator[Sample]:
         nonlocal blank
         for row in rows:
+            if fault := row_files.fault_of(row.values):
+                left_out[UNREADABLE] += 1
+                faults.append(fault)
+                continue
             values = rows.fields_of(row.values) | row.values
             cells = {name: values[own] for name in columns for own in spellings(name, values)}
             if scored and exported.is_row(row.values):
@@ -129,7 +136,7 @@ def from_file(
                 yield Sample(key, replace(start, input=visible(start.input)), answer, row.line)
 
     if not (kept := heapq.nsmallest(limit, read(), key=lambda sample: sample.key)):
-        raise UsageError(f"{path}: no row has a value under '{named}'")
+        raise UsageError(f"{path}: " + (faults[0] if faults else f"no row has a value under '{named}'"))
     kept = [replace(sample, count=seen[sample.key]) for sample in kept]
     drawn = sum(sample.count for sample in kept)
     if blank:

@@ -12,9 +12,9 @@ from tuppence.gate.caller import Caller
 from tuppence.gate.holds import MODEL_FULL, Hold, Holds
 from tuppence.gate.limits import Permit, SharedPermit, limiter_for
 from tuppence.gate.sending import Sending
-from tuppence.providers import prices
+from tuppence.providers import file_forms, prices
 from tuppence.providers.forwarding.request import Forwarded
-from tuppence.providers.protocol import Model, ModelError
+from tuppence.providers.protocol import Model, ModelError, Request
 from tuppence.providers.registry import limit_key, provider_of
 from tuppence.store.spending.ledger import CallRow
 from tuppence.store.texts import dumps
@@ -48,6 +48,8 @@ class Admission:
             permit = permit or await limiter.acquire(spec, tokens)
             if reason := caller.exhausted.get(key):
                 raise ModelError(reason, "quota")
+            if call.request.files and not hold.loaded:
+                hold.loaded = await loaded(call, caller)
             full = await self._holds.take(hold, check_for_dead)
             if full and full != MODEL_FULL:
                 permit.release()
@@ -75,11 +77,22 @@ async def prepare(model: Model, caller: Caller) -> None:
         raise
 
 
+async def loaded(call: Call, caller: Caller) -> Request:
+    """The request, with the content of any files that it has."""
+    if not call.request.files:
+        return call.request
+    from tuppence.gate.attaching import with_contents
+
+    return await with_contents(call, caller.store)
+
+
 def worst_case_of(call: Call, caller: Caller) -> CallRow:
     if isinstance(request := call.request, Forwarded):
         read, written, cost, _ = request.bound
     else:
         read, written = input_bound(request), request.max_tokens
+        if request.files:
+            read += file_forms.most_tokens(request.files, call.model, request.max_image_size)
         cost = prices.worst_case(call.model, read, written)
     return CallRow(
         *caller.place(),

@@ -82,7 +82,7 @@ class _Plan:
         self._window = None if given.api is EMBEDDINGS else prices.context_window(spec)
         if self._window and "context-1m" in given.headers.get("anthropic-beta", ""):
             self._window = max(self._window, 1_000_000)
-        demand = self._demand = demand_of(given, spec.name)
+        demand = self._demand = demand_of(given, spec.name, spec.image_tokens)
         if isinstance(way, Request):
             self._demand, self._window = Demand(input_bound(way), demand.limit), None
         elif way.usual_tier and given.body.get("service_tier") in (None, "auto"):

@@ -2,7 +2,7 @@
 
 import json
 
-from tuppence.providers.protocol import ImagePart, Request
+from tuppence.providers.protocol import MediaPart, Request
 
 # No tokenizer makes more than one token of a byte. The margins cover what a provider adds around the
 # text: its chat template, and its own instructions on using tools or following a schema.
@@ -17,7 +17,7 @@ def input_bound(request: Request) -> int:
     total = _BASE
     for message in request.messages:
         total += _PER_MESSAGE + size(message.content)
-        total += sum(_PER_MESSAGE + part.tokens for part in message.parts if isinstance(part, ImagePart))
+        total += sum(_PER_MESSAGE + part.tokens for part in message.parts if isinstance(part, MediaPart))
         for call in (*message.tool_calls, *filter(None, [message.answers])):
             total += _PER_MESSAGE + size(call.id + call.name)
         total += sum(size(call.arguments) for call in message.tool_calls)

@@ -36,6 +36,9 @@ class Call(NamedTuple):
             reasoning_effort=request.reasoning_effort or model.reasoning_effort,
             extra_body=model.extra_body,
         )
+        if request.files:
+            side = request.max_image_size or model.max_image_size
+            request = changed(request, max_image_size=side, pdf=model.pdf)
         return Call(request, model, self.accounts, self.attributes)
 
 

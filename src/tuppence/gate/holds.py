@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tuppence.gate.call import Call, Crowded, OverBudget, Unpriced
 from tuppence.gate.caller import Caller
 from tuppence.gate.limits import SharedPermit
-from tuppence.providers.protocol import Reply
+from tuppence.providers.protocol import Reply, Request
 from tuppence.store import owners, ownership, waits
 from tuppence.store.database.backend import Connection
 from tuppence.store.journal import Effect
@@ -31,6 +31,7 @@ class Hold:
     worst_case: CallRow  # what the ledger gets if the call's fate is never known
     shared_permit: SharedPermit | None  # on a cluster, it is taken in the same transaction
     enqueue: Effect | None = None  # puts the call into a batch job, which then owns the hold
+    loaded: Request | None = None  # what is sent, if the call has files
 
 
 class Holds:

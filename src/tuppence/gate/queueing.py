@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
-from tuppence.gate.admission import prepare, worst_case_of
+from tuppence.gate.admission import loaded, prepare, worst_case_of
 from tuppence.gate.call import Call, Queued
 from tuppence.gate.caller import Caller, new_call_id
 from tuppence.gate.holds import Hold, Holds
@@ -44,7 +44,8 @@ class Queueing:
             await prepare(model, caller)
             client = job_client(model)
             worst_case = worst_case_of(call, caller)
-            encoded = await client.encode(worst_case.id, call.request, caller.job_refused_schema(call))
+            request = await loaded(call, caller)
+            encoded = await client.encode(worst_case.id, request, caller.job_refused_schema(call))
             api = client.jobs
             if len(line := dumps(encoded.line)) >= api.max_bytes:
                 raise ModelError(f"{spec.model}: the request is larger than a whole batch job may be")

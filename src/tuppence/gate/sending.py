@@ -98,7 +98,7 @@ class Sending:
 
 async def _capped(hold: Hold) -> Request:
     """The request. Under a budget, it tells a provider whose prices vary not to go above the hold's."""
-    spec, request = hold.call.model, hold.call.request
+    spec, request = hold.call.model, hold.loaded or hold.call.request
     if not provider_of(spec).states_cost or spec.price == "free" or isinstance(request, Forwarded):
         return request
     with contextlib.suppress(TuppenceError):  # if the store cannot tell, the cap is the safe choice

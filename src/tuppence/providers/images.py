@@ -47,3 +47,20 @@ def tokens(model: str, size: Size | None, detail: object = None) -> int:
         factor = 2.5 if _SMALL.search(model) else 1.5
         return math.ceil(factor * patches(32, 2500 if detail in ("low", "high") else 30_000)) + 1
     return ANY_MODEL
+
+
+def usual_tokens(model: str, size: Size) -> int:
+    """With no margin, for a forecast. A model with no known formula is taken to count as Claude does."""
+    model, (width, height) = model.lower(), size
+
+    def patches(side: float) -> int:
+        return math.ceil(width / side) * math.ceil(height / side)
+
+    if "gemini" in model:
+        return 258 * patches(768) if re.search(r"gemini-[12]\.", model) else 1120
+    if "gpt-4o-mini" in model or (_TILED.search(model) and not _SMALL.search(model)):
+        tiles = patches(512 / min(1, 2048 / max(size), 768 / min(size)))
+        return 2833 + 5667 * tiles if "mini" in model else 85 + 170 * tiles
+    if re.search(r"gpt-\d|\bo\d\b", model):
+        return math.ceil(1.2 * patches(32))
+    return min(patches(28), 1600 if re.search(r"claude-(3|\w+-4(-[0-6]\b|-\d{8}|$))", model) else 4784)

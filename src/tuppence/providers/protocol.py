@@ -6,9 +6,11 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
 
 from tuppence.errors import StepError, UsageError
+from tuppence.files.facts import FileFacts
 from tuppence.json_types import Json, JsonObject
 
 Tier = Literal["flex", "batch"]  # the slow tiers. None stands for the normal one
+PdfForm = Literal["native", "text", "images"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
@@ -32,15 +34,23 @@ class TextPart:
 
 
 @dataclass(frozen=True, slots=True)
-class ImagePart:
-    """Only an app's translated request has one. The journal has no form for it."""
+class MediaPart:
+    """An image or a PDF as it is sent. The journal has no form for it."""
 
     media_type: str
     data: bytes
-    tokens: int  # the most that the request's model bills for it
+    tokens: int = 0  # in an app's translated request, the most that its model bills for this
 
 
-Part = TextPart | ImagePart  # what a message is made of
+@dataclass(frozen=True, slots=True)
+class FilePart:
+    """A stored file. The gate puts its content in its place as the request leaves."""
+
+    facts: FileFacts
+    page: int | None = None  # only this page of a PDF
+
+
+Part = TextPart | MediaPart | FilePart  # what a message is made of
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +104,9 @@ class Request:
     extra_body: JsonObject | None = None
     controls: Controls | None = None
     logprobs: bool = False  # the reply is to have a `probability`, if its provider gives one
+    files: tuple[FilePart, ...] = ()  # those in its messages
+    max_image_size: int | None = None
+    pdf: PdfForm | None = None
     # The gate sets these as the request leaves. They change its price and its wait, but never its answer.
     tier: Tier | None = None
     start_by: float | None = None  # it is given up if no text has come by this time
@@ -277,6 +290,12 @@ class ModelConfig(Protocol):
     def price(self) -> OwnPrice | Literal["free"] | None: ...
     @property
     def tier(self) -> Tier | None: ...
+    @property
+    def vision(self) -> bool | None: ...
+    @property
+    def pdf(self) -> PdfForm | None: ...
+    @property
+    def image_tokens(self) -> int | None: ...
     def key_from_file(self) -> str | None: ...
 
 

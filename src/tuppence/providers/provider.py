@@ -151,6 +151,14 @@ class Provider:
         """Whether this model can be asked for the probabilities of its tokens. It may still give none."""
         return False
 
+    def sees(self, name: str) -> bool | None:
+        """Whether this model takes images. None leaves that to be told from its name."""
+        return None
+
+    def reads_pdfs(self, name: str) -> bool:
+        """Whether this model takes a PDF as it is."""
+        return False
+
     def needs_cache_marks(self, name: str) -> bool:
         """Whether this model's prompts are cached only up to a `cache_control`."""
         return False

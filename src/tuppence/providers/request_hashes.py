@@ -59,7 +59,8 @@ def destination(spec: ModelConfig) -> tuple[object, ...]:
 def content_of(request: Request) -> tuple[object, ...]:
     settings = request.max_tokens, request.temperature, request.reasoning_effort, request.extra_body
     content = request.messages, request.tools, request.output_schema, request.controls, *settings
-    return (*content, "logprobs") if request.logprobs else content
+    files = (request.max_image_size, request.pdf) if request.files else ()
+    return (*content, *files, "logprobs") if request.logprobs else (*content, *files)
 
 
 def content_of_body(body: Mapping[str, Json], headers: Mapping[str, str]) -> tuple[object, ...]:

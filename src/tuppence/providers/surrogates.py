@@ -29,7 +29,7 @@ def mended(value: T) -> T:
     if isinstance(value, dict):
         return cast(T, {mended(key): mended(item) for key, item in value.items()})
     if isinstance(value, list | tuple):
-        return cast(T, type(value)(map(mended, value)))
+        return cast(T, getattr(value, "_make", type(value))(map(mended, value)))
     if is_dataclass(value) and not isinstance(value, type):
         return replace(value, **{field.name: mended(getattr(value, field.name)) for field in fields(value)})
     return value

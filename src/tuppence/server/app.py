@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tuppence import __version__
 from tuppence.server import dashboard
-from tuppence.server.api import chat_routes, feedback_routes, ingest_routes, run_routes, trace_routes
+from tuppence.server.api import file_routes, chat_routes, feedback_routes, ingest_routes, run_routes, trace_routes
 from tuppence.server.api.routing import router_for
 from tuppence.server.gateway.gateway import Gateway
 from tuppence.server.guard import Guard
@@ -77,7 +77,7 @@ def create_app(
         Guard, api_key, service.store if service else None, gateway=bool(gateway), public=public
     )
     handle_errors(app)
-    for routes in (run_routes, feedback_routes, chat_routes, ingest_routes, trace_routes):
+    for routes in (run_routes, file_routes, feedback_routes, chat_routes, ingest_routes, trace_routes):
         app.include_router(routes.router)
     app.include_router(_router)
     dashboard.mount(app)

@@ -15,7 +15,7 @@ from tuppence.server.replies import api_of, is_ingest
 from tuppence.tracing import ingest
 
 MAX_BODY = 8 * 2**20
-MAX_FORWARDED = 64 * 2**20  # through the gateway. Providers take up to 50 MB of images and PDFs
+MAX_FORWARDED = 64 * 2**20  # through the gateway, or uploaded. Providers take up to 50 MB of files
 MAX_VALUES = 500_000  # three bytes of JSON can take 70 bytes of memory once parsed
 MAX_HELD = 4 * ingest.MAX_BYTES  # of large bodies, which are in memory until their requests are answered
 SILENCE_S = 60.0
@@ -30,7 +30,7 @@ class BodyReader:
         self._receive, self._size, self._more = receive, 0, True
         self._large = large
         self._limit = ingest.MAX_BYTES if is_ingest(request) else MAX_BODY
-        if gateway and api_of(request.scope["path"]):
+        if request.scope["path"] == "/v1/files" or (gateway and api_of(request.scope["path"])):
             self._limit = MAX_FORWARDED
         self._declared = int(request.headers.get("content-length", 0))
         self.refused = False

@@ -24,7 +24,7 @@ class PastCall(NamedTuple):
 
 
 def in_runs(db: Connection, workflow: str, step: str, limit: int) -> Iterator[PastCall]:
-    """The newest first. Calls that offered tools, and those whose answer was not kept, are left out."""
+    """The newest first. Calls with tools or files, and those whose answer was not kept, are left out."""
     calls = db.execute(
         "SELECT c.run_id, c.path, c.id, r.definition FROM calls c JOIN "
         "(SELECT id, definition FROM runs WHERE workflow = ? ORDER BY created_at DESC LIMIT ?) r "
@@ -41,7 +41,8 @@ def in_runs(db: Connection, workflow: str, step: str, limit: int) -> Iterator[Pa
         events = (parse_event(type, unpack(db, data)) for type, data in stored.get(path, ()))
         match [each for each in events if isinstance(each, CallStarted | CallFinished) and each.call == call]:
             case [CallStarted(request=asked), CallFinished(reply=reply, model=model, cost=cost)]:
-                if reply and reply["finish"] == "stop" and not asked.get("tools"):
+                is_plain = not (asked.get("tools") or any("files" in each for each in asked["messages"]))
+                if reply and reply["finish"] == "stop" and is_plain:
                     yield PastCall(
                         asked["messages"], asked.get("schema"), reply["text"], model, cost, definition
                     )

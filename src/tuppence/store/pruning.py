@@ -3,7 +3,18 @@
 import time
 
 from tuppence.status import ENDED, Status
-from tuppence.store import cache, evals, feedback, owners, ownership, stored_ids, students, texts, waits
+from tuppence.store import (
+    cache,
+    evals,
+    feedback,
+    files,
+    owners,
+    ownership,
+    stored_ids,
+    students,
+    texts,
+    waits,
+)
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import runs, turns
 from tuppence.store.history.runs import RunRow
@@ -60,6 +71,7 @@ def _delete(db: Connection, row: RunRow, with_feedback: bool) -> bool:
         db.execute(f"DELETE FROM {table} WHERE run_id = ?", (row.id,))
     db.execute("DELETE FROM runs WHERE id = ?", (row.id,))
     waits.forget_run(db, row.id)
+    files.forget_run(db, row.id)
     # A later run may take the same id, and must start with nothing spent and no place in a conversation.
     accounts.delete_of_run(db, row.id)
     db.execute("UPDATE turns SET run_id = ? WHERE run_id = ?", (f"{row.id} {row.created_at}", row.id))
@@ -107,3 +119,4 @@ def _sweep(db: Connection, before: float, workflow: str | None) -> None:
     db.execute("DELETE FROM owners WHERE lease_until < ?", (time.time(),))
     db.execute("DELETE FROM commits WHERE at < ?", (time.time() - 86_400,))
     texts.drop_unused(db)
+    files.drop_unused(db, 0 if workflow else before)  # an upload belongs to no workflow

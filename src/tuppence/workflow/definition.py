@@ -89,6 +89,7 @@ class AgentSettings(Frozen):
     max_tokens: f.Count | None = None
     temperature: f.Temperature | None = None
     reasoning_effort: Effort | None = None
+    max_image_size: f.Pixels | None = None
     memory: f.Memory | None = None
     prompt_cache: bool | None = None
     cache: Cache | None = None
@@ -129,6 +130,7 @@ class Step(AgentSettings):
     name: f.Text | None = None
     depends_on: f.Names = ()
     input: f.Json = None
+    files: f.Names = ()
     timeout: f.Timeout | None = None
     retry_policy: RetryPolicy | None = None
     metadata: dict[f.Text, f.Label] = {}

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Tag, model_validator
 from tuppence.json_types import JsonObject
 from tuppence.providers import extra_body
 from tuppence.providers.cloud import REGION
-from tuppence.providers.protocol import Effort, Tier
+from tuppence.providers.protocol import Effort, PdfForm, Tier
 from tuppence.providers.registry import PROVIDERS, provider_of
 from tuppence.workflow import fields as f
 from tuppence.workflow.cache_setting import Cache
@@ -77,6 +77,10 @@ class ModelSpec(Frozen):
     context_window: f.Count | None = None
     reasoning_effort: Effort | None = None
     extra_body: Annotated[dict[str, f.Json], AfterValidator(_unreserved)] | None = None
+    vision: bool | None = None
+    pdf: PdfForm | None = None
+    image_tokens: f.Count | None = None
+    max_image_size: f.Pixels | None = None
     examples: Annotated[tuple[Example, ...], f.SEVERAL] = ()
     cache: Cache | None = None
     tier: Tier | None = None

@@ -25,6 +25,8 @@ def show_forecast(batch: Batch, definition: Definition, db: str | None, as_json:
         refuse_unpriced(definition)
     for note in batch.notes:
         warn(f"note: {note}")
+    if bad := batch.bad_files():
+        warn(f"note: {counted(len(bad), 'row')} will fail at no cost. The first: {one_line(bad[0], 200)}")
     found = forecast(definition, batch.inputs(done), precedent)
     left = None if tally.budget is None else max(0, tally.budget - tally.spent)
     if as_json:
@@ -33,7 +35,9 @@ def show_forecast(batch: Batch, definition: Definition, db: str | None, as_json:
         )
         return
     to_do = f", of which {len(done):,} are done and {found.rows:,} are left" if done else ""
-    if not found.rows:
+    if not found.rows and bad:
+        say("No row is left whose file can be read.")
+    elif not found.rows:
         say("Every row is done, so nothing is left to pay for. Add --fresh for the cost of doing them again.")
     else:
         say(f"{counted(tally.rows, 'row')}{to_do}. Duplicates of an earlier row: {found.duplicates:,}.")

@@ -24,6 +24,7 @@ def estimate(
     input: o.Input = None,
     input_json: o.InputJson = None,
     input_file: o.InputFile = None,
+    file: o.Files = None,
     config: o.Configs = None,
     model: o.Models = None,
     assign: o.Assign = None,
@@ -35,13 +36,14 @@ def estimate(
     as_json: o.AsJson = False,
 ) -> None:
     """Show the most that a run can cost, and what earlier ones did. It makes no call."""
+    from tuppence.agents.functions import jsonable
     from tuppence.costs.estimate.ceiling import ceilings
     from tuppence.costs.estimate.sizes import BYTES_PER_TOKEN
     from tuppence.engine.start import nano_budget
 
     o.load_env(env_file)
     definition = o.load(workflow, o.overrides(config, model, assign, var))
-    given = o.run_input(input, input_json, input_file)
+    given = jsonable(o.with_files(o.run_input(input, input_json, input_file), file), [])
     caps = (
         nano_budget(definition.budget if budget is None else budget),
         nano_budget(definition.daily_budget),

@@ -22,6 +22,7 @@ def run(
     input: o.Input = None,
     input_json: o.InputJson = None,
     input_file: o.InputFile = None,
+    file: o.Files = None,
     config: o.Configs = None,
     model: o.Models = None,
     assign: o.Assign = None,
@@ -47,8 +48,13 @@ def run(
 
     o.load_env(env_file)
     definition = o.load(workflow, o.overrides(config, model, assign, var))
-    given, attributes = o.run_input(input, input_json, input_file), o.pairs("--attribute", attribute)
-    if (input, input_json, input_file) == (None, None, None) and any(map(_reads_input, definition.steps)):
+    given = o.with_files(o.run_input(input, input_json, input_file), file)
+    attributes = o.pairs("--attribute", attribute)
+    if (
+        not file
+        and (input, input_json, input_file) == (None, None, None)
+        and any(map(_reads_input, definition.steps))
+    ):
         warn("note: the input is empty. Give it after the workflow's name, or pipe it to --input-file -")
     since = time.time() if fresh else None
     start = Start(given, run_id, budget, attributes=attributes, conversation=conversation, fresh_since=since)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from tuppence.costs.estimate.attached import Attached
 from tuppence.agents import loop
 from tuppence.agents.binding import DELEGATION, function_offer
 from tuppence.costs.estimate import rendering, sizes
@@ -11,8 +12,8 @@ from tuppence.costs.estimate.sizes import Size, Unknowns
 from tuppence.gate.bounds import input_bound, size
 from tuppence.gate.fallbacks import with_fallbacks
 from tuppence.gate.routing import models_behind, options_of
-from tuppence.providers import prices
-from tuppence.providers.protocol import Message, Request, ToolOffer, text_parts
+from tuppence.providers import file_forms, prices
+from tuppence.providers.protocol import FilePart, Message, Request, ToolOffer, text_parts
 from tuppence.workflow.definition import (
     Agent,
     AgreeRouter,
@@ -28,6 +29,7 @@ from tuppence.workflow.values import MAX_TEXT
 _LONGEST_FAULT = "\U0010ffff" * 10_000  # more than a re-ask quotes, in the widest characters
 _LONGEST_RESULT = 6 * MAX_TEXT  # bytes of a tool's result, if each character is escaped
 _SEPARATE_TURNS = 100  # later ones each count as the last
+_NO_FILES = Attached()
 
 
 class WorstCase(NamedTuple):
@@ -40,8 +42,9 @@ class AgentCost:
     """Bounds the cost and the output of asking an agent once, from the sizes of its rendered prompt."""
 
     def __init__(
-        self, definition: Definition, agent: Agent, names: Names, prompt: Size, history: list[list[str]]
+        self, definition: Definition, agent: Agent, names: Names, prompt: Size, history: list[list[str]], files: Attached = _NO_FILES
     ) -> None:
+        self._files = files.parts
         self._definition, self._agent = definition, agent
         self._schema = agent.output_schema.json if agent.output_schema else None
         self.models = list(models_behind(definition, agent.model))
@@ -60,7 +63,7 @@ class AgentCost:
         offers = tuple(_offer(definition, tool) for tool in tools) if self._is_paid else ()
         self.input = input_bound(Request(tuple(opening), 0, output_schema=self._schema, tools=offers))
         self.input += instructions.text + prompt.text
-        self._prompt_unknowns = instructions.unknowns | prompt.unknowns
+        self._prompt_unknowns = instructions.unknowns | prompt.unknowns | files.unknowns
 
     @property
     def output(self) -> Size:
@@ -82,6 +85,13 @@ class AgentCost:
         if any(may_spend(self._definition, tool) for tool in self._tools):
             found.add("one of its tools takes a Context, so it may ask a model")
         return frozenset(found).union(*(helper.unknowns for helper in self._helpers))
+
+    def file_tokens(
+        self, spec: ModelSpec, count: Callable[[list[FilePart], ModelSpec, int | None], float]
+    ) -> float:
+        """A file that the model cannot take is never sent."""
+        taken = [part for part in self._files if not file_forms.why_not(part, spec)]
+        return count(taken, spec, self._agent.max_image_size or spec.max_image_size)
 
     def _route(self, ref: ModelRef | None, last: bool) -> WorstCase:
         match target := self._definition.resolve(ref):
@@ -115,7 +125,7 @@ class AgentCost:
             growth += size(loop.reask(_LONGEST_FAULT, agent.output_schema)) if agent.output_schema else 0
 
         def call(model: ModelSpec, turn: int) -> int:
-            tokens = first + turn * growth
+            tokens = first + turn * growth + round(self.file_tokens(model, file_forms.most_tokens))
             if agent.tools:  # a provider turns down a prompt that its model cannot take, at no charge
                 tokens = min(tokens, prices.context_window(model) or tokens)
             return prices.worst_case(model, tokens, self._limit(model)) or 0

@@ -4,6 +4,9 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from tuppence.costs.estimate.attached import attached
+from tuppence.agents.loop import memory_window
+from tuppence.files import references
 from tuppence.costs.estimate import rendering
 from tuppence.costs.estimate import sizes as s
 from tuppence.costs.estimate.calls import AgentCost, may_spend, tools_behind
@@ -120,7 +123,8 @@ class CeilingWalk:
         if found.length is None:
             unknowns = frozenset([f"the length of the list `{str(step.for_each)[:60]}` is not known"])
             unknowns |= {why for why in found.unknowns if isinstance(why, s.BadInput)}
-        if found.known and not unknowns and count <= MAX_SEPARATE_ITEMS and self._visits_left > 0:
+        few = count <= MAX_SEPARATE_ITEMS or any(references.within(found.value))  # no file is the largest
+        if found.known and not unknowns and few and self._visits_left > 0:
             items, count = list(map(s.exact, found.value if isinstance(found.value, list) else ())), 1
         else:
             items = [found.member(None)] if count else []
@@ -169,7 +173,9 @@ class CeilingWalk:
 
     def _agent(self, step: Step, at: WalkScope) -> tuple[Ceiling, Size]:
         agent = at.definition.agent_of(step)
-        agent_cost = AgentCost(at.definition, agent, at.visible, input_of(step, at), self._history)
+        prompt, window = input_of(step, at), memory_window(agent)
+        files = attached(step, agent, at.visible, prompt, self._history[-window:] if window else ())
+        agent_cost = AgentCost(at.definition, agent, at.visible, prompt, self._history, files)
         if any(_asks_approval(at, tool) for tool in agent.tools or ()):
             self.approvals.reasons.add(step.id)
         policy = step.retry_policy or (RetryPolicy(max_attempts=1) if at.attempts else RetryPolicy())

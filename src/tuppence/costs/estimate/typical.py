@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from tuppence.costs.estimate.attached import attached
 from tuppence.agents import loop
 from tuppence.costs.estimate import sizes
 from tuppence.costs.estimate.calls import AgentCost
@@ -15,7 +16,7 @@ from tuppence.errors import StepError
 from tuppence.gate.bounds import size
 from tuppence.gate.routing import models_behind
 from tuppence.json_types import Json
-from tuppence.providers import prices
+from tuppence.providers import file_forms, prices
 from tuppence.providers.protocol import Usage
 from tuppence.store.history.past_runs import EarlierTurns
 from tuppence.store.spending.traffic import StepTotals
@@ -124,7 +125,8 @@ class _TypicalWalk(CeilingWalk):
 
     def _agent(self, step: Step, at: WalkScope) -> tuple[Ceiling, Size]:
         place, agent = at.place + step.id, at.definition.agent_of(step)
-        asked = AgentCost(at.definition, agent, at.visible, input_of(step, at), [])
+        files = attached(step, agent, at.visible, prompt := input_of(step, at), ())
+        asked = AgentCost(at.definition, agent, at.visible, prompt, [], files)
         if not (known := self._volumes.get(place)):
             dearest = max(asked.models, key=lambda spec: prices.cost(spec, Usage(3000, 1000)) or 0)
             known = StepVolume(at.definition, step, dearest, Volume(), _prefix(at.definition, step, agent))
@@ -136,6 +138,7 @@ class _TypicalWalk(CeilingWalk):
             sum(size(turn.content) for turn in loop.example_turns(known.model.examples))
             / USUAL_BYTES_PER_TOKEN
         )
+        read += asked.file_tokens(known.model, file_forms.usual_tokens)
         times = at.times * self._weight
         volume = known.volume.plus(Volume(1, read, answer).times(turns * times))
         later = (turns - 1) * times
@@ -153,5 +156,5 @@ def _prefix(owner: Definition, step: Step, agent: Agent) -> float:
         total += size(fixed_start(agent.instructions, variables, variables.__contains__))
         if names_in(agent.instructions) <= variables.keys():
             total += sum(size(message.content) for message in loop.opening(agent, "", [], ""))
-            total += size(fixed_start(step.input, variables, variables.__contains__))
+            total += 0 if step.files else size(fixed_start(step.input, variables, variables.__contains__))
     return total / USUAL_BYTES_PER_TOKEN

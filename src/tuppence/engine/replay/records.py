@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tuppence.events import CallFinished, MessageRecord, ReplyRecord, RequestRecord, ToolCallRecord
 from tuppence.gate.call import Call
-from tuppence.providers.protocol import Message, Reply, Request, ToolCall, Usage, counts_of
+from tuppence.providers.protocol import FilePart, Message, Reply, Request, ToolCall, Usage, counts_of
 from tuppence.store.spending.ledger import TOKENS
 from tuppence.store.spending.unsent import UnsentCall
 from tuppence.store.texts import digest, dumps
@@ -31,6 +31,8 @@ def request_record(request: Request) -> RequestRecord:
         record["extra_body"] = request.extra_body
     if request.logprobs:
         record["logprobs"] = True
+    if request.files:
+        _add_files(record, request)
     return record
 
 
@@ -73,6 +75,16 @@ def _message(message: Message) -> MessageRecord:
     if message.answers:
         record["tool"] = message.answers.name
     return record
+
+
+def _add_files(record: RequestRecord, request: Request) -> None:
+    for written, message in zip(record["messages"], request.messages, strict=True):
+        if files := [part for part in message.parts if isinstance(part, FilePart)]:
+            written["files"] = [part.facts.hash + (f"#{part.page}" if part.page else "") for part in files]
+    if request.max_image_size:
+        record["max_image_size"] = request.max_image_size
+    if request.pdf:
+        record["pdf"] = request.pdf
 
 
 def _calls(calls: tuple[ToolCall, ...]) -> list[ToolCallRecord]:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from functools import partial
 
+from tuppence.agents.functions import jsonable
 from tuppence.agents.host import Asker, AwaitingBudget, AwaitingJob, Pause
 from tuppence.agents.student_question import AgentQuestion
 from tuppence.engine.budgets import payers
@@ -12,12 +13,15 @@ from tuppence.engine.replay.calls import JournaledCall
 from tuppence.engine.replay.records import replay_hash
 from tuppence.engine.steps.scope import StepInstance
 from tuppence.events import CallKey, Routed, ToolFinished, ToolStarted
+from tuppence.files.facts import FileFacts
+from tuppence.files.file import File
 from tuppence.gate.budgets import register
 from tuppence.gate.call import Answer, Call, Crowded, OverBudget, Queued
 from tuppence.gate.fallbacks import with_fallbacks
 from tuppence.gate.routing import STUDENT, AskTeacher, Candidate
-from tuppence.providers.protocol import ModelError, Request
-from tuppence.store import cache
+from tuppence.json_types import Json
+from tuppence.providers.protocol import FilePart, ModelError, Request
+from tuppence.store import cache, files
 from tuppence.store.database.backend import Connection
 from tuppence.store.spending import ledger
 from tuppence.store.spending.accounts import Account
@@ -112,6 +116,26 @@ class Attempt:
 
     def warn(self, message: str) -> None:
         self.step.run.warn(self.step.path, message)
+
+    async def stored(self, value: object) -> Json:
+        """A value in JSON's types. The files in it become the run's."""
+        run, found = self.step.run, list[File]()
+        converted = jsonable(value, found)
+        if found:
+            with self.waiting():
+                await run.store.write(lambda db: files.add(db, found, run.id))
+        return converted
+
+    async def find_file(self, hash: str) -> FileFacts | None:
+        run = self.step.run
+        with self.waiting():
+            await run.journal.sync()  # a new run's files are written with its first events
+            return await run.store.read(lambda db: files.of_run(db, run.id, hash))
+
+    async def read_file(self, part: FilePart) -> bytes:
+        from tuppence.files.decoder import in_turn
+
+        return await in_turn(partial(files.content(self.step.run.store, part.facts).read, part.page))
 
     def recorded_tool_call(self, key: CallKey) -> ToolFinished | None:
         """The call as this run has already made it."""

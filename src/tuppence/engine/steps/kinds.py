@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from tuppence.agents import attachments
 from tuppence.agents.context import Context
 from tuppence.agents.functions import invoke, jsonable
 from tuppence.agents.host import NotReplayable
@@ -19,8 +20,8 @@ from tuppence.workflow.templates import render_value, to_text
 
 
 async def _agent(at: StepInstance, attempt: Attempt) -> Outcome:
-    prompt = to_text(at.input())
-    kept = await Agents(attempt).ask(at.definition.agent_of(at.step), prompt, True, at.step.input)
+    prompt, files = attachments.prompt_of(at.input(), attachments.named_by(at.step.files, at))
+    kept = await Agents(attempt).ask(at.definition.agent_of(at.step), prompt, True, at.step.input, files)
     return Outcome(Status.COMPLETED, kept.output, model=kept.model)
 
 
@@ -39,7 +40,7 @@ async def _call(at: StepInstance, attempt: Attempt) -> Outcome:
     await attempt.checkpoint()
     with attempt.working():
         try:
-            output = jsonable(await invoke(function, context))
+            output = await attempt.stored(await invoke(function, context))
         finally:
             await context._close()
     writes: list[Write] = []

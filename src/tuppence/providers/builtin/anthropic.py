@@ -22,6 +22,9 @@ class Anthropic(Provider):
     speaks = ("messages",)
     premiums = MappingProxyType({("inference_geo", "us"): Decimal("1.1")})
 
+    def reads_pdfs(self, name: str) -> bool:
+        return True
+
     def tiers(self, name: str) -> tuple[Tier, ...]:
         return ("batch",)
 

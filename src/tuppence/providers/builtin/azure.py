@@ -64,6 +64,9 @@ class Azure(Cloud):
     def gives_logprobs(self, name: str) -> bool:
         return not _is_claude(name)
 
+    def reads_pdfs(self, name: str) -> bool:
+        return name.startswith(("claude", "gpt-4", "gpt-5", "gpt-6"))
+
     def connect(self, endpoint: Endpoint) -> ModelClient:
         return self._claude(endpoint) if _is_claude(endpoint.name) else self._openai(endpoint)
 

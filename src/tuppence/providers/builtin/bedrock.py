@@ -105,6 +105,9 @@ class Bedrock(Cloud):
             identity = _aws_chain(spec, "bedrock-mantle" if _is_mantle(url) else "bedrock", region or "")
         return Endpoint(spec.model, url, key, source, identity, spec.deployment, region or "")
 
+    def reads_pdfs(self, name: str) -> bool:
+        return "claude" in name
+
     def connect(self, endpoint: Endpoint) -> ModelClient:
         return self._openai(endpoint) if _is_openai(endpoint.name) else self._claude(endpoint)
 

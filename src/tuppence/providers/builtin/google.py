@@ -21,6 +21,9 @@ class Google(Provider):
     key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
     media_as_text = True
 
+    def reads_pdfs(self, name: str) -> bool:
+        return True
+
     def tiers(self, name: str) -> tuple[Tier, ...]:
         return ("flex", "batch")
 

@@ -24,6 +24,9 @@ class Local(Provider):
     def gives_logprobs(self, name: str) -> bool:
         return True
 
+    def sees(self, name: str) -> bool:
+        return name == "vision"
+
     def connect(self, endpoint: Endpoint) -> ModelClient:
         from tuppence.providers.clients.chat import ChatClient
 

@@ -18,6 +18,9 @@ class OpenAI(Provider):
     speaks = ("chat", "responses", "embeddings")
     chat_limit_keys = ("max_completion_tokens", "max_tokens")
 
+    def reads_pdfs(self, name: str) -> bool:
+        return True
+
     def tiers(self, name: str) -> tuple[Tier, ...]:
         return ("flex", "batch")
 

@@ -71,6 +71,9 @@ class Vertex(Cloud):
             raise ModelError(f"{spec.model} needs a project: set GOOGLE_CLOUD_PROJECT")
         return Endpoint(spec.model, url, token, source, identity, region=region, project=project)
 
+    def reads_pdfs(self, name: str) -> bool:
+        return name.startswith(("claude", "gemini"))
+
     def connect(self, endpoint: Endpoint) -> ModelClient:
         return self._claude(endpoint) if _is_claude(endpoint.name) else self._gemini(endpoint)
 

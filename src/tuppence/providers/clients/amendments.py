@@ -109,7 +109,10 @@ def _empty_content(body: ChatBody) -> None:
 def _system_as_user(body: ChatBody) -> None:
     first, *rest = body["messages"]
     if first["role"] == "system" and rest and rest[0]["role"] == "user":
-        rest[0]["content"] = f"{first['content']}\n\n{rest[0]['content']}"
+        told, said = f"{first['content']}\n\n", rest[0]["content"]
+        rest[0]["content"] = (
+            [{"type": "text", "text": told}, *said] if isinstance(said, list) else told + said
+        )
         body["messages"] = rest
 
 

@@ -1,5 +1,6 @@
 """What every client shares: its connections, and moving a schema that is refused into the prompt."""
 
+import base64
 import json
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -15,7 +16,7 @@ from tuppence.providers.clients.pool import Pool
 from tuppence.providers.clients.visible import VisibleText
 from tuppence.providers.endpoint import Endpoint
 from tuppence.providers.prefixes.marks import refuses_marks
-from tuppence.providers.protocol import ModelError, OnText, Reply, Request, ToolCall
+from tuppence.providers.protocol import MediaPart, Message, ModelError, OnText, Reply, Request, ToolCall
 from tuppence.providers.provider import Provider
 from tuppence.providers.wire.logprobs import probability_of
 from tuppence.providers.wire.reader import Reader
@@ -128,6 +129,12 @@ def arguments_of(call: ToolCall) -> JsonObject:
         if isinstance(arguments := json.loads(call.arguments), dict):
             return surrogates.mended(arguments) if surrogates.ESCAPED.search(call.arguments) else arguments
     return {}
+
+
+def images_in(message: Message) -> list[tuple[str, str]]:
+    """Each one's media type, and its bytes in base64."""
+    media = (part for part in message.parts if isinstance(part, MediaPart))
+    return [(part.media_type, base64.b64encode(part.data).decode()) for part in media]
 
 
 def reply_of(reader: Reader, text: str, calls: list[ToolCall]) -> Reply:

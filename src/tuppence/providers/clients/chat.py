@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 
-from tuppence.json_types import JsonObject
+from tuppence.json_types import Json, JsonObject
 from tuppence.providers import extra_body, schemas
 from tuppence.providers.clients.amendments import Amendment, amended, amendment_for
-from tuppence.providers.clients.base import HttpClient, arguments_of, reply_of
+from tuppence.providers.clients.base import HttpClient, arguments_of, images_in, reply_of
 from tuppence.providers.clients.exchange import Exchange
 from tuppence.providers.clients.pieces import TurnPieces
 from tuppence.providers.clients.visible import VisibleText
@@ -104,6 +104,8 @@ class ChatClient(HttpClient):
     def _message(self, message: Message) -> JsonObject:
         content = message.content
         sent: JsonObject = {"role": message.role, "content": content}
+        if len(message.parts) > 1 or not content:
+            sent["content"] = _with_images(message) or content
         if message.answers:
             sent["tool_call_id"] = message.answers.id
         carried = message.carried
@@ -114,6 +116,12 @@ class ChatClient(HttpClient):
             sent["content"] = content or None
             sent["tool_calls"] = [*map(_call, message.tool_calls, opaque)]
         return {**sent, **as_object(carried.get("turn"))}
+
+
+def _with_images(message: Message) -> list[Json]:
+    urls = [f"data:{kind};base64,{data}" for kind, data in images_in(message)]
+    shown: list[Json] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return [*shown, {"type": "text", "text": message.content}] if shown and message.content else shown
 
 
 def _call(call: ToolCall, opaque: WireEvent) -> JsonObject:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from tuppence.json_types import JsonObject
 from tuppence.providers import extra_body
-from tuppence.providers.clients.base import HttpClient, arguments_of, reply_of
+from tuppence.providers.clients.base import HttpClient, arguments_of, images_in, reply_of
 from tuppence.providers.clients.exchange import Exchange
 from tuppence.providers.clients.visible import VisibleText
 from tuppence.providers.protocol import Message, Reply, Request, ToolCall
@@ -56,6 +56,8 @@ class OllamaClient(HttpClient):
 
 def _message(message: Message) -> JsonObject:
     sent: JsonObject = {"role": message.role, "content": message.content}
+    if images := images_in(message):
+        sent["images"] = [data for _, data in images]
     if message.tool_calls:
         sent["tool_calls"] = [
             {"id": call.id, "function": {"name": call.name, "arguments": arguments_of(call)}}

@@ -22,7 +22,16 @@ from tuppence.providers.clients.exchange import Exchange
 from tuppence.providers.clients.visible import VisibleText
 from tuppence.providers.endpoint import Endpoint
 from tuppence.providers.extra_body import spelling
-from tuppence.providers.protocol import Controls, ImagePart, Message, Reply, Request, ToolCall
+from tuppence.providers.protocol import (
+    Controls,
+    FilePart,
+    MediaPart,
+    Message,
+    Reply,
+    Request,
+    TextPart,
+    ToolCall,
+)
 from tuppence.providers.provider import Provider
 from tuppence.providers.wire.reader import Reader
 
@@ -190,11 +199,12 @@ class SdkClient(HttpClient):
 
 
 def _said(message: Message) -> str | list[ai.UserContent]:
-    if not any(isinstance(part, ImagePart) for part in message.parts):
+    if not any(isinstance(part, MediaPart) for part in message.parts):
         return message.content
     return [
-        ai.BinaryContent(part.data, media_type=part.media_type) if isinstance(part, ImagePart) else part.text
+        part.text if isinstance(part, TextPart) else ai.BinaryContent(part.data, media_type=part.media_type)
         for part in message.parts
+        if not isinstance(part, FilePart)
     ]
 
 

@@ -49,16 +49,18 @@ class Demand:
     searches_anyway: bool = False
     audio: bool = False
     long_cache: bool = False
+    image_tokens: int | None = None  # for each image, if the user has set that
     terms: dict[str, str] = field(default_factory=dict)
 
 
-def demand_of(request: Forwarded, model: str) -> Demand:
+def demand_of(request: Forwarded, model: str, image_tokens: int | None = None) -> Demand:
     body, api = request.body, request.api
     turns = api.turns(body)
     limits = [_count(body, key) for key in api.limit_keys if body.get(key) is not None]
     # Some servers read zero or less as no limit. To Anthropic, zero means no answer.
     limited = limits and min(limits) >= (0 if api.name == "messages" else 1)
     demand = Demand(_BASE + request.size + _PER_TURN * len(turns), max(limits) if limited else None)
+    demand.image_tokens = image_tokens
     for turn in turns:
         if type(turn.get("content")) is not str or len(turn) > 2:
             _read_part(turn, demand, model, _DEPTH)
@@ -173,7 +175,8 @@ def _read_image(part: WireEvent, demand: Demand, model: str) -> None:
     encoded = _text(holder[given[0]]) if alone else ""
     inline = given == ["data"] or encoded.startswith("data:")
     size = images.size_of(encoded[encoded.find(",", 0, 100) + 1 :]) if inline else None
-    demand.input_tokens += images.tokens(model, size, holder.get("detail")) - inline * len(encoded)
+    tokens = demand.image_tokens or images.tokens(model, size, holder.get("detail"))
+    demand.input_tokens += tokens - inline * len(encoded)
 
 
 def _text(value: Json) -> str:

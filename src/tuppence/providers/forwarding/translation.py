@@ -13,7 +13,7 @@ from tuppence.providers.forwarding.signed_turns import SIGNED_TURNS
 from tuppence.providers.protocol import (
     Controls,
     Effort,
-    ImagePart,
+    MediaPart,
     Message,
     ModelConfig,
     Part,
@@ -164,7 +164,7 @@ def _parts(content: list[Any], role: str, spec: ModelConfig) -> tuple[Part, ...]
     return tuple(parts)
 
 
-def _image(image: str | Mapping[str, Any], spec: ModelConfig) -> ImagePart:
+def _image(image: str | Mapping[str, Any], spec: ModelConfig) -> MediaPart:
     """One at an address is refused, since the client library would fetch it from this machine."""
     url = image if isinstance(image, str) else image["url"]
     if provider_of(spec).embedded:
@@ -175,7 +175,7 @@ def _image(image: str | Mapping[str, Any], spec: ModelConfig) -> ImagePart:
         data = base64.b64decode(encoded := url[start.end() :])
     except ValueError:
         raise unfit("an `image_url` is not valid base64") from None
-    return ImagePart(start[1], data, images.tokens(spec.name, images.size_of(encoded)))
+    return MediaPart(start[1], data, spec.image_tokens or images.tokens(spec.name, images.size_of(encoded)))
 
 
 def _tool(tool: Mapping[str, Any]) -> ToolOffer:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from tuppence.json_types import Json, JsonObject
-from tuppence.providers.protocol import Mark, Request
+from tuppence.providers.protocol import FilePart, Mark, Request
 
 SYSTEM, USER, ASSISTANT = "\x01", "\x02", "\x03"  # each starts a block of that role. A tool's is the user's
 MARK = "cache_control"
@@ -57,17 +57,18 @@ class FlatPrompt:
 
     @classmethod
     def of_request(cls, request: Request) -> "FlatPrompt":
-        """It has one block for each message."""
+        """It has one block for each message, after one for each of its files."""
         tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
         settings = (tools, request.output_schema, request.reasoning_effort, request.extra_body)
-        blocks = (
-            (
-                _ROLES.get(message.role, USER),
-                message.content + "".join([call.name + call.arguments for call in message.tool_calls]),
-                message.role in ("system", "user"),
-            )
-            for message in request.messages
-        )
+        blocks = []
+        for message in request.messages:
+            for part in message.parts if request.files else ():
+                if isinstance(part, FilePart):
+                    blocks.append(
+                        (USER, f"{part.facts.hash} {part.page}".ljust(_MEDIA_CHARACTERS, "."), False)
+                    )
+            text = message.content + "".join([call.name + call.arguments for call in message.tool_calls])
+            blocks.append((_ROLES.get(message.role, USER), text, message.role in ("system", "user")))
         return cls(_written(settings) if any(settings) else "", blocks)
 
     @classmethod

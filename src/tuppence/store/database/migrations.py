@@ -272,6 +272,21 @@ CREATE TABLE eval_rows (
 )
 """
 
+_FILES = """
+CREATE TABLE files (
+    hash TEXT PRIMARY KEY, media_type TEXT NOT NULL, size BIGINT NOT NULL, width INTEGER NOT NULL,
+    height INTEGER NOT NULL, pages INTEGER NOT NULL, scanned_pages INTEGER NOT NULL,
+    text_size BIGINT NOT NULL, page_text_size BIGINT NOT NULL
+);
+CREATE TABLE file_pieces (
+    hash TEXT NOT NULL, number INTEGER NOT NULL, data {bytes} NOT NULL, PRIMARY KEY (hash, number)
+);
+CREATE TABLE file_uses (
+    used_by TEXT NOT NULL, hash TEXT NOT NULL, at {float} NOT NULL, PRIMARY KEY (used_by, hash)
+);
+CREATE INDEX file_uses_by_hash ON file_uses (hash)
+"""
+
 _FORMAT_2 = (
     _HOLD_OWNERS,
     _UNITS,
@@ -285,6 +300,7 @@ _FORMAT_2 = (
     _FEEDBACK,
     _CACHE,
     _STUDENTS,
+    _FILES,
     _EVALS,
 )
 

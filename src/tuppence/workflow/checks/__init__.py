@@ -31,6 +31,7 @@ _KINDS_THAT_TAKE = {
     **dict.fromkeys(AgentSettings.model_fields, ("agent",)),
     "model": ("agent", "call"),
     "cache": ("agent", "call"),
+    "files": ("agent",),
     "args": ("tool",),
     "edit": ("approval",),
     "on_timeout": ("approval",),
@@ -137,6 +138,8 @@ class _Checker:
                 yield from scope.check(template, (*at, key))
         if step.edit is not None:
             yield from scope.check_edit(step.edit, (*at, "edit"))
+        for index, expression in enumerate(step.files):
+            yield from scope.check(expression, (*at, "files", index), expression=True)
         yield from check_writes(self.workflow, step, at)
         yield from self.references.agent(step, at)
         yield from self.references.code(step.call, (*at, "call"), takes_context=True)

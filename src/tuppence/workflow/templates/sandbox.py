@@ -13,6 +13,7 @@ from jinja2 import StrictUndefined, Undefined, pass_context
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from tuppence.files.references import pages
 from tuppence.errors import StepError
 from tuppence.json_types import Json
 from tuppence.workflow.templates.numbers import to_float, to_int
@@ -38,7 +39,7 @@ _TEXT_FILTERS = "capitalize center escape format indent lower replace string tit
 TEXT_FILTERS = {*_TEXT_FILTERS.split(), "upper", "wordcount"}
 _LIST_FILTERS = "batch count first join last length list map max min reject rejectattr reverse select"
 LIST_FILTERS = {*_LIST_FILTERS.split(), "selectattr", "slice", "sort", "sum", "unique", "groupby"}
-OTHER_FILTERS = {"abs", "default", "dictsort", "float", "int", "items", "round", "tojson", "urlencode"}
+OTHER_FILTERS = {*"abs default dictsort float int items pages round tojson urlencode".split()}  # noqa: SIM905
 _TEXT_METHODS = "capitalize count endswith find join lower lstrip replace rstrip split splitlines startswith"
 _SPLITS_ON = {"split": " \t\n", "splitlines": "\n", "title": " \t\n-({[<", "wordcount": " \t\n"}
 _NO_SPLIT = ("count", "first", "last", "length", "reverse")  # list filters that do not split text
@@ -196,6 +197,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(undefined=StrictUndefined, optimized=False)
         self.globals = {"range": _range}
         known = {**self.filters, "default": _default, "tojson": _tojson, "float": to_float, "int": to_int}
+        known["pages"] = pages
         self.filters = {
             name: _bounded(name, known[name]) for name in TEXT_FILTERS | LIST_FILTERS | OTHER_FILTERS
         }
