@@ -82,6 +82,7 @@ NOT_QUICK = (
     # They start many processes, wait on real clocks, or work through very many or very large inputs.
     "tests/cli/test_exec.py",
     "tests/engine/test_endurance.py",
+    "tests/files/",
     "tests/optimize/study/test_gateway.py",
     "tests/agents/test_mcp.py",
     "tests/agents/test_structured.py::test_any_object",

@@ -9,11 +9,14 @@ from tuppence.files import references
 from tuppence.files.file import MEDIA_PARTS, in_part
 from tuppence.files.references import MARK
 from tuppence.json_types import Json, JsonObject
+from tuppence.providers import file_forms
 from tuppence.providers.protocol import FilePart, Message, TextPart, text_parts
+from tuppence.workflow.definition import ModelSpec
 from tuppence.workflow.templates import Names, evaluate, to_text
 from tuppence.workflow.values import kind_of
 
 MAX_FILES = 100  # in one message
+_RETURNED = "These are the files that the tools returned."
 
 
 def named_by(expressions: Sequence[str], names: Names) -> list[JsonObject]:
@@ -89,17 +92,17 @@ async def attached(
     return messages
 
 
-async def with_results_shown(attempt: HostAttempt, results: list[Message]) -> list[Message]:
+async def with_results_shown(attempt: HostAttempt, results: list[Message], spec: ModelSpec) -> list[Message]:
     """Not every provider takes a file in a tool's message, so a message of the user's follows with them."""
-    split = [references.split(message.content) for message in results]
-    if not (
-        parts := await parts_for(attempt, [file for _, found in split for file in found], required=False)
-    ):
+    texts, found = zip(*(references.split(message.content) for message in results), strict=True)
+    if not (parts := await parts_for(attempt, [file for some in found for file in some], required=False)):
         return results
-    named = (
-        replace(message, parts=text_parts(text)) for message, (text, _) in zip(results, split, strict=True)
-    )
-    return [*named, Message("user", (*parts, TextPart("These are the files that the tools returned.")))]
+    named = [replace(message, parts=text_parts(text)) for message, text in zip(results, texts, strict=True)]
+    # The calls so far are paid for, and the tool's text may be enough.
+    if reason := next(filter(None, (file_forms.why_not(part, spec) for part in parts)), None):
+        attempt.warn(f"a tool's file was not shown: {reason}")
+    shown = [part for part in parts if not file_forms.why_not(part, spec)]
+    return [*named, Message("user", (*shown, TextPart(_RETURNED)))] if shown else named
 
 
 async def parts_for(

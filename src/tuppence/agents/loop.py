@@ -179,7 +179,7 @@ class _Question:
             if reply.tool_calls:
                 if turns_left:
                     results = await all_of([self._use(call, seen) for call in reply.tool_calls])
-                    messages += await attachments.with_results_shown(self._agents.attempt, results)
+                    messages += await attachments.with_results_shown(self._agents.attempt, results, spec)
                 continue
             if not shape:
                 cut = f"the answer was cut off at the output limit (max_tokens: {answer.limit})"

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from typing import IO, Any
 
-from tuppence.agents.mcp_results import text_of, value_of
+from tuppence.agents.mcp_results import text_of, value_of, with_files
 from tuppence.errors import SetupError, StepError, needs_extra
 from tuppence.providers.protocol import ToolOffer
 from tuppence.providers.surrogates import mended
@@ -59,7 +59,7 @@ class McpServer:
             raise ServerDown(self._explain("stopped answering", error)) from None
         if result.is_error:
             raise StepError(self._redacted(text_of(result) or to_text(value_of(result))))
-        return value_of(result)
+        return await with_files(result)
 
     async def close(self) -> None:
         self._closing.set()

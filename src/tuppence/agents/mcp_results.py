@@ -6,14 +6,41 @@ import base64
 import json
 import re
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
+from tuppence.files.facts import PDF, BadFile
+from tuppence.files.file import File, decoded
 from tuppence.json_types import Json
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock
 
 _TEXT_TYPE = re.compile(r"text/|.*\b(json|xml|yaml)\b")
+
+
+async def with_files(result: CallToolResult) -> object:
+    """Its value. If it has images or PDFs, an object with them as `file` and the rest as `text`."""
+    if not any(map(_encoded, result.content)):
+        return value_of(result)
+    from tuppence.files.decoder import in_turn
+
+    files: list[File] = []
+    others = []
+    for part in result.content:
+        with suppress(BadFile):  # it stays among the others, which say that it is not shown
+            if encoded := _encoded(part):
+                files.append(await in_turn(partial(decoded, encoded)))
+                continue
+        others.append(part)
+    value = value_of(result.model_copy(update={"content": others}))
+    return {"text": value, "file": files[0] if len(files) == 1 else files} if files else value
+
+
+def _encoded(part: ContentBlock) -> str | None:
+    if part.type == "resource" and (part.resource.mime_type or "").startswith(("image/", PDF)):
+        return getattr(part.resource, "blob", None)
+    return part.data if part.type == "image" else None
 
 
 def text_of(result: CallToolResult) -> str:

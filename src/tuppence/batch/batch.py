@@ -103,7 +103,13 @@ class Batch:
         Start(attributes=settings.attributes, budget=settings.budget).rows(
             definition, Status.PENDING
         )  # checks
-        self._rows = Rows(rows, columns_read(definition), settings.encoding, columns_of_numbers(definition), columns_of_files(definition))
+        self._rows = Rows(
+            rows,
+            columns_read(definition),
+            settings.encoding,
+            columns_of_numbers(definition),
+            columns_of_files(definition),
+        )
         self._spool = Spool(self._rows)
         self.tally = Tally(min(self._spool.count, settings.limit or self._spool.count), budget=self._cap)
         self.written = False

@@ -27,7 +27,7 @@ def columns_read(definition: Definition) -> list[str]:
     """The fields of the run's input that must exist. A Python step may read others."""
     return _fields(
         path
-        for template, is_expression, tested in _reads(definition, definition.steps, definition.output)
+        for template, is_expression, tested, _ in _reads(definition, definition.steps, definition.output)
         for path in paths_needed(template, is_expression)
         if path[:2] not in tested
     )

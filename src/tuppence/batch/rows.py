@@ -8,8 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from tuppence.batch import row_files
-from tuppence.batch import exported, records
+from tuppence.batch import exported, records, row_files
 from tuppence.batch.decimals import DecimalMarks
 from tuppence.batch.header import Header, filled, find_header
 from tuppence.batch.oddities import Oddities, sheet_notes
@@ -51,7 +50,12 @@ class Rows:
     """
 
     def __init__(
-        self, path: Path, wanted: Collection[str] = (), encoding: str = "utf-8", numeric: Collection[str] = (), paths: Collection[str] = (),
+        self,
+        path: Path,
+        wanted: Collection[str] = (),
+        encoding: str = "utf-8",
+        numeric: Collection[str] = (),
+        paths: Collection[str] = (),
     ) -> None:
         """The cells of the columns in `paths` name files."""
         self.path = path
@@ -110,7 +114,11 @@ class Rows:
 
     def fields_of(self, values: JsonObject) -> JsonObject:
         """The values that go into a row's input, as the file spells them."""
-        return as_fields(exported.input_of(values)) if exported.is_row(values) else row_files.with_references(values)
+        return (
+            as_fields(exported.input_of(values))
+            if exported.is_row(values)
+            else row_files.with_references(values)
+        )
 
     def input_of(self, values: JsonObject) -> Json:
         """A row as its run's input, in which the wanted columns are spelt as the workflow spells them."""
@@ -149,7 +157,9 @@ class Rows:
         if not line:
             raise UsageError(f"{self.path}: the folder has no image or PDF")
         if others:
-            self.notes.append(f"files in {self.path} that are no image or PDF are left out: {listed(others, 5)}")
+            self.notes.append(
+                f"files in {self.path} that are no image or PDF are left out: {listed(others, 5)}"
+            )
 
     def _objects(self) -> Iterator[Row]:
         return (Row(*found) for found in records.objects(self.path, self._encoding) if found[1])

@@ -99,7 +99,9 @@ def from_file(
     wanted, hidden, named = columns_read(definition), set(map(plain, columns)), "' or '".join(columns)
     if read_too := next((name for name in wanted if plain(name) in hidden), None):
         raise UsageError(f"the workflow reads the column '{read_too}', so it cannot be the --expected one")
-    rows = Rows(path, [*wanted, *columns], encoding, columns_of_numbers(definition), columns_of_files(definition))
+    rows = Rows(
+        path, [*wanted, *columns], encoding, columns_of_numbers(definition), columns_of_files(definition)
+    )
     left_out, seen, answers, blank = Counter[str](), Counter[str](), dict[str, Json](), 0
 
     faults: list[str] = []

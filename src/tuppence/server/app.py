@@ -10,7 +10,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tuppence import __version__
 from tuppence.server import dashboard
-from tuppence.server.api import file_routes, chat_routes, feedback_routes, ingest_routes, run_routes, trace_routes
+from tuppence.server.api import (
+    chat_routes,
+    feedback_routes,
+    file_routes,
+    ingest_routes,
+    run_routes,
+    trace_routes,
+)
 from tuppence.server.api.routing import router_for
 from tuppence.server.gateway.gateway import Gateway
 from tuppence.server.guard import Guard

@@ -30,7 +30,7 @@ class BodyReader:
         self._receive, self._size, self._more = receive, 0, True
         self._large = large
         self._limit = ingest.MAX_BYTES if is_ingest(request) else MAX_BODY
-        if request.scope["path"] == "/v1/files" or (gateway and api_of(request.scope["path"])):
+        if (path := request.scope["path"]) == "/v1/files" or (gateway and api_of(path)):
             self._limit = MAX_FORWARDED
         self._declared = int(request.headers.get("content-length", 0))
         self.refused = False

@@ -8,7 +8,11 @@ from starlette.types import Scope
 from tuppence.store.keys import KeyRole
 
 _MODELS = ("GET /v1/models", "GET /v1/models/**")
-_A_RUN = ("GET /v1/runs/*", "GET /v1/runs/*/events", "GET /v1/runs/*/files/*")  # the routes show a caller only its own
+_A_RUN = (
+    "GET /v1/runs/*",
+    "GET /v1/runs/*/events",
+    "GET /v1/runs/*/files/*",
+)  # the routes show a caller only its own
 _RATE = ("POST /v1/runs/*/feedback", "POST /v1/calls/*/feedback")  # a caller only its own
 _CALL = (
     "POST /v1/chat/completions",

@@ -33,7 +33,10 @@ DryRun = Annotated[bool, Option("--dry-run", is_eager=True, callback=_excuse_out
 
 def batch(
     workflow: o.WorkflowFile,
-    rows: Annotated[Path, Argument(metavar="ROWS", help="A CSV, TSV, JSON Lines or xlsx file, or a folder of images and PDFs.")],
+    rows: Annotated[
+        Path,
+        Argument(metavar="ROWS", help="A CSV, TSV, JSON Lines or xlsx file, or a folder of images and PDFs."),
+    ],
     out: Annotated[
         Path,
         Option(metavar="FILE", help="The results: a .csv, .tsv, .jsonl or .xlsx file. A dry run needs none."),

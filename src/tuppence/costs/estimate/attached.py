@@ -22,7 +22,9 @@ class Attached(NamedTuple):
     unknowns: Unknowns = frozenset()
 
 
-def attached(step: Step, agent: Agent, names: Names, prompt: Size, history: Sequence[Sequence[str]]) -> Attached:
+def attached(
+    step: Step, agent: Agent, names: Names, prompt: Size, history: Sequence[Sequence[str]]
+) -> Attached:
     files, unknowns = list[JsonObject](), set[str]()
     for written in step.files:
         for size in (found := rendering.expression(written, names)).options or (found,):
@@ -34,8 +36,8 @@ def attached(step: Step, agent: Agent, names: Names, prompt: Size, history: Sequ
                 files += attachments.files_in(size.value, written)  # type: ignore[arg-type]
             except StepError as error:
                 unknowns.add(BadInput(f"with this input, {error}"))
-    for template, size in ((step.input, prompt), (agent.instructions, None)):
-        size = size or rendering.value(template, names)
+    instructions = rendering.value(agent.instructions, names)
+    for template, size in ((step.input, prompt), (agent.instructions, instructions)):
         for part in [size] if size.known else [size, *_read_by(template, names)]:
             files += _written_in(part)
     remembered = [file for said, _ in history for file in references.split(said)[1]]

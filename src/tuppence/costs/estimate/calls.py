@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from tuppence.costs.estimate.attached import Attached
 from tuppence.agents import loop
 from tuppence.agents.binding import DELEGATION, function_offer
 from tuppence.costs.estimate import rendering, sizes
+from tuppence.costs.estimate.attached import Attached
 from tuppence.costs.estimate.rendering import Names
 from tuppence.costs.estimate.sizes import Size, Unknowns
 from tuppence.gate.bounds import input_bound, size
@@ -42,7 +42,13 @@ class AgentCost:
     """Bounds the cost and the output of asking an agent once, from the sizes of its rendered prompt."""
 
     def __init__(
-        self, definition: Definition, agent: Agent, names: Names, prompt: Size, history: list[list[str]], files: Attached = _NO_FILES
+        self,
+        definition: Definition,
+        agent: Agent,
+        names: Names,
+        prompt: Size,
+        history: list[list[str]],
+        files: Attached = _NO_FILES,
     ) -> None:
         self._files = files.parts
         self._definition, self._agent = definition, agent

@@ -4,14 +4,14 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tuppence.costs.estimate.attached import attached
 from tuppence.agents.loop import memory_window
-from tuppence.files import references
 from tuppence.costs.estimate import rendering
 from tuppence.costs.estimate import sizes as s
+from tuppence.costs.estimate.attached import attached
 from tuppence.costs.estimate.calls import AgentCost, may_spend, tools_behind
 from tuppence.costs.estimate.sizes import Size, Unknowns
 from tuppence.engine.state.typed import StateType
+from tuppence.files import references
 from tuppence.json_types import Json
 from tuppence.money import to_nano
 from tuppence.store.history.past_runs import EarlierTurns

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tuppence.costs.estimate.attached import attached
 from tuppence.agents import loop
 from tuppence.costs.estimate import sizes
+from tuppence.costs.estimate.attached import attached
 from tuppence.costs.estimate.calls import AgentCost
 from tuppence.costs.estimate.ceiling import Ceiling, CeilingWalk, WalkScope, input_of
 from tuppence.costs.estimate.sizes import Size

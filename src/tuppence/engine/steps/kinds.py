@@ -5,7 +5,7 @@ from functools import partial
 
 from tuppence.agents import attachments
 from tuppence.agents.context import Context
-from tuppence.agents.functions import invoke, jsonable
+from tuppence.agents.functions import invoke
 from tuppence.agents.host import NotReplayable
 from tuppence.agents.loop import Agents
 from tuppence.engine.outcome import Outcome
@@ -16,7 +16,7 @@ from tuppence.errors import StepError
 from tuppence.events import REUSED, Write
 from tuppence.status import Status
 from tuppence.workflow.definition import Agent
-from tuppence.workflow.templates import render_value, to_text
+from tuppence.workflow.templates import render_value
 
 
 async def _agent(at: StepInstance, attempt: Attempt) -> Outcome:

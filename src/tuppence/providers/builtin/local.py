@@ -25,7 +25,7 @@ class Local(Provider):
         return True
 
     def sees(self, name: str) -> bool:
-        return name == "vision"
+        return name in catalog.PRESETS and catalog.PRESETS[name].sees
 
     def connect(self, endpoint: Endpoint) -> ModelClient:
         from tuppence.providers.clients.chat import ChatClient
@@ -38,7 +38,9 @@ class Local(Provider):
     def check(self, name: str, spec: ModelConfig | None) -> Fault | None:
         if name in catalog.PRESETS or name.lower().endswith(".gguf"):
             return None
-        return Fault(f"unknown model 'local:{name}'", hint="use local:tiny, small or large, or a .gguf file")
+        return Fault(
+            f"unknown model 'local:{name}'", hint="use local:tiny, small, large or vision, or a .gguf file"
+        )
 
 
 class _EmbeddedModel(lazy.LazyModel):

@@ -4,6 +4,8 @@ import json
 import secrets
 from dataclasses import asdict
 
+import httpx2
+
 from tuppence.json_types import JsonObject
 from tuppence.providers import extra_body
 from tuppence.providers.clients.base import HttpClient, arguments_of, images_in, reply_of
@@ -21,6 +23,8 @@ class OllamaClient(HttpClient):
     reader = OllamaReader
 
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
+        if request.files and any(map(images_in, request.messages)) and not await self._sees():
+            raise exchange.refuse("it cannot see images. Use one that `ollama show` lists with `vision`")
         calls = []
         async for event in await exchange.open(self.post("/api/chat", self._body(request))):
             text.feed(exchange.reader.text(event))
@@ -30,6 +34,17 @@ class OllamaClient(HttpClient):
                 call_id = str(call.get("id") or "") or f"call_{secrets.token_hex(4)}"
                 calls.append(ToolCall(call_id, as_text(function["name"]), arguments))
         return reply_of(exchange.reader, text.end(), calls)
+
+    async def _sees(self) -> bool:
+        """Ollama drops an image in silence if its model cannot see. An older one cannot be asked."""
+        client = self._pool.borrow()
+        try:
+            shown = await client.send(self.post("/api/show", {"model": self.endpoint.name}))
+            return "vision" in shown.json()["capabilities"]
+        except (httpx2.HTTPError, ValueError, LookupError, TypeError):  # the call reports what is wrong
+            return True
+        finally:
+            await self._pool.give_back(client)
 
     def _body(self, request: Request) -> JsonObject:
         options: dict[str, float] = {"num_predict": request.max_tokens}

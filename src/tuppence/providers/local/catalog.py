@@ -11,6 +11,7 @@ class Preset(NamedTuple):
     repo: str
     revision: str
     context: int = CONTEXT
+    sees: bool = False
 
 
 PRESETS = {
@@ -18,6 +19,9 @@ PRESETS = {
     "small": Preset("HuggingFaceTB/SmolLM2-360M-Instruct", "a10cc1512eabd3dde888204e902eca88bddb4951"),
     # Its context takes five times the memory a token: 2.4 GB for three slots of this size.
     "large": Preset("HuggingFaceTB/SmolLM2-1.7B-Instruct", "31b70e2e869a7173562077fd711b654946d38674", 4096),
+    "vision": Preset(
+        "HuggingFaceTB/SmolVLM-256M-Instruct", "d039ab0d4b9311b617e8ffec1d06c8464364aeb3", sees=True
+    ),
 }
 
 _ON_HUB = re.compile(

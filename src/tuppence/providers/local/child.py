@@ -63,8 +63,11 @@ def _settings(engine: ModuleType, path: Path, preset: catalog.Preset | None, key
     settings.warmup = False
     settings.verbosity = 1  # errors only
     if preset:
-        # SmolLM2's own template drops tools in silence.
-        settings.chat_template = Path(__file__).with_name("smollm2.jinja").read_text(encoding="utf-8")
+        # SmolLM2's own template drops tools in silence, and SmolVLM's is for parts that llama.cpp has joined.
+        template = Path(__file__).with_name("smolvlm.jinja" if preset.sees else "smollm2.jinja")
+        settings.chat_template = template.read_text(encoding="utf-8")
+        if preset.sees:
+            settings.mmproj.path = str(weights.projector_of(path))
         settings.fit_params = False
     # The port is open to every program and web page on this machine, so it gets a key and no extras.
     settings.hostnames = ["127.0.0.1"]

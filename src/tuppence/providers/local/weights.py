@@ -24,8 +24,13 @@ def fetch(source: str, on_progress: OnProgress) -> Path:
         raise ModelError(f"{error}; check the disk's free space and permissions") from None
 
 
+def projector_of(path: Path) -> Path:
+    """llama.cpp keeps the part of a model that sees in a file of its own."""
+    return path.with_name(f"mmproj-{path.name}")
+
+
 def _preset(name: str, on_progress: OnProgress) -> Path:
-    repo, revision, _ = catalog.PRESETS[name]
+    repo, revision, _, sees = catalog.PRESETS[name]
     folder = platformdirs.user_cache_path("tuppence") / "models"
     path = folder / f"{repo.partition('/')[2]}-{revision[:8]}-Q8_0.gguf"
     if path.exists():
@@ -34,13 +39,15 @@ def _preset(name: str, on_progress: OnProgress) -> Path:
     on_progress(f"Fetching local:{name}", 0, None)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            from tuppence.providers.local.convert import FILES, convert
+            from tuppence.providers.local.convert import FILES, convert, convert_projector
 
             files = [
                 download(catalog.HubFile(repo, revision, f), f"local:{name}", on_progress) for f in FILES
             ]
             unfinished = path.with_suffix(".part")
             convert(files[0].parent, unfinished, lambda *done: on_progress(f"Converting local:{name}", *done))
+            if sees:
+                convert_projector(files[0].parent, projector_of(path))
             unfinished.replace(path)
     return path
 

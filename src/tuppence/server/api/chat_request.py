@@ -1,17 +1,22 @@
 """A Chat Completions request, as the start of a run."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import groupby
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
+from tuppence.agents.attachments import MAX_FILES
+from tuppence.agents.functions import jsonable
 from tuppence.agents.loop import memory_window
 from tuppence.engine.start import Start
 from tuppence.errors import UsageError
+from tuppence.files.file import MEDIA_PARTS, File, beside, in_part
 from tuppence.server.api.routing import LimitedFields, PublishedBody
 from tuppence.server.gateway.attributes import attributes_of
 from tuppence.workflow.definition import Definition
+from tuppence.workflow.values import to_text
 
 _SETTINGS = (
     *("temperature", "top_p", "max_tokens", "max_completion_tokens", "stop", "seed"),
@@ -20,6 +25,8 @@ _SETTINGS = (
 
 
 class PartBody(PublishedBody):
+    model_config = ConfigDict(extra="allow")
+
     type: str
     text: str = ""
 
@@ -32,9 +39,18 @@ class ChatMessageBody(PublishedBody):
     def text(self) -> str:
         if not isinstance(self.content, list):
             return self.content or ""
-        if other := next((part.type for part in self.content if part.type != "text"), None):
-            raise UsageError(f"a workflow reads only text, and a message has a part of type {other[:40]!r}")
-        return "\n".join(part.text for part in self.content)
+        taken = ("text", *MEDIA_PARTS) if self.role == "user" else ("text",)
+        if other := next((part.type for part in self.content if part.type not in taken), None):
+            raise UsageError(
+                "a workflow reads only text, and the user's images and PDFs. "
+                f"A message has a part of type {other[:40]!r}"
+            )
+        return "\n".join(part.text for part in self.content if part.type == "text")
+
+    @property
+    def media(self) -> list[PartBody]:
+        parts = self.content if isinstance(self.content, list) else ()
+        return [part for part in parts if part.type in MEDIA_PARTS]
 
 
 class StreamOptionsBody(PublishedBody):
@@ -73,6 +89,22 @@ class ChatRequest(PublishedBody):
             attributes={**(self.metadata or {}), **attributes_of(headers, user, None)},
         )
 
+    def with_files(self, start: Start) -> Start:
+        """Adds the images and PDFs of the user's messages. It blocks while they are checked."""
+        if sum(len(message.media) for message in self.messages) > MAX_FILES:
+            raise UsageError(f"a request may have up to {MAX_FILES} images and PDFs")
+        spoken = (message for message in self.messages if message.role in ("user", "assistant"))
+        *earlier, last = (
+            [_file(part) for message in same for part in message.media]
+            for role, same in groupby(spoken, lambda message: message.role)
+            if role == "user"
+        )
+        history, files = [[*turn] for turn in start.history or ()], list[File]()
+        for turn, own in zip(reversed(history), reversed(earlier), strict=False):
+            turn[0] = _joined([turn[0], *(to_text(jsonable(file, files)) for file in own)])
+        input = jsonable(beside(to_text(start.input), {"file": last}), files) if last else start.input
+        return replace(start, input=input, history=history, files=files)
+
     def ignored(self, definition: Definition) -> list[str]:
         """What the client sent that this workflow decides for itself."""
         names = [name for name in _SETTINGS if self._extra(name) is not None]
@@ -90,6 +122,12 @@ class ChatRequest(PublishedBody):
 
     def _extra(self, name: str) -> object:
         return (self.model_extra or {}).get(name)
+
+
+def _file(part: PartBody) -> File:
+    if not (file := in_part(part.model_dump())):
+        raise UsageError(f"a part of type {part.type!r} must have its content in it, as a data URL")
+    return file
 
 
 def _joined(texts: list[str]) -> str:

@@ -11,6 +11,7 @@ from tuppence.engine.conversation import reply_of
 from tuppence.engine.results import RunResult, StepResult
 from tuppence.errors import TuppenceError
 from tuppence.events import CallFinished
+from tuppence.files.decoder import in_turn
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.forwarding.apis import CHAT, MESSAGES
 from tuppence.server.api.chat_request import ChatRequest
@@ -82,7 +83,10 @@ async def complete_chat(
     is the run's id, and `x-tuppence-ignored` lists the settings that the workflow decides for itself.
     """
     definition = service.workflow(body.model)
-    run_id = await service.submit(body.model, body.start(request.headers.raw), key, caller)
+    start = body.start(request.headers.raw)
+    if any(message.media for message in body.messages):
+        start = await in_turn(partial(body.with_files, start))
+    run_id = await service.submit(body.model, start, key, caller)
     headers = {"x-request-id": run_id, "x-should-retry": "false"}
     if ignored := body.ignored(definition):
         headers["x-tuppence-ignored"] = ", ".join(ignored)

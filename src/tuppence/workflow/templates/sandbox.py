@@ -13,8 +13,8 @@ from jinja2 import StrictUndefined, Undefined, pass_context
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from tuppence.files.references import pages
 from tuppence.errors import StepError
+from tuppence.files.references import pages
 from tuppence.json_types import Json
 from tuppence.workflow.templates.numbers import to_float, to_int
 from tuppence.workflow.values import (
