@@ -18,7 +18,7 @@ from tuppence.batch.spool import RowResult, Spool
 from tuppence.batch.stages import Stages
 from tuppence.batch.version import version_of
 from tuppence.batch.writing import Output
-from tuppence.engine import stored
+from tuppence.engine import background, stored
 from tuppence.engine.listeners import Listener
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.results import RunResult
@@ -43,6 +43,7 @@ from tuppence.store.store import Store
 from tuppence.store.texts import digest
 from tuppence.workflow.cache_setting import attributes_within, caches_within
 from tuppence.workflow.definition import Definition
+from tuppence.workflow.edited import product_of
 from tuppence.workflow.values import as_fields, spellings
 
 POLL_S = 0.2  # for a batch, or a row's run, that another process has
@@ -138,7 +139,7 @@ class Batch:
             here = not self._settings.placement
             stages = Stages(store, self.id, self._spool, dispatcher, self._replace, note, has_the_keys=here)
             try:
-                async with shared_resources() as resources:
+                async with self._sweeping(), shared_resources() as resources:
                     alone = tally.rows - tally.reused == 1
                     (resources.lone_pools.add if alone else resources.lone_pools.discard)(self.id)
                     await stages.work(self._settings.wait)
@@ -150,6 +151,12 @@ class Batch:
         finally:
             await self._release()
             await store.read(self._count_spend)
+
+    def _sweeping(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Held across the rows, so that none of them waits for its own messages to be delivered."""
+        if not (definition := self._definition).needs_sweeping:
+            return contextlib.nullcontext()
+        return background.sweeping(self._store, [definition.id], definition.notify)
 
     @property
     def notes(self) -> list[str]:
@@ -192,7 +199,8 @@ class Batch:
 
     def _table(self) -> Iterator[tuple[JsonObject, RowResult]]:
         for number in range(1, self.tally.rows + 1):
-            yield row_files.cells_of(self._spool.values(number)), self._spool.result(number)
+            cells, result = row_files.cells_of(self._spool.values(number)), self._spool.result(number)
+            yield cells, result._replace(output=product_of(self._definition, result.output))
 
     async def _take(self) -> None:
         """Find the batch of these rows, and wait until no other process is running it."""

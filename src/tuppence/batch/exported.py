@@ -31,7 +31,10 @@ _DELIMITED = ("csv", "tsv")
 def row_of(episode: Episode, format: str) -> JsonObject:
     given, (run_id, call_id) = episode.feedback[::-1], episode.subject
     score = next((piece.score for piece in given if piece.score is not None), None)
-    approved = episode.output if score == 1 and episode.status == Status.COMPLETED else None
+    # A reviewer corrects one step's value, and the run's output is then made from that.
+    is_right = score == 1 or (score is None and any(piece.step for piece in given))
+    approved = episode.output if is_right and episode.status == Status.COMPLETED else None
+    corrections = (piece.output for piece in given if piece.output is not None and not piece.step)
     row: JsonObject = {
         "run_id": None if call_id else run_id,
         "call_id": call_id or None,
@@ -40,7 +43,7 @@ def row_of(episode: Episode, format: str) -> JsonObject:
         "status": str(episode.status),
         "input": episode.input,
         "output": episode.output,
-        "expected": next((piece.output for piece in given if piece.output is not None), approved),
+        "expected": next(corrections, approved),
         "score": score,
         "comment": next((piece.comment for piece in given if piece.comment), None),
         "feedback_by": given[0].by if given else None,
@@ -118,6 +121,16 @@ def start_of(values: JsonObject, definition: Definition) -> Start:
         else {},
         history=cast("list[list[str]] | None", history or None),
     )
+
+
+def correction_of(values: JsonObject, step: str) -> Json:
+    """What a reviewer last made of a step's output, if any did."""
+    try:
+        given = _decoded(values, "feedback")
+    except ValueError:
+        return None
+    pieces = [piece for piece in given if isinstance(piece, dict)] if isinstance(given, list) else []
+    return next((piece.get("output") for piece in reversed(pieces) if piece.get("step") == step), None)
 
 
 def _decoded(values: JsonObject, name: str) -> Json:

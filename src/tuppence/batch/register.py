@@ -14,7 +14,7 @@ from tuppence.engine.stopping import shared_shortfall
 from tuppence.engine.stored import StoredRun, cancel
 from tuppence.errors import UsageError
 from tuppence.events import CallFinished, RunStopped
-from tuppence.json_types import JsonObject
+from tuppence.json_types import Json, JsonObject
 from tuppence.money import to_nano
 from tuppence.status import Status
 from tuppence.store import waits
@@ -112,6 +112,11 @@ def supersede(db: Connection, earlier: list[str]) -> RowResult | None:
         if runs.get(db, id).status == Status.WAITING:
             cancel(db, id)
         waits.forget_run(db, id)
+    for id in earlier:  # nobody should correct a value that is out of date, and no timeout should approve one
+        waiting = (row := runs.find(db, id)) and row.status == Status.WAITING
+        requests = StoredRun.load(db, id).result().approvals if waiting else ()
+        if any(request.schema is not None or request.deadline for request in requests):
+            cancel(db, id)
     return None
 
 
@@ -137,4 +142,10 @@ def result_of(run: RunResult) -> RowResult:
         return result
     request = run.approvals[0]
     error = f"{request.step} waits for approval: tuppence approve {run.run_id} {request.id}"
-    return result._replace(error=error, approval=(request.step, request.id))
+    return result._replace(error=error, approval=(request.step, request.id), under_review=_under_review(run))
+
+
+def _under_review(run: RunResult) -> Json:
+    """One value as it is, and several each under its step."""
+    values = {request.step: request.value for request in run.approvals if request.schema is not None}
+    return values if len(values) > 1 else next(iter(values.values()), None)

@@ -28,6 +28,7 @@ class RowResult(NamedTuple):
     approval: tuple[str, str] | None = None  # the step that waits for a person, and the id of its request
     queued: str | None = None  # the run whose batch job it waits for: its own, or an earlier one
     crowded: Shortfall | None = None  # the budget that batch jobs leave it no room in
+    under_review: Json = None  # the value that a person has yet to approve
 
 
 class Spool(SpoolFile):

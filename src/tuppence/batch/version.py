@@ -15,7 +15,7 @@ _CACHES = {"cache", "prompt_cache"}
 # These say what a run may spend, how fast it goes, where its files lie, or what it is called.
 _IGNORED: dict[type, set[str]] = {
     Definition: {"name", "description", "metadata", "budget", "daily_budget", "concurrency", "prices"}
-    | {"budgets", "file", "folder", "overrides", "display", "notices", "forced_tier"},
+    | {"budgets", "notify", "file", "folder", "overrides", "display", "notices", "forced_tier"},
     Step: {"name", "metadata", "concurrency", "timeout", "retry_policy", "reuse", "safe"} | _CACHES,
     Agent: _CACHES,
     ModelSpec: {"price", "image_tokens", "concurrency", "requests_per_minute", "tokens_per_minute"}

@@ -8,7 +8,7 @@ from tuppence.batch.rows import Rows
 from tuppence.batch.spool import RowResult
 from tuppence.batch.tables import TableFile
 from tuppence.errors import UsageError
-from tuppence.json_types import JsonObject
+from tuppence.json_types import Json, JsonObject
 from tuppence.money import to_usd
 from tuppence.workflow.values import plain
 
@@ -42,9 +42,9 @@ class Output:
 
         def records() -> Iterator[JsonObject]:
             for values, result in results():
-                parts = result.output if isinstance(result.output, dict) else {}
+                parts = shown if isinstance(shown := _shown(result), dict) else {}
                 cost = None if result.basis == "partial" else to_usd(result.cost)
-                own = result.status, result.output, cost, result.error
+                own = result.status, shown, cost, result.error
                 yield values | dict(zip(added, chain(own, map(parts.get, fields)), strict=True))
 
         try:
@@ -58,11 +58,15 @@ class Output:
     def _fields(self, results: Results) -> list[str]:
         fields: dict[str, None] = {}
         for _, result in results():
-            fields.update(dict.fromkeys(result.output if isinstance(result.output, dict) else ()))
+            fields.update(dict.fromkeys(shown if isinstance(shown := _shown(result), dict) else ()))
             if len(fields) > MAX_FIELD_COLUMNS:
                 self._notes.append(f"only {MAX_FIELD_COLUMNS} fields have columns; `output` has them all")
                 break
         return list(fields)[:MAX_FIELD_COLUMNS]
+
+
+def _shown(result: RowResult) -> Json:
+    return result.under_review if result.output is None else result.output
 
 
 def _free_names(columns: list[str], names: list[str]) -> list[str]:

@@ -13,7 +13,7 @@ from temporalio.worker import Worker as TemporalWorker
 
 from tuppence.cluster.client import Cluster
 from tuppence.cluster.workflow import ACTIVITY, RunWorkflow
-from tuppence.engine import crashes
+from tuppence.engine import background, crashes
 from tuppence.engine.jobs.waiter import JobWaiter
 from tuppence.engine.jobs.waking import RunWaker
 from tuppence.engine.resources import shared_resources
@@ -57,7 +57,7 @@ class Worker:
             graceful_shutdown_timeout=timedelta(seconds=self._grace),
             disable_eager_activity_execution=True,
         )
-        async with shared_resources(), temporal:
+        async with shared_resources(), background.sweeping(self._store), temporal:
             log.info(
                 "The worker that is %s takes runs from the task queue %s at %s, %d at a time",
                 *(self._name, placement.task_queue, placement.address, self._slots),

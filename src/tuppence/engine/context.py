@@ -17,6 +17,7 @@ from tuppence.events import CallStarted, Entry, KeptOutput, Loading, TextStreame
 from tuppence.gate.gate import Gate
 from tuppence.json_types import Json
 from tuppence.store.journal import Journal
+from tuppence.store.notifications import Recipient
 from tuppence.store.store import Store
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.loading.current_budgets import CurrentBudgets
@@ -43,6 +44,7 @@ class RunContext:
         self.recorded = Recordings()
         self.job_calls: JobCalls | None = None  # only once a call has gone into a batch job
         self.pool: str | None = None
+        self.notify: list[Recipient] = []
         self.earlier: EarlierRun | None = None
         self.key_name: str | None = None  # of the client that asked for it
         self.revised = False  # it goes on with a newer definition than the stored one

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from tuppence.engine.cache_review import caching_warnings
 from tuppence.engine.start import models_used, refs_used, refuse_unpriced
+from tuppence.engine.webhooks import setup_warnings
 from tuppence.errors import Fault, TuppenceError, WorkflowError
 from tuppence.gate.routing import models_behind, options_of
 from tuppence.providers import prices
@@ -55,6 +56,10 @@ def _warnings(definition: Definition) -> Iterator[str]:
     for owner, ref in refs_used(definition):
         yield from _router_warnings(owner, ref)
     yield from caching_warnings(definition)
+    yield from setup_warnings(definition.notify)
+    for inner in definition.workflows[1:]:
+        if inner.notify and inner.notify != definition.notify:
+            yield f"the `notify` of {inner.id} is not used while it is a step of {definition.id}"
 
 
 def _router_warnings(definition: Definition, ref: ModelRef | None) -> Iterator[str]:

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 from functools import partial
 
-from tuppence.engine import crashes, daily_budgets, stopping
+from tuppence.engine import crashes, daily_budgets, notices, stopping
 from tuppence.engine.approvals import deciding, timeouts
 from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.context import RunContext
@@ -180,8 +180,18 @@ class Run:
         return self._result()
 
     async def _execute(self, row: RunRow, mail: Mail | None = None) -> RunResult:
+        if not self.definition.needs_sweeping or self.progress.created.replay:
+            return await self._until_it_stops(row, mail)
+        from tuppence.engine.background import sweeping
+
+        async with sweeping(self.store, [self.definition.id], self.definition.notify):
+            return await self._until_it_stops(row, mail)
+
+    async def _until_it_stops(self, row: RunRow, mail: Mail | None) -> RunResult:
         context, journal, mailbox = self.context, self.context.journal, Mailbox(self.context, self.stop)
         context.definition, context.pool = self.definition, row.pool
+        if self.definition.notify:
+            context.notify = notices.recipients(self.definition, self.progress)
         try:
             journal.append(
                 "", RunStarted(row.workflow, self.progress.created.attributes, row.conversation, row.budget)

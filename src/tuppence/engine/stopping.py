@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuppence.engine import conversation
+from tuppence.engine import conversation, notices
 from tuppence.engine.context import RunContext
 from tuppence.engine.jobs import crowding
 from tuppence.engine.outcome import Outcome
@@ -43,7 +43,8 @@ async def leave(run: RunContext, row: RunRow, stopped: RunStopped, awaits_approv
     """Store the run's last event and give the run up. If mail has come that it waits for, return that."""
     progress, status = run.progress, stopped.status
     duration = progress.duration + time.time() - (progress.running_since or 0)
-    exchange = None
+    tells = bool(run.notify) and status is Status.FAILED
+    exchange, is_final = None, tells and notices.failed_only_by_rejection(progress)
     if row.conversation and status is Status.COMPLETED:
         exchange = conversation.exchange(run.definition, progress, stopped.output)
 
@@ -54,6 +55,8 @@ async def leave(run: RunContext, row: RunRow, stopped: RunStopped, awaits_approv
             inbox.remove_cancel(db, run.id)
         if exchange:
             turns.finish(db, run.id, *exchange)
+        if tells:
+            notices.run_failed(db, run.notify, run.id, stopped.error, is_final)
         ownership.release(db, run.id, status, stopped.error, duration)
         return None
 

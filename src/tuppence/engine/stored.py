@@ -1,8 +1,10 @@
 """A run as the store has it, and what any process can do to one that it does not own."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
+from tuppence.engine import notices
 from tuppence.engine.progress import Progress
 from tuppence.engine.results import RunResult, result_of
 from tuppence.engine.start import Start, nano_budget, refuse_unpriced
@@ -160,3 +162,7 @@ def end(db: Connection, stored: StoredRun, status: Status, error: str | None = N
     ownership.evict(db, run_id := stored.row.id)
     events.append(db, run_id, "", RunStopped(status, None, error, unattended=True))
     ownership.release(db, run_id, status, error, stored.progress.duration)
+    # What has failed the run may be that this version cannot read its definition.
+    with contextlib.suppress(ValueError):
+        if status is Status.FAILED and (to := notices.recipients(stored.definition, stored.progress)):
+            notices.run_failed(db, to, run_id, error)

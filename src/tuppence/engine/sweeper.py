@@ -5,6 +5,7 @@ that process dies, the wait is still due.
 """
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Sequence
 from functools import partial
@@ -36,21 +37,24 @@ class Sweeper:
     def __init__(self, store: Store, *waiters: Waiter) -> None:
         self._store, self._waiters = store, waiters
 
-    async def keep_sweeping(self) -> None:
+    async def keep_sweeping(self, until: asyncio.Event | None = None) -> None:
         """Each kind goes at its own pace, so that a long upload holds up no other kind."""
-        await asyncio.gather(*map(self._keep_serving, self._waiters))
+        await asyncio.gather(*(self._keep_serving(one, until or asyncio.Event()) for one in self._waiters))
 
     async def sweep(self) -> None:
         for waiter in self._waiters:
             await self._serve_due(waiter)
 
-    async def _keep_serving(self, waiter: Waiter) -> None:
+    async def _keep_serving(self, waiter: Waiter, until: asyncio.Event) -> None:
         while True:
             try:
                 await self._serve_due(waiter)
             except Exception as error:
                 log.error("%s", error, exc_info=not isinstance(error, StoreError))
-            await asyncio.sleep(SWEEP_S)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(SWEEP_S):
+                    await until.wait()
+                return
 
     async def _serve_due(self, waiter: Waiter) -> None:
         due = (await self._store.read(waiter.due))[:AT_ONCE]

@@ -32,6 +32,7 @@ from tuppence.store.spending.accounts import Account, AccountKind
 from tuppence.store.store import Store
 from tuppence.store.texts import digest, dumps
 from tuppence.workflow.definition import Definition, ModelSpec
+from tuppence.workflow.edited import product_of
 from tuppence.workflow.editing import changed, with_budgets, with_daily_budgets
 from tuppence.workflow.paths import place_of
 
@@ -232,7 +233,7 @@ class Replays:
         outermost = [step for step in found.progress.steps.values() if not step.parent]
         return Replay(
             run_id,
-            found.progress.stopped.output,
+            product_of(definition, found.progress.stopped.output),
             None if found.row.status == Status.COMPLETED or left_out else error,
             left_out,
             costs.total(),

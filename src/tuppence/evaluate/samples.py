@@ -122,6 +122,12 @@ def from_file(
             cells = {name: values[own] for name in columns for own in spellings(name, values)}
             if scored and exported.is_row(row.values):
                 cells = {name: _part(cell, scored, row.values.get("output")) for name, cell in cells.items()}
+                step, *keys = scored.split(".")
+                if (
+                    columns == ["expected"]
+                    and (fixed := exported.correction_of(row.values, step)) is not None
+                ):
+                    cells = {"expected": Field(None, tuple(keys)).within(fixed)}
             filled = {name: value for name, value in cells.items() if not _is_blank(value)}
             if columns and not filled:
                 blank += 1

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from tuppence.providers.prefixes.recent import Prefix
 from tuppence.providers.protocol import Reply
 from tuppence.store.database.backend import Connection
 from tuppence.store.journal import LATE_S, Effect, Evicted
+from tuppence.store.notifications import Recipient
 from tuppence.store.spending import holds, ledger, unsent
 from tuppence.store.spending.ledger import CallRow
 from tuppence.store.spending.unsent import UnsentCall
@@ -37,6 +38,7 @@ class Caller:
 
     run_id = ""  # or a trace's id
     in_a_run = False
+    notify: Sequence[Recipient] = ()  # those to tell when one of its budgets runs low
     outlook = Outlook()
     scope: tuple[str | None, ...] = (None,)  # answers are shared within one: a key's name, and more
     request_hash: str | None = None  # of the call that it has in the gate, for the ledger

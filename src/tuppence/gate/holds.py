@@ -51,7 +51,9 @@ class Holds:
                 ownership.charge_dead_holders(db)
             if permit and permit.is_full(db):
                 return MODEL_FULL
-            refusal = holds.take(db, worst_case, hold.call.accounts, owner, hold.caller.in_a_run)
+            refusal = holds.take(
+                db, worst_case, hold.call.accounts, owner, hold.caller.in_a_run, hold.caller.notify
+            )
             if permit and not refusal:
                 permit.take(db, worst_case.id)
             if hold.enqueue and not refusal:

@@ -15,6 +15,7 @@ from tuppence.server.api import (
     feedback_routes,
     file_routes,
     ingest_routes,
+    list_routes,
     run_routes,
     trace_routes,
 )
@@ -84,7 +85,7 @@ def create_app(
         Guard, api_key, service.store if service else None, gateway=bool(gateway), public=public
     )
     handle_errors(app)
-    for routes in (run_routes, file_routes, feedback_routes, chat_routes, ingest_routes, trace_routes):
+    for routes in (run_routes, list_routes, file_routes, feedback_routes, chat_routes, ingest_routes, trace_routes):
         app.include_router(routes.router)
     app.include_router(_router)
     dashboard.mount(app)

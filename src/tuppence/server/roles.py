@@ -9,6 +9,7 @@ from tuppence.store.keys import KeyRole
 
 _MODELS = ("GET /v1/models", "GET /v1/models/**")
 _A_RUN = (
+    "GET /v1/runs",
     "GET /v1/runs/*",
     "GET /v1/runs/*/events",
     "GET /v1/runs/*/files/*",
@@ -36,6 +37,7 @@ _PAGES = (
     *("/approvals", "/optimize", "/optimize/*", "/start", "/docs", "/openapi.json", "/static/**"),
 )
 _READ = (
+    "GET /v1/approvals",
     "GET /v1/traces",
     "GET /v1/traces/*",
     "GET /v1/metrics",

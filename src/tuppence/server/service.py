@@ -13,6 +13,7 @@ from tuppence.engine import crashes, daily_budgets, stored
 from tuppence.engine.approvals import deciding
 from tuppence.engine.approvals.corrections import BadCorrection
 from tuppence.engine.approvals.deciding import Review
+from tuppence.engine.background import sweeping
 from tuppence.engine.jobs.waiter import JobWaiter
 from tuppence.engine.jobs.waking import RunWaker
 from tuppence.engine.listeners import Listener
@@ -83,7 +84,8 @@ class Service:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with shared_resources():
+        notify = [one for workflow in self.workflows.values() for one in workflow.notify]
+        async with shared_resources(), sweeping(self.store, self.workflows, notify):
             own_jobs = JobWaiter(self.store, lambda job: job.workflow in self.workflows)
             waits = Sweeper(self.store, own_jobs, RunWaker(self.store, self._placement_after_waiting))
             sweeper, waiting = map(asyncio.create_task, (self._sweep(), waits.keep_sweeping()))

@@ -25,9 +25,11 @@ from tuppence.store.texts import storable, unpack
 from tuppence.store.tracing import gateway_calls
 from tuppence.store.tracing.gateway_calls import GatewayCall
 from tuppence.workflow.definition import Definition
+from tuppence.workflow.edited import product_of
 
 _AT_ONCE = 500  # rows of a list in one read. Their texts are read one run or call at a time
 _INSTRUCTING = ("system", "developer")
+_thawed = lru_cache(maxsize=64)(Definition.thaw)
 
 
 class Filters(NamedTuple):
@@ -113,18 +115,13 @@ def _run(db: Connection, row: RunRow) -> Episode | None:
     recalled = "SELECT data FROM events WHERE run_id = ? AND type = 'turn_recalled' LIMIT 1"
     if row.conversation and not history and (found := db.execute(recalled, (row.id,)).fetchone()):
         history = unpack(db, found[0])["history"]
+    then = _thawed(runs.definition(db, row.definition))
+    by_flags = {name: value for name, value in then.variables.items() if name in then.overrides.variables}
     return Episode(
         *(subject, row.workflow, row.created_at, row.status, row.error, row.cost, row.basis),
-        *(json.loads(row.attributes), given, True, created.input, of_run(db, row), history),
-        variables={**_set_by_flags(runs.definition(db, row.definition)), **created.variables},
+        *(json.loads(row.attributes), given, True, created.input, product_of(then, of_run(db, row)), history),
+        variables={**by_flags, **created.variables},
     )
-
-
-@lru_cache(maxsize=64)
-def _set_by_flags(frozen: str) -> dict[str, Json]:
-    """The variables that --var set."""
-    then = Definition.thaw(frozen)
-    return {name: value for name, value in then.variables.items() if name in then.overrides.variables}
 
 
 def _calls(store: Store, wanted: Filters) -> Iterator[Episode]:

@@ -8,6 +8,7 @@ from tuppence.store import (
     evals,
     feedback,
     files,
+    notifications,
     owners,
     ownership,
     stored_ids,
@@ -72,6 +73,8 @@ def _delete(db: Connection, row: RunRow, with_feedback: bool) -> bool:
     db.execute("DELETE FROM runs WHERE id = ?", (row.id,))
     waits.forget_run(db, row.id)
     files.forget_run(db, row.id)
+    waits.forget_deadlines(db, row.id)
+    notifications.forget_run(db, row.id)
     # A later run may take the same id, and must start with nothing spent and no place in a conversation.
     accounts.delete_of_run(db, row.id)
     db.execute("UPDATE turns SET run_id = ? WHERE run_id = ?", (f"{row.id} {row.created_at}", row.id))
@@ -113,6 +116,7 @@ def _sweep(db: Connection, before: float, workflow: str | None) -> None:
     accounts.delete_ended(db, min(before, time.time()))
     budgets.forget(db, before, workflow)
     students.forget_idle(db, before, workflow)
+    notifications.forget_old(db, before, workflow)
     stored_ids.forget(db, before)
     evals.forget_unfinished(db, before, workflow)
     db.execute("DELETE FROM definitions WHERE hash NOT IN (SELECT definition FROM runs)")

@@ -17,6 +17,7 @@ class Awaited(StrEnum):
     ANY_JOB = "any_job"  # a run that other runs' calls in batch jobs hold up. It is woken when a job ends
     WAKE = "wake"  # a run that can go on, since what it waited for has come
     DEADLINE = "deadline"  # a run and its request for approval, with a space between them
+    WEBHOOK = "webhook"  # a notification that is to be delivered
 
 
 def schedule(db: Connection, kind: Awaited, subjects: Iterable[str], due: float | None = None) -> None:
@@ -45,6 +46,11 @@ def wake_those_behind_jobs(db: Connection) -> None:
 
 def forget(db: Connection, kind: Awaited, subject: str) -> None:
     db.execute("DELETE FROM waits WHERE kind = ? AND subject = ?", (kind.value, subject))
+
+
+def forget_deadlines(db: Connection, run_id: str) -> None:
+    query = "DELETE FROM waits WHERE kind = 'deadline' AND subject > ? AND subject < ?"
+    db.execute(query, (f"{run_id} ", f"{run_id}!"))
 
 
 def forget_run(db: Connection, run_id: str) -> None:

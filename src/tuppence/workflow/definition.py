@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Tag, model_validator
+from pydantic import BeforeValidator, Field, Tag, model_validator
 
 from tuppence.providers import tiers
 from tuppence.providers.protocol import Effort, Tier
@@ -32,6 +32,7 @@ from tuppence.workflow.model_refs import ModelSpec as ModelSpec
 from tuppence.workflow.model_refs import Price as Price
 from tuppence.workflow.model_refs import Router as Router
 from tuppence.workflow.model_refs import StudentRouter as StudentRouter
+from tuppence.workflow.webhooks import MAX_WEBHOOKS, Webhook
 
 DEFAULT_MODEL = "local:small"
 
@@ -202,6 +203,7 @@ class Definition(Frozen):
     budget: f.Dollars | None = None
     daily_budget: f.Dollars | None = None
     budgets: tuple[Budget, ...] = ()  # with those of its configuration, which have a `file`
+    notify: Annotated[tuple[Webhook, ...], f.SEVERAL, Field(max_length=MAX_WEBHOOKS)] = ()
     concurrency: f.Count = 32
     variables: dict[str, f.Json] = {}
     models: dict[str, ModelRef] = {}
@@ -260,6 +262,11 @@ class Definition(Frozen):
             for one in self.workflows
             if (one.budget, one.daily_budget) != (None, None) or any(not b.attributes for b in one.budgets)
         ]
+
+    @cached_property
+    def needs_sweeping(self) -> bool:
+        """Whether its runs may leave a message to deliver, or a deadline to keep."""
+        return bool(self.notify) or any(step.approval and step.timeout for _, step, _ in self.walk())
 
     def resolve(self, ref: ModelRef | None) -> ModelSpec | Router:
         """Follow aliases to a model or a router."""

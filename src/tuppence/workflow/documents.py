@@ -106,9 +106,7 @@ class Measurer:
     """Measures values that no longer change. A part that they share is looked at once."""
 
     def __init__(self) -> None:
-        self._known: dict[
-            int, tuple[int, int, object]
-        ] = {}  # with the value, so its id is not reused
+        self._known: dict[int, tuple[int, int, object]] = {}  # with the value, so its id is not reused
 
     def size(self, value: object) -> int:
         """How much one more copy of a value counts towards `MAX_ALIASED`."""

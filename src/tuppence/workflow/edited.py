@@ -20,17 +20,17 @@ def path_of(text: object) -> list[str]:
     return found[1].split(".") if found else []
 
 
-def final_review(definition: Definition) -> Step | None:
-    """The approval with `edit` whose output is the workflow's, if there is one."""
-    if definition.output is not None or len(finals := definition.graph.finals) != 1:
-        return None
-    step = definition.steps[finals[0]]
-    return step if step.edit and step.for_each is None else None
+def _ends_with_review(definition: Definition) -> bool:
+    finals = definition.graph.finals
+    return definition.output is None and len(finals) == 1 and bool(definition.steps[finals[0]].edit)
 
 
 def product_of(definition: Definition, output: Json) -> Json:
     """What a run made. If it ends with a review, that is the value, without the decision around it."""
-    return output.get("value") if isinstance(output, dict) and final_review(definition) else output
+    is_decision = isinstance(output, dict) and output.keys() == {"approved", "comment", "value"}
+    if not (isinstance(output, dict) and is_decision and _ends_with_review(definition)):
+        return output
+    return output["value"] if output["approved"] else None
 
 
 def declared_schema(

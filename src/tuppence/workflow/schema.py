@@ -26,6 +26,10 @@ _DESCRIPTIONS = {
     "Budget.each": "An attribute, each value of which has the whole limit to itself.",
     "Budget.where": "The attributes that a call must have to count, each with a value or a list of values.",
     "Budget.required": "Whether a call that lacks one of these attributes is refused, and not let by.",
+    "notify": "Webhooks to tell when an approval waits, a run fails or a budget runs low.",
+    "url_env": "The environment variable that holds the webhook's address.",
+    "secret_env": "The environment variable that holds the secret to sign with.",
+    "events": "What to tell it of. By default, everything.",
     "variables": "Values that every template may read, and that --var may replace.",
     "models": "Aliases for models. A step that names no model uses `default`.",
     "prices": "Prices by provider:model, for the models that have no `price` of their own.",
@@ -115,7 +119,7 @@ _DESCRIPTIONS = {
     "writes": "The fields of the state that the step sets.",
     "once": "Whether it runs only on a conversation's first turn.",
 }
-_ONE_OR_A_LIST = ("fallbacks", "cascade", "examples", "tools")
+_ONE_OR_A_LIST = ("fallbacks", "cascade", "examples", "tools", "notify", "events")
 
 
 class _Generator(GenerateJsonSchema):
@@ -139,7 +143,7 @@ def json_schema() -> JsonSchemaValue:
         for key, rule in keys.items():
             if rule.get("default", ...) is None:
                 del rule["default"]
-            if key in _ONE_OR_A_LIST and name != "Definition":
+            if key in _ONE_OR_A_LIST and (name, key) != ("Definition", "tools"):
                 many = rule.get("anyOf", [rule])[0]
                 rule = keys[key] = {"anyOf": [many, many["items"]]}
             rule["description"] = _DESCRIPTIONS.get(f"{name}.{key}") or _DESCRIPTIONS[key]

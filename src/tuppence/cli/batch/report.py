@@ -90,7 +90,8 @@ def _advice(batch: Batch, db: str | None) -> Iterator[str]:
             (Status.CANCELLED, "Run the same command again to go on with them."),
             (
                 Status.WAITING,
-                "Approve or reject them, then run the same command again to update the results.",
+                f"`{o.command('approvals', db)}` lists them. Approve or reject them, then run the same "
+                "command again to update the results.",
             ),
         ):
             if number := tally.statuses[status]:

@@ -1,5 +1,6 @@
 """Commands on requests for approval."""
 
+import asyncio
 import time
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
@@ -12,6 +13,7 @@ from tuppence.errors import UsageError
 
 if TYPE_CHECKING:
     from tuppence.engine.approvals.listing import WaitingRequest
+    from tuppence.store.store import Store
 
 Request = Annotated[
     str, Argument(metavar="STEP", help="The request's id, or its step's if that has asked once.")
@@ -29,6 +31,7 @@ def approvals(
 ) -> None:
     """List the requests that wait for a person, the oldest first."""
     from tuppence.engine.approvals.listing import waiting
+    from tuppence.store import notifications
     from tuppence.store.database.backend import Connection
     from tuppence.store.store import open_store
 
@@ -40,6 +43,8 @@ def approvals(
 
     with open_store(o.existing(db)) as store:
         found, late = store.read_sync(read)
+        if store.read_sync(lambda tx: notifications.due_by(tx, time.time())):
+            asyncio.run(_deliver(store))
     if as_json:
         say_json([one.to_json() for one in found[:limit]])
     elif found:
@@ -53,6 +58,13 @@ def approvals(
     if late:
         warn(f"The timeout has passed in {counted(len(late), 'run')}. To carry on, run the batch again, or:")
         warn("\n".join(f"  {o.command(f'resume {id}', db)}" for id in late[:_OVERDUE_SHOWN]))
+
+
+async def _deliver(store: "Store") -> None:
+    from tuppence.engine.background import sweeping
+
+    async with sweeping(store):
+        pass
 
 
 def _cells(one: "WaitingRequest") -> list[str]:

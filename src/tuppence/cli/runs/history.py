@@ -1,17 +1,14 @@
 """Commands on stored runs."""
 
-import json
 import time
 from collections import Counter
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from tuppence.cli import options as o
 from tuppence.cli.feedback import print_feedback
 from tuppence.cli.terminal import cost, counted, one_line, say, say_held, say_json, seconds, table, warn
-from tuppence.money import to_usd
 from tuppence.status import RunStatus, Status
 
 if TYPE_CHECKING:
@@ -46,7 +43,7 @@ def runs(
     for call in flying.in_flight:
         held[call.run_id] += call.cost or 0
     if as_json:
-        say_json([_summary(row, held[row.id]) for row in rows])
+        say_json([row.to_json(held[row.id]) for row in rows])
     elif not rows:
         warn("No runs match." if workflow or status else "No runs yet. Start with: tuppence init research")
     else:
@@ -89,7 +86,7 @@ def show(
                 "routing": [decision.to_data() for decision in (known.routing if known else ())],
             }
             steps += step["steps"]
-        say_json(_summary(stored.row, stored.unsettled.held) | document)
+        say_json(stored.row.to_json(stored.unsettled.held) | document)
     else:
         report.print_run(result, stored.definition, progress, full=True)
         say_held(stored.unsettled)
@@ -161,19 +158,3 @@ def _cells(row: "RunRow") -> list[str]:
         cost(row.money),
         one_line(row.input_preview, 40),
     ]
-
-
-def _summary(row: "RunRow", held: int) -> dict[str, Any]:
-    return {
-        "run_id": row.id,
-        "workflow_id": row.workflow,
-        "status": row.status,
-        "started_at": datetime.fromtimestamp(row.created_at, UTC).isoformat(timespec="milliseconds"),
-        "duration_s": round(row.duration, 6),
-        "cost_usd": to_usd(row.cost),
-        "cost_basis": row.basis,
-        "held_usd": to_usd(held),
-        "error": row.error,
-        "attributes": json.loads(row.attributes),
-        "conversation_id": row.conversation,
-    }

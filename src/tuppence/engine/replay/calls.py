@@ -59,6 +59,7 @@ class JournaledCall(Caller):
         self.pool, self.can_wait = run.pool, not run.replay  # the optimiser needs its answers now
         self.outlook = asker.outlook._replace(alone=run.alone)
         self.scope = (run.key_name, *later_rounds(path), *map(repr, stand_ins[-1:]))
+        self.notify = run.notify
         self.fresh_since = run.progress.created.fresh_since or 0.0
         if run.replay:
             self.overhead_if_answered = self.overhead_if_unanswered = ledger.REPLAY

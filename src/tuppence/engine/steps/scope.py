@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tuppence.agents.host import AwaitingApproval
+from tuppence.engine import notices
 from tuppence.engine.approvals import timeouts
 from tuppence.engine.context import RunContext
 from tuppence.engine.deadline import Deadline
@@ -222,8 +223,10 @@ class StepInstance:
         def effect(db: Connection) -> None:
             if asked.deadline:
                 timeouts.schedule(db, run.id, asked.id, asked.deadline)
+            if run.notify:
+                notices.approval_waits(db, run.notify, run.id, self.path, asked)
 
-        run.journal.append(self.path, asked, effect)
+        run.journal.append(self.path, asked, effect if asked.deadline or run.notify else None)
 
 
 class Ancestors(Mapping[str, Json]):

@@ -20,6 +20,7 @@ from tuppence.server.gateway.caller import GatewayCaller
 from tuppence.server.gateway.outlet import ClientOutlet
 from tuppence.server.gateway.recording import Filing, SpanRecorder
 from tuppence.server.gateway.student import RequestQuestioner
+from tuppence.store.notifications import recipients
 from tuppence.store.spending import ledger
 from tuppence.store.spending.accounts import Account
 from tuppence.store.store import Store
@@ -76,6 +77,8 @@ class Answering:
             request = replace(request, outlet=outlet, keeps_answer=keeps_answer)
         caller = self._caller(request, outlet)
         caller.asked, caller.outlook = self.asked, self.outlook
+        if self.definition.notify:
+            caller.notify = recipients(self.definition.notify)
         fallbacks = with_fallbacks(self.definition, spec)[1:] if spec.fallbacks else ()
         call = Call(request, spec, self.accounts, self.filing.attributes, fallbacks)
         return caller, await self.gate.call(call, caller)

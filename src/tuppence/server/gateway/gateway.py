@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self, cast
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tuppence.engine.background import sweeping
 from tuppence.engine.resources import Resources, shared_resources
 from tuppence.errors import TuppenceError
 from tuppence.gate import budgets
@@ -90,7 +91,9 @@ class Gateway:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with shared_resources() as self._resources:
+        notify = self.catalog.definition.notify
+        messages = sweeping(self._store, [self.app], notify) if notify else contextlib.nullcontext()
+        async with messages, shared_resources() as self._resources:
             self._gate = self._resources.gate(self._store)
             await budgets.register(self._store, self._budgets(), self.app)
             for router in student_routers(self.catalog.definition):

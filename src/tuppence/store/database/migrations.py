@@ -287,6 +287,15 @@ CREATE TABLE file_uses (
 CREATE INDEX file_uses_by_hash ON file_uses (hash)
 """
 
+_NOTIFICATIONS = """
+CREATE TABLE notifications (
+    id TEXT PRIMARY KEY, workflow TEXT NOT NULL, run_id TEXT NOT NULL, url_env TEXT NOT NULL, secret_env TEXT,
+    route TEXT NOT NULL, created_at {float} NOT NULL, attempts INTEGER NOT NULL, body TEXT
+);
+CREATE INDEX notifications_by_run ON notifications (run_id);
+ALTER TABLE holds ADD COLUMN watch TEXT
+"""
+
 _FORMAT_2 = (
     _HOLD_OWNERS,
     _UNITS,
@@ -298,6 +307,7 @@ _FORMAT_2 = (
     _REQUEST_HASHES,
     _PREFIXES,
     _FEEDBACK,
+    _NOTIFICATIONS,
     _CACHE,
     _STUDENTS,
     _FILES,

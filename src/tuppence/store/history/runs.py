@@ -1,17 +1,19 @@
 """A run's row: what lists show, and who owns it. The events hold the rest."""
 
 import difflib
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tuppence.errors import UsageError
-from tuppence.money import Money, basis_of
+from tuppence.json_types import JsonObject
+from tuppence.money import Money, basis_of, to_usd
 from tuppence.status import ENDED, UNFINISHED, Status
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import insert_into, select_in
 from tuppence.store.spending import unsettled
-from tuppence.store.texts import digest, storable
+from tuppence.store.texts import digest, iso_time, storable
 
 
 class RunRow(NamedTuple):
@@ -44,6 +46,22 @@ class RunRow(NamedTuple):
     @property
     def basis(self) -> str:
         return basis_of(self.estimated, self.unpriced)
+
+    def to_json(self, held: int) -> JsonObject:
+        """As lists give it. `held` is what is set aside for its calls in flight."""
+        return {
+            "run_id": self.id,
+            "workflow_id": self.workflow,
+            "status": self.status,
+            "started_at": iso_time(self.created_at),
+            "duration_s": round(self.duration, 6),
+            "cost_usd": to_usd(self.cost),
+            "cost_basis": self.basis,
+            "held_usd": to_usd(held),
+            "error": self.error,
+            "attributes": json.loads(self.attributes),
+            "conversation_id": self.conversation,
+        }
 
 
 class RunExists(UsageError):
@@ -124,20 +142,28 @@ def is_of_key(db: Connection, run_id: str, key_name: str) -> bool:
 
 
 def recent(
-    db: Connection, limit: int, workflow: str | None = None, status: str | None = None
+    db: Connection,
+    limit: int,
+    workflow: str | None = None,
+    status: str | None = None,
+    offset: int = 0,
+    key_name: str | None = None,
 ) -> list[RunRow]:
     """The newest runs first."""
     tests, values = ["1 = 1"], list[SqlValue]()
     if workflow:
         tests.append("workflow = ?")
         values.append(storable(workflow, 1000))
+    if key_name:
+        tests.append("key_name = ?")
+        values.append(key_name)
     if status:
         tests.append("status IN (?, ?)")
         values += [status, Status.RUNNING if status == Status.INTERRUPTED else status]
     where = f"WHERE {' AND '.join(tests)} ORDER BY created_at DESC"
     if status in (Status.RUNNING, Status.INTERRUPTED):  # only a look at the owner tells them apart
-        return [row for row in select(db, where, values) if row.status == status][:limit]
-    return select(db, f"{where} LIMIT ?", [*values, limit])
+        return [row for row in select(db, where, values) if row.status == status][offset:][:limit]
+    return select(db, f"{where} LIMIT ? OFFSET ?", [*values, limit, offset])
 
 
 def with_id_between(db: Connection, first: str, last: str) -> list[RunRow]:

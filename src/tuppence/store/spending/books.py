@@ -10,11 +10,11 @@ from pydantic_core import from_json, to_json
 
 from tuppence.store.database.backend import Connection, Cursor, SqlValue
 from tuppence.store.database.bulk import Bulk, insert_into, select_in
-from tuppence.store.spending import accounts, ledger
+from tuppence.store.spending import accounts, alerts, ledger
 from tuppence.store.spending.accounts import Account, Balance
 from tuppence.store.spending.ledger import CallRow
 
-_HOLD = insert_into("holds", ("id", "run_id", "accounts", "worst_case", "owner"))
+_HOLD = insert_into("holds", ("id", "run_id", "accounts", "worst_case", "owner", "watch"))
 _CHARGE_RUN = (
     "UPDATE runs SET cost = cost + ?, estimated = estimated + ?, unpriced = unpriced + ? WHERE id = ?"
 )
@@ -28,7 +28,7 @@ class Books:
         self._db, self.close = db, db.close
         self._read: dict[str, tuple[int | None, int, int]] = {}  # an account's limit, spend and holds
         self._spent, self._held = defaultdict[str, int](int), defaultdict[str, int](int)  # to be added
-        self._taken: list[tuple[str, ...]] = []
+        self._taken: list[tuple[str | None, ...]] = []
         self._settled: dict[str, CallRow | None] = {}
         self._in_use = False
 
@@ -42,7 +42,14 @@ class Books:
             self.flush()
         return self._db.executemany(sql, rows)
 
-    def take(self, worst_case: CallRow, payers: Sequence[Account], owner: str, run_id: str) -> Balance | None:
+    def take(
+        self,
+        worst_case: CallRow,
+        payers: Sequence[Account],
+        owner: str,
+        run_id: str,
+        watch: str | None = None,
+    ) -> Balance | None:
         if worst_case.id in self._settled:
             self.flush()
         amount, keys = worst_case.cost, [payer.key(worst_case.started_at) for payer in payers]
@@ -57,7 +64,7 @@ class Books:
         for key in keys if amount else ():
             self._held[key] += amount or 0
         self._taken.append(
-            (worst_case.id, run_id, to_json(keys).decode(), to_json(worst_case).decode(), owner)
+            (worst_case.id, run_id, to_json(keys).decode(), to_json(worst_case).decode(), owner, watch)
         )
         return None
 
@@ -70,14 +77,16 @@ class Books:
             return
         db, spent, held = Bulk(self._db), self._spent, self._held
         db.executemany(_HOLD, self._taken)
-        calls, columns = [], "RETURNING id, accounts, run_id, worst_case"
+        calls, watches, columns = [], set(), "RETURNING id, accounts, run_id, worst_case, watch"
         released = select_in(db, "DELETE FROM holds WHERE id IN", [*self._settled], columns)
-        for id, payers, run_id, worst_case in released:
+        for id, payers, run_id, worst_case, watch in released:
             call, amount = self._settled[id], from_json(worst_case)[_COST] or 0
             cost = (call and call.cost) or 0
             for key in from_json(payers) if cost or amount else ():
                 spent[key] += cost
                 held[key] -= amount
+            if watch and cost:
+                watches.add(watch)
             if call:
                 calls.append(call)
             if call and run_id:
@@ -85,6 +94,8 @@ class Books:
         accounts.add(db, [(key, spent[key], amount) for key, amount in held.items()])
         if calls:
             ledger.record(db, calls)
+        if watches:
+            alerts.after_charges(db, watches, lambda keys: accounts.figures(db, keys))
         for pending in (self._read, spent, held, self._taken, self._settled):
             pending.clear()
         self._in_use = False

@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Sequence
 
 from tuppence.store.database.backend import Connection
+from tuppence.store.notifications import Recipient
 from tuppence.store.owners import JOB
-from tuppence.store.spending import accounts
+from tuppence.store.spending import accounts, alerts
 from tuppence.store.spending.accounts import Account, Balance
 from tuppence.store.spending.books import Books
 from tuppence.store.spending.ledger import CallRow
@@ -15,16 +16,24 @@ _OF_PROCESSES = f"coalesce(owner, '') <> '{JOB}'"
 
 
 def take(
-    db: Connection, worst_case: CallRow, payers: Sequence[Account], owner: str, in_a_run: bool = True
+    db: Connection,
+    worst_case: CallRow,
+    payers: Sequence[Account],
+    owner: str,
+    in_a_run: bool = True,
+    notify: Sequence[Recipient] = (),
 ) -> Balance | None:
     """Set a call's worst case aside on every account, or return the one that has no room for it.
 
     An account that could never pay is returned before one that lacks room only because of other holds.
     """
     books = db if isinstance(db, Books) else Books(db)
-    refusal = books.take(worst_case, payers, owner, worst_case.run_id if in_a_run else "")
+    watch = alerts.watch_for(notify, payers, worst_case) if notify else None
+    refusal = books.take(worst_case, payers, owner, worst_case.run_id if in_a_run else "", watch)
     if books is not db:
         books.flush()
+    if refusal and notify:
+        alerts.after_refusal(db, notify, refusal, worst_case)
     return refusal
 
 

@@ -44,7 +44,9 @@ def has_moves(files: Sequence[Path]) -> bool:
 def is_configuration(file: Path) -> bool:
     """Whether a file is meant for `--config`, and can be checked with no workflow."""
     data = reading.read(file, []) if file.is_file() else Map()
-    return "steps" not in data and ("gateway" in data or ("budgets" in data and "id" not in data))
+    return "steps" not in data and (
+        "gateway" in data or (bool(data.keys() & {"budgets", "notify"}) and "id" not in data)
+    )
 
 
 def read_gateway(

@@ -161,14 +161,16 @@ def lay_over(data: Map, config: Map, faults: list[Fault], file: str | Path = "")
     """A configuration's entries replace the workflow's by name."""
     for key, entries in list(config.items()):
         place = config.places.get(key)
-        if key in BUDGETS:
+        if key in (*BUDGETS, "notify"):
             data.take(config, key)
         elif key == "budgets":
             _add_budgets(data, check_budgets(config, faults), absolute(file))
         elif key == "gateway":  # it is no part of a workflow
             continue
         elif key not in SECTIONS:
-            faults.append(fault_at(place, unknown_key((key,), (*SECTIONS, *BUDGETS, "budgets", "gateway"))))
+            faults.append(
+                fault_at(place, unknown_key((key,), (*SECTIONS, *BUDGETS, "budgets", "notify", "gateway")))
+            )
         elif isinstance(entries, Map):
             for name in entries:
                 if key in _SHARES_NAMES_WITH and name not in config.peek(_SHARES_NAMES_WITH[key]):
