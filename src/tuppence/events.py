@@ -171,6 +171,8 @@ class RunCreated(BaseEvent, type="run_created"):
     fresh_since: float | None = None  # it takes no cached answer from before this time
     evaluates: str | None = None  # in an eval's replay, the workflow whose cache and students may answer
     ask_again: bool = False  # a rerun that takes over no approval
+    now: float | None = None  # in a rerun, that of the earlier run
+    last_message: str | None = None  # of a chat request, if the input has more
 
 
 class RunResumed(BaseEvent, type="run_resumed"):
@@ -362,6 +364,7 @@ class TextStreamed(BaseEvent, type="text"):
     call: str
     text: str
     tentative: bool
+    unless_tools: bool = False  # it is tentative only because the reply may yet call a tool
 
 
 class Loading(BaseEvent, type="loading"):

@@ -42,6 +42,18 @@ def test_a_run_waits_for_approval_in_no_slot_and_goes_back_to_the_cluster(cluste
     assert (rejected.status, rejected) == ("failed", stored("three").result())
 
 
+def test_a_worker_takes_a_correction_and_keeps_a_deadline(cluster, tmp_path):
+    first = {"id": "first", "approval": "Right?", "edit": "input"}
+    second = {"id": "second", "depends_on": "first", "approval": "Sure?", "edit": "first.value"}
+    path = write(tmp_path, first, second | {"timeout": "1s", "on_timeout": "approve"})
+    cluster.start()
+    tuppence("run", path, "--input-json", '{"total": 9990}', "--run-id", "r", *cluster.flag, code=3)
+    asyncio.run(Workflow.load(path).approve("r", "first", set={"total": "99,90"}))
+    status_is("r", "completed")
+    result = stored("r").result()
+    assert (result.output["value"], result.decisions[1]["timed_out"]) == ({"total": 99.9}, True)
+
+
 def test_five_megabytes_pass_between_steps_and_only_the_id_reaches_temporal(cluster, tmp_path):
     (tmp_path / "mine.py").write_text(CODE)
     path = write(

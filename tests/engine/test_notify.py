@@ -19,9 +19,9 @@ from tests.support.studies import command
 from tuppence import Workflow, WorkflowError
 from tuppence.batch.version import version_of
 from tuppence.engine import background, sweeper, webhooks
+from tuppence.errors import StoreError
 from tuppence.providers.protocol import Usage
 from tuppence.store import notifications
-from tuppence.errors import StoreError
 
 SECRET, PATH = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw", "/services/T0/B0/hush-hush"
 NOTIFY = {"url_env": "HOOK", "secret_env": "HOOK_SECRET"}

@@ -35,7 +35,7 @@ def key(name, role):
 @pytest.mark.databases("sqlite", "postgres")
 def test_over_http_the_key_is_the_reviewer_and_lists_show_what_a_role_may_see():
     ana, shop, other = key("ana", "approve"), key("shop", "call"), key("other", "call")
-    with serving(flow(READ, REVIEW)) as server:
+    with serving(flow(READ, REVIEW), api_key="secret") as server:
         http = server.http
         ids = [
             http.post("/v1/runs", json={"input": "Acme", "wait": True}, headers=caller).json()["run_id"]
@@ -117,8 +117,12 @@ def test_a_batch_is_reviewed_and_its_corrections_score_the_model(keys, tmp_path,
 
     command("export", "--with-feedback", "--out", data)
     scoring = ("eval", file, "--data", data, "--expected", "expected")
-    assert printed(*scoring)["score"]["value"] == 0.5  # the supplier was right, and the total was not
-    assert printed(*scoring, "--field", "read.total")["score"]["value"] == 0
+    assert json.loads(command("export", "--with-feedback").stdout)["expected"] == {
+        "supplier": "Acme",
+        "total": 99.9,
+    }
+    parts = ((), ("--field", "supplier"), ("--field", "read.total"))
+    assert [printed(*scoring, *part)["score"]["value"] for part in parts] == [0, 1, 0]
     assert len(printed("approvals")) == 1
 
 

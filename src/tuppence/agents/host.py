@@ -60,6 +60,7 @@ class Asker(NamedTuple):
     outlook: Outlook = Outlook()
     cache: Cache | None = None
     accepts: Callable[[Reply], bool] | None = None  # whether the agent could use a reply as it is
+    unless_tools: bool = False  # it is tentative only because the reply may yet call a tool
 
 
 class HostRun(Protocol):

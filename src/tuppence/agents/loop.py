@@ -35,13 +35,17 @@ MAX_PARALLEL_TOOLS = 64  # in one reply
 class Agents:
     """The agents of one attempt at a step. `model` answers for those that name none."""
 
+    are_helpers = False  # a tool asks them, so what they say is not the step's answer
+
     def __init__(self, attempt: HostAttempt, model: ModelRef | None = None) -> None:
         self.step, self.attempt, self._model = attempt.step, attempt, model
 
     @property
     def toolbox(self) -> Toolbox:
         """Made anew each time, as keeping it would make a cycle that holds a run's texts in memory."""
-        return Toolbox(self.attempt, self.ask_from_python, self._delegate)
+        helpers = Agents(self.attempt, self._model)
+        helpers.are_helpers = True
+        return Toolbox(self.attempt, helpers.ask_from_python, helpers._delegate)
 
     async def ask(
         self, agent: Agent, prompt: str, templated: bool, input: Json = None, files: Sequence[JsonObject] = ()
@@ -148,9 +152,11 @@ class _Question:
     async def _converse(self, spec: ModelSpec, last: bool, logprobs: bool) -> Candidate:
         agent, step = self._agent, self._agents.step
         shape, offers = agent.output_schema, tuple(tool.offer for tool in self._tools.values())
-        tentative = bool(not last or shape or offers)
+        is_answer = last and not (shape or self._agents.are_helpers)
         (messages, outlook), calls, seen = self._opening_for(spec), list[str](), Counter[str]()
-        asker = Asker(self._name, tentative, not last, outlook, agent.cache, self._is_valid)
+        asker = Asker(self._name, not is_answer, not last, outlook, agent.cache, self._is_valid)
+        if is_answer and offers:
+            asker = asker._replace(tentative=True, unless_tools=True)
         reasks = REASKS if last else 0  # below the top of a cascade, the next model is the second chance
         for turns_left in reversed(range(turns := agent.max_turns or MAX_TURNS)):
             request = Request(

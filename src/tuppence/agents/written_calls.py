@@ -16,6 +16,7 @@ _MARK = re.compile(
     r"|<\|(?:python_tag|tool_call\w*)\|?>|<\uff5c(?:tool\u2581call|DSML)|<\|(?:start|channel)\|>.{0,60}to=)",
     re.MULTILINE,
 )
+_BEGUN, _LONGEST_MARK = re.compile(r"[<\[]|(?:^|[.!?]\s*)f[unctols]*\Z", re.MULTILINE), 80
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 _CODE = re.compile(r"(```|~~~).*?(?:\1|\Z)|(?<=\S\n)\n+(?:(?: {4}|\t)[^\n]*\n?)+", re.DOTALL)
 _WRAPPING = re.compile(r"\A(?:```\w*\s*)?(?:<\w+>)?|(?:</\w+>\s?)?(?:```)?\Z")
@@ -47,6 +48,16 @@ def is_unread(text: str, tools: Collection[str], bare: bool) -> bool:
         return written[1] in tools
     call = _call_in(text.removeprefix("[").removesuffix("]"))
     return call is not None and call[0] in tools and bool(re.search(r'"(arguments|parameters)"', text))
+
+
+def sure_length(text: str, sure: int) -> int:
+    """How much of an unfinished reply is no part of a call, as its first `sure` characters are not."""
+    if not sure and text.lstrip()[:1] in ("", "{", "[", "<", "`"):
+        return 0
+    if mark := _MARK.search(text, sure):
+        return mark.start()
+    begun = _BEGUN.search(text, max(sure, len(text) - _LONGEST_MARK))
+    return begun.start() if begun else len(text)
 
 
 def _start(text: str) -> int | None:

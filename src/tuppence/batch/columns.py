@@ -55,7 +55,9 @@ def columns_that_matter(definition: Definition) -> list[str] | None:
         step.kind == "call" or (step.kind == "agent" and _has_helpers(owner, step)) for step, owner in steps
     ):
         return None
-    sources = _reads(definition, definition.steps, None)
+    sources = list(_reads(definition, definition.steps, None))
+    if "last_message" in str([source[0] for source in sources]):  # outside a chat, it is the whole input
+        return None
     fields = dict.fromkeys(field for source in sources for field in fields_of_input(*source[:2]))
     return None if "" in fields or _is_handed_on(definition.steps) else list(fields)
 

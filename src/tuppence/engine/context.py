@@ -35,6 +35,7 @@ class RunContext:
     budgets: CurrentBudgets
     resources: Resources
     input: Json
+    now: float
 
     def __init__(
         self, store: Store, id: str, progress: Progress, listeners: Sequence[Listener], drain: Drain

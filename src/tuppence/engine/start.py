@@ -56,6 +56,8 @@ class Start:
     evaluates: str | None = None  # the workflow that a replay measures whole, with its cache and students
     ask_again: bool = False  # a rerun that takes over no approval
     files: Sequence[File] = ()  # those that its input or history has only references to
+    now: float | None = None  # what templates read as `now`, if not the time of its creation
+    last_message: str | None = None  # of a chat request, if the input has more
 
     def rows(self, definition: Definition, status: Status) -> "NewRun":
         found = [*self.files]
@@ -106,6 +108,8 @@ class Start:
             self.fresh_since,
             self.evaluates,
             ask_again=self.ask_again,
+            now=self.now,
+            last_message=self.last_message,
         )
         return NewRun(row, created, found, hashes)
 

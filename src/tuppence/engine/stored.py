@@ -9,7 +9,7 @@ from tuppence.engine.progress import Progress
 from tuppence.engine.results import RunResult, result_of
 from tuppence.engine.start import Start, nano_budget, refuse_unpriced
 from tuppence.errors import UsageError
-from tuppence.events import Entry, RunResumed, RunStopped
+from tuppence.events import Entry, RunCreated, RunResumed, RunStopped
 from tuppence.money import to_usd
 from tuppence.status import ENDED, Status
 from tuppence.store import ownership, waits
@@ -77,6 +77,8 @@ class StoredRun:
             history=created.history or None,
             rerun_of=self.row.id,
             ask_again=ask_again,
+            now=created.now or self.row.created_at,
+            last_message=created.last_message,
         )
 
 
@@ -87,6 +89,10 @@ def definition_of(db: Connection, row: RunRow) -> Definition:
 
 def submit(db: Connection, definition: Definition, start: Start) -> str:
     """Store a run as pending, for whoever resumes it."""
+    if start.rerun_of and not start.now and (earlier := runs.find(db, start.rerun_of)):
+        first = next(events.read(db, earlier.id, limit=1)).event  # or its prompts would differ
+        assert isinstance(first, RunCreated)
+        start = replace(start, now=first.now or earlier.created_at, last_message=first.last_message)
     row, created, *_ = new = start.rows(definition, Status.PENDING)
     runs.create(db, row, definition.frozen)
     new.join(db)

@@ -76,6 +76,7 @@ def ceilings(
 
 class CeilingWalk:
     def __init__(self, definition: Definition, earlier: EarlierTurns) -> None:
+        self._input: Size | None = None  # the outermost workflow's
         self.steps = {place: Ceiling() for place, _, _ in definition.walk()}
         self.approvals = Ceiling()  # counts requests
         self._history, self._kept = earlier
@@ -83,7 +84,9 @@ class CeilingWalk:
         self._meta = s.structure(len(self.steps) * (_META.json + 1000), each=_META)
 
     def workflow(self, definition: Definition, at: WalkScope) -> tuple[Ceiling, Size]:
-        names = {name: s.exact(value) for name, value in definition.variables.items()}
+        self._input = self._input or at.given
+        names = {"now": s.string(20, 20), "last_message": self._input}
+        names |= {name: s.exact(value) for name, value in definition.variables.items()}
         names |= {"input": at.given, "meta": self._meta}
         start = StateType(definition).unwritten().seen_by(None) if definition.state else {}
         state = {name: s.exact(value) for name, value in start.items()}

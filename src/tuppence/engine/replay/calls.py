@@ -206,7 +206,8 @@ class JournaledCall(Caller):
 
     def on_text(self, call_id: str, text: str) -> None:
         if self._run.listeners:
-            self._run.announce(self.path, TextStreamed(call_id, text, self._asker.tentative))
+            asker = self._asker
+            self._run.announce(self.path, TextStreamed(call_id, text, asker.tentative, asker.unless_tools))
 
     def warn(self, message: str) -> None:
         self._run.warn(self.path, message)

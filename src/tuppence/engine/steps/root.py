@@ -27,6 +27,7 @@ _NOTHING_RECALLED = TurnRecalled((), {})
 async def run_steps(run: RunContext, row: RunRow) -> Outcome:
     definition, created = run.definition, run.progress.created
     run.input, run.replay, run.key_name = created.input, created.replay, row.key_name
+    run.now = created.now or row.created_at
     run.budgets = budgets.of_run(definition, run.replay)
     if (created.rerun_of or created.replies_of) and not run.earlier:
         run.earlier = await _load_earlier(run, created.rerun_of)

@@ -24,6 +24,7 @@ from tuppence.money import to_usd
 from tuppence.store.database.backend import Connection
 from tuppence.store.spending.accounts import Account
 from tuppence.store.texts import digest, dumps
+from tuppence.workflow.checks.scopes import BUILT_IN
 from tuppence.workflow.definition import Definition, Step
 from tuppence.workflow.graph import Graph
 from tuppence.workflow.templates import render_value, to_text
@@ -84,7 +85,12 @@ class Scope:
         try:
             return self.find(node, name).output
         except KeyError:
-            return self.variables[name]
+            if name in self.variables or name not in BUILT_IN:
+                return self.variables[name]
+        if name == "now":
+            return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.run.now))
+        said = self.run.progress.created.last_message
+        return self.run.input if said is None else said
 
     def __getitem__(self, name: str) -> Json:
         return self.name(None, name)

@@ -85,6 +85,7 @@ class ChatRequest(PublishedBody):
         user = self.user or (self.model_extra or {}).get("safety_identifier")
         return Start(
             _joined([*instructions, said]),
+            last_message=said if any(instructions) else None,
             history=[earlier[at : at + 2] for at in range(0, len(earlier), 2)],
             attributes={**(self.metadata or {}), **attributes_of(headers, user, None)},
         )

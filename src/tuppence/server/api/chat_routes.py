@@ -15,7 +15,7 @@ from tuppence.files.decoder import in_turn
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.forwarding.apis import CHAT, MESSAGES
 from tuppence.server.api.chat_request import ChatRequest
-from tuppence.server.api.chat_stream import answering_step, written
+from tuppence.server.api.chat_stream import AFTER_AN_ASIDE, answering_step, written
 from tuppence.server.api.routing import CallersKey, Key, Served, replies, router_for
 from tuppence.server.api.streams import KEEP_ALIVE, EventStream
 from tuppence.server.replies import json_reply, model_entry, no_answer
@@ -78,8 +78,9 @@ async def complete_chat(
 ) -> Response:
     """Chat Completions, streamed or not.
 
-    The input is any system messages and then the user's last message. Earlier messages reach the agents
-    that have `memory`. `usage` covers all the run's calls, and has its `cost_usd`. The header `x-request-id`
+    The input is any system messages and then the user's last message, which templates can also read
+    alone as `last_message`. Earlier messages reach the agents that have `memory`.
+    `usage` covers all the run's calls, and has its `cost_usd`. The header `x-request-id`
     is the run's id, and `x-tuppence-ignored` lists the settings that the workflow decides for itself.
     """
     definition = service.workflow(body.model)
@@ -124,7 +125,7 @@ class _Completion:
         try:
             while isinstance(piece, str):
                 yield self._delta({"content": piece}) if piece else KEEP_ALIVE
-                sent += piece
+                sent = "" if piece is AFTER_AN_ASIDE else sent + piece
                 piece = await anext(rest)
         except TuppenceError as error:
             yield _frame(CHAT.error(503, str(error)))

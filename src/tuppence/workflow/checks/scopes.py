@@ -14,6 +14,7 @@ from tuppence.workflow.shapes import listed_fields, top_level
 from tuppence.workflow.templates import Path, paths_in, paths_in_expression
 
 RESERVED = ("input", "state", "item", "previous", "output", "meta")
+BUILT_IN = ("now", "last_message")  # a step or a variable may take these names
 _TEXT = {"type": "string"}
 _DECISION: Json = {"properties": {"approved": {}, "comment": {}}}
 _META: Json = {"properties": {"status": {}, "model": {}, "cost_usd": {}}}
@@ -112,6 +113,10 @@ class NameScope:
             return None
         if step := self.step(name):
             return None if step.for_each is not None else wrong_field(self.schema_of(step), path)
+        if name in BUILT_IN and not any(name in level.steps for level, _ in self.levels):
+            if name == "now" and path[1:] and not path[1].isdecimal():
+                return f"'now' is text, so it has no field '{path[1]}'", "for the date, write {{ now[:10] }}"
+            return None
         return self._unknown(name)
 
     def _unknown(self, name: str) -> tuple[str, str]:
