@@ -85,7 +85,15 @@ def create_app(
         Guard, api_key, service.store if service else None, gateway=bool(gateway), public=public
     )
     handle_errors(app)
-    for routes in (run_routes, list_routes, file_routes, feedback_routes, chat_routes, ingest_routes, trace_routes):
+    for routes in (
+        run_routes,
+        list_routes,
+        file_routes,
+        feedback_routes,
+        chat_routes,
+        ingest_routes,
+        trace_routes,
+    ):
         app.include_router(routes.router)
     app.include_router(_router)
     dashboard.mount(app)
