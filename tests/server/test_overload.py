@@ -64,7 +64,7 @@ def test_a_request_that_memory_cannot_hold_does_not_stall_the_runs_under_way(mon
 
 def test_a_client_that_is_still_sending_when_memory_runs_out_reads_its_503(monkeypatch):
     with serving(ECHO) as server:
-        monkeypatch.setattr(bodies.BodyReader, "_reserve_memory", raising(MemoryError()))
+        monkeypatch.setattr(bodies.BodyReader, "reserve", raising(MemoryError()))
         body = json.dumps({"input": "x" * 8_000_000}).encode()
         with contextlib.closing(HTTPConnection(server.url.removeprefix("http://"))) as client:
             client.request(

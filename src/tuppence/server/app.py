@@ -20,10 +20,12 @@ from tuppence.server.api import (
     trace_routes,
 )
 from tuppence.server.api.routing import router_for
+from tuppence.server.bodies import BodyRooms
 from tuppence.server.gateway.gateway import Gateway
 from tuppence.server.guard import Guard
 from tuppence.server.replies import handle_errors, json_reply
 from tuppence.server.service import Service
+from tuppence.server.unread import UnreadReplies
 
 _DESCRIPTION = (
     "Run the served workflows, and take in traces. If the server has a `TUPPENCE_API_KEY`, send it as a "
@@ -77,12 +79,14 @@ def create_app(
     app.state.service = service
     app.state.unpacking = asyncio.Lock()
     app.state.gateway = gateway
+    rooms = BodyRooms()
     if gateway:
         gateway.workflows = list(service.workflows)
         answer = partial(gateway.answer, app.through_the_framework)
-        app.guarded_gateway = Guard(answer, api_key, service.store, gateway=True, public=public)
+        app.guarded_gateway = Guard(answer, api_key, service.store, gateway=True, public=public, rooms=rooms)
+    app.add_middleware(UnreadReplies)
     app.add_middleware(
-        Guard, api_key, service.store if service else None, gateway=bool(gateway), public=public
+        Guard, api_key, service.store if service else None, gateway=bool(gateway), public=public, rooms=rooms
     )
     handle_errors(app)
     for routes in (

@@ -12,23 +12,35 @@ from starlette.types import Message, Receive, Scope
 from tuppence.json_types import Json
 from tuppence.server.admission import Refused
 from tuppence.server.replies import api_of, is_ingest
+from tuppence.server.room import Room, Transfer
 from tuppence.tracing import ingest
 
 MAX_BODY = 8 * 2**20
 MAX_FORWARDED = 64 * 2**20  # through the gateway, or uploaded. Providers take up to 50 MB of files
-MAX_VALUES = 500_000  # three bytes of JSON can take 70 bytes of memory once parsed
+MAX_VALUES = 500_000
+VALUE_BYTES = 70  # of memory, which three bytes of JSON can take once parsed
 MAX_HELD = 4 * ingest.MAX_BYTES  # of large bodies, which are in memory until their requests are answered
+MAX_HELD_SMALL = 256 * 2**20
 SILENCE_S = 60.0
 _LARGE = 2**18
 _DRAIN_BYTES, _DRAIN_S = 256 * 2**20, 10.0
 
 
-class BodyReader:
-    """Reads a body within limits. A large one joins `large`, and the caller removes it."""
+class BodyRooms:
+    """One server's. Small bodies have a room of their own, so that large ones never keep them out."""
 
-    def __init__(self, request: Request, receive: Receive, large: "set[BodyReader]", gateway: bool) -> None:
+    def __init__(self) -> None:
+        self.small, self.large = Room(MAX_HELD_SMALL), Room(MAX_HELD)
+
+
+class BodyReader:
+    """Reads a body within limits, and holds room for it until `release`. It is `scope["body_reader"]`."""
+
+    def __init__(self, request: Request, receive: Receive, rooms: BodyRooms, gateway: bool) -> None:
         self._receive, self._size, self._more = receive, 0, True
-        self._large = large
+        if request.scope.setdefault("body_reader", self) is not self:  # the gateway has counted it already
+            rooms = BodyRooms()
+        self._large, self._transfer = rooms.large, Transfer(rooms.small)
         self._limit = ingest.MAX_BYTES if is_ingest(request) else MAX_BODY
         if (path := request.scope["path"]) == "/v1/files" or (gateway and api_of(path)):
             self._limit = MAX_FORWARDED
@@ -39,14 +51,17 @@ class BodyReader:
         if not self._more:  # a stream waits here for its client to hang up
             return await self._receive()
         if self._declared <= self._limit:
+            before = self._size
             try:
-                async with asyncio.timeout(SILENCE_S):
-                    message = await self._next()
+                message = await self._transfer.wait(self._next(), SILENCE_S)
             except TimeoutError:
                 self._more = False
+                if self._transfer.is_cut_off:
+                    raise self._refusal(408, "the body came too slowly, and others needed its room") from None
                 raise self._refusal(408, f"no more of the body came for {SILENCE_S:g} seconds") from None
             if self._size <= self._limit:
-                self._reserve_memory()
+                self.reserve(self._size - before)
+                self._transfer.moved(self._size - before, self._more)
                 return message
         raise self._refusal(413, f"the body is over {self._limit:,} bytes")
 
@@ -57,15 +72,21 @@ class BodyReader:
                 while self._more and self._size < _DRAIN_BYTES:
                     await self._next()
 
-    def _reserve_memory(self) -> None:
-        if self._size > _LARGE:
-            self._large.add(self)
-            if sum(body._size for body in self._large) > MAX_HELD:
-                raise self._refusal(503, "too many large requests are in hand. Send it again")
+    def reserve(self, amount: int) -> None:
+        """Hold this much more memory for the body, or refuse it."""
+        if self._transfer.room is not self._large and self._transfer.held + amount > _LARGE:
+            amount += self._transfer.held
+            self.release()
+            self._transfer = Transfer(self._large)
+        if amount and not self._transfer.hold(amount):
+            raise self._refusal(503, "too many large requests are in hand. Send it again")
+
+    def release(self) -> None:
+        self._transfer.release()
 
     def _refusal(self, status: int, message: str) -> HTTPException:
         self.refused = True
-        self._large.discard(self)
+        self.release()
         return HTTPException(status, message)
 
     async def _next(self) -> Message:
@@ -86,6 +107,7 @@ async def whole_body(scope: Scope, receive: Receive) -> bytes:
             if not message.get("more_body"):
                 return b"".join(chunks)
     except HTTPException as refusal:
+        chunks.clear()  # the traceback would keep them while the rest is drained
         raise Refused(refusal.status_code, refusal.detail) from None
     raise Refused(400, "the body ended early")
 
@@ -110,6 +132,11 @@ def parsed(body: bytes) -> Json:
         cause = str(error).replace("recursion limit exceeded", "it is nested too deeply")
         raise Refused(400, f"the body is not valid JSON: {cause}") from None
     return document
+
+
+def memory_for_values(body: bytes) -> int:
+    """At most what parsing a body takes, beyond its text."""
+    return VALUE_BYTES * min(sum(map(body.count, (b",", b"[", b"{"))), MAX_VALUES)
 
 
 def _has_too_many_values(body: bytes) -> bool:

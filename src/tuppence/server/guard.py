@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tuppence.errors import StoreError
 from tuppence.server import roles
 from tuppence.server.admission import accepted_run
-from tuppence.server.bodies import BodyReader
+from tuppence.server.bodies import BodyReader, BodyRooms
 from tuppence.server.keyring import Keyring
 from tuppence.server.replies import error_reply, is_ingest
 from tuppence.store.keys import ADMIN, NamedKey
@@ -51,12 +51,13 @@ class Guard:
         store: Store | None = None,
         gateway: bool = False,
         public: bool = False,
+        rooms: BodyRooms | None = None,
     ) -> None:
         self._app = app
         self._admin_key = api_key.encode() if api_key else None
         self._keyring = Keyring(store) if store else None
         self._gateway, self._always_asks = gateway, public or bool(api_key)
-        self._large_bodies: set[BodyReader] = set()
+        self._rooms = rooms or BodyRooms()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -64,7 +65,7 @@ class Guard:
             return
         request, started = Request(scope), False
         accepted_run.set(None)
-        body = BodyReader(request, receive, self._large_bodies, self._gateway)
+        body = BodyReader(request, receive, self._rooms, self._gateway)
 
         async def send_with_headers(message: Message) -> None:
             nonlocal started
@@ -92,7 +93,8 @@ class Guard:
                 reply = error_reply(request, status, "the server failed. Its log has the cause")
             await reply(scope, receive, send_with_headers)
         finally:
-            self._large_bodies.discard(body)
+            body.release()
+            scope.pop("body_reader", None)  # it refers to the connection, which refers to the scope
 
     async def _refusal(self, scope: Scope) -> Response | None:
         scope["key"] = None

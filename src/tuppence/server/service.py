@@ -26,6 +26,7 @@ from tuppence.errors import StoreError, UsageError
 from tuppence.events import Entry
 from tuppence.server import admission
 from tuppence.server.admission import PLACEMENT, Refused
+from tuppence.server.bodies import VALUE_BYTES
 from tuppence.status import Status
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import runs
@@ -143,7 +144,7 @@ class Service:
             run_id = row.id
         else:
             run_id = await self._admit(
-                lambda db: earlier(db) or create(db), size_of([start.input, start.history])
+                lambda db: earlier(db) or create(db), size_of([start.input, start.history], VALUE_BYTES)
             )
         admission.accepted_run.set(run_id)
         return run_id

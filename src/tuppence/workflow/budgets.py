@@ -38,8 +38,11 @@ def _values(given: object) -> tuple[str, ...]:
     return tuple(sorted({attribute_text(f.json_value(value, labels=True)) for value in values}))
 
 
+_JOINERS = dict.fromkeys((0x200C, 0x200D))  # Persian words and some emoji are written with these
+
+
 def _name(text: str) -> str:
-    if not (0 < len(text) <= 200 and text.isprintable()):
+    if not (0 < len(text) <= 200 and text.translate(_JOINERS).isprintable()):
         raise ValueError("must be 1 to 200 printable characters")
     return text
 

@@ -82,9 +82,9 @@ def json_copy(value: object) -> Json:
     raise StepError(f"a {type(value).__name__} is not a JSON value")
 
 
-def size_of(value: object) -> int:
+def size_of(value: object, member_size: int = MEMBER_SIZE) -> int:
     """About how many characters a value takes. Counting stops past `MAX_TEXT`."""
-    return len(value) if isinstance(value, str) else _size_and_depth(value)[0]
+    return len(value) if isinstance(value, str) else _size_and_depth(value, member_size)[0]
 
 
 def excess(value: object) -> str | None:
@@ -95,7 +95,7 @@ def excess(value: object) -> str | None:
     return f"is nested more than {MAX_DEPTH} deep" if depth > MAX_DEPTH else None
 
 
-def _size_and_depth(value: object) -> tuple[int, int]:
+def _size_and_depth(value: object, member_size: int = MEMBER_SIZE) -> tuple[int, int]:
     size, depth, level = 0, 0, [value]
     while True:
         below: list[object] = []
@@ -103,7 +103,7 @@ def _size_and_depth(value: object) -> tuple[int, int]:
             if isinstance(member, str):
                 size += len(member)
             elif isinstance(member, (list, tuple, dict)):
-                if (size := size + MEMBER_SIZE * len(member)) > MAX_TEXT:
+                if (size := size + member_size * len(member)) > MAX_TEXT:
                     return size, depth
                 below += [*member, *member.values()] if isinstance(member, dict) else member
             elif isinstance(member, int):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fastapi import Request, Response
 
 from tuppence.json_types import JsonObject
-from tuppence.server.api.routing import CallersKey, PublishedBody, Served, replies, router_for
+from tuppence.server.api.routing import CallersKey, PublishedBody, Served, body_of, replies, router_for
 from tuppence.server.replies import is_protobuf, json_reply
 from tuppence.server.service import Service
 from tuppence.store.keys import NamedKey
@@ -111,14 +111,7 @@ async def _take(
     service: Service, caller: NamedKey | None, request: Request, decode: Callable[[bytes], SpanBatch]
 ) -> SpanBatch:
     """Large batches take turns, so that unpacked spans do not pile up. Small ones share a commit."""
-    # Not `request.body()`, which would keep what came of a refused body while the rest is drained.
-    parts = []
-    try:
-        async for part in request.stream():
-            parts.append(part)
-        body, encoding = b"".join(parts), request.headers.get("content-encoding")
-    finally:
-        parts.clear()
+    body, encoding = await body_of(request), request.headers.get("content-encoding")
     async with request.app.state.unpacking:
         body = await asyncio.to_thread(ingest.inflate, body, encoding)
         batch = await asyncio.to_thread(decode, body)

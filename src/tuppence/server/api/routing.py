@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from starlette.exceptions import HTTPException
 
 from tuppence.server.admission import Refused
-from tuppence.server.bodies import parsed
+from tuppence.server.bodies import memory_for_values, parsed
 from tuppence.server.service import Service
 from tuppence.store.history import runs
 from tuppence.store.keys import ADMIN, KeyRole, NamedKey
@@ -90,8 +90,25 @@ def router_for(tag: str, error: type[BaseModel] = ErrorBody) -> APIRouter:
     )
 
 
+async def body_of(request: Request) -> bytes:
+    """Unlike `Request.body`, it keeps nothing of a refused body while the rest is drained."""
+    parts = []
+    try:
+        async for part in request.stream():
+            parts.append(part)
+        return b"".join(parts)
+    finally:
+        parts.clear()
+
+
 class _Request(Request):
+    async def body(self) -> bytes:
+        if not hasattr(self, "_body"):
+            self._body = await body_of(self)
+        return self._body
+
     async def json(self) -> object:
+        self.scope["body_reader"].reserve(memory_for_values(await self.body()))
         try:
             document = parsed(await self.body())
         except Refused as refusal:  # FastAPI lets only its own exception through

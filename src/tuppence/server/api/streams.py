@@ -49,14 +49,12 @@ async def follow(service: Service, run_id: str, after: int, key: NamedKey | None
             row, page, caught_up = await service.store.read(
                 partial(_read, run_id=run_id, after=after, key=key)
             )
-            frames = []
-            for at, frame in page:
-                frames += _live_until(live, at)
-                frames.append(f"id: {(after := after + 1)}\n{frame}")
+            frames, after = _numbered(page, after, live), after + len(page)
+            page.clear()
             if caught_up:
                 frames += _live_until(live, read_at)  # what came later may follow an event not yet read
             if frames or time.monotonic() > spoke_at + KEEP_ALIVE_S:
-                yield "".join(frames) or KEEP_ALIVE
+                yield _emptied(frames) or KEEP_ALIVE
                 spoke_at = time.monotonic()
             if caught_up:
                 if not service.goes_on(row):
@@ -78,6 +76,20 @@ def _read(
         if (size := size + len(frame)) > PAGE_BYTES:
             return row, page, False
     return row, page, len(page) < PAGE
+
+
+def _numbered(page: list[tuple[float, str]], after: int, live: deque[Entry]) -> list[str]:
+    frames = []
+    for id, (at, frame) in enumerate(page, after + 1):
+        frames += [*_live_until(live, at), f"id: {id}\n", frame]
+    return frames
+
+
+def _emptied(frames: list[str]) -> str:
+    """So that a client which stalls holds one copy, which `UnreadReplies` counts."""
+    text = "".join(frames)
+    frames.clear()
+    return text
 
 
 def _live_until(live: deque[Entry], at: float) -> list[str]:

@@ -25,7 +25,7 @@ from tuppence.providers.forwarding.request import JSON, Forwarded, unfit
 from tuppence.providers.protocol import changed
 from tuppence.providers.registry import provider_of
 from tuppence.server.admission import Refused
-from tuppence.server.bodies import MAX_BODY, parsed, replaying, whole_body
+from tuppence.server.bodies import MAX_BODY, memory_for_values, parsed, replaying, whole_body
 from tuppence.server.gateway.answering import Answering
 from tuppence.server.gateway.attributes import attributes_of, step_of, trace_of
 from tuppence.server.gateway.cache_control import CacheTerms
@@ -127,8 +127,8 @@ class Gateway:
             if scope["method"] != "POST":  # On 426 Codex turns to POST at once, and on no other status.
                 raise Refused(426, "WebSockets are not supported")
             raw = await whole_body(scope, receive)
-            # Once parsed, a value takes up to 70 bytes. The text is there twice, as it is written again.
-            weight = self._admit(2 * len(raw) + 70 * sum(map(raw.count, (b",", b"[", b"{"))))
+            # The text is there twice, as it is written again.
+            weight = self._admit(2 * len(raw) + memory_for_values(raw))
             body = parsed(raw)
             if not isinstance(body, dict) or not isinstance(name := body.get("model", ""), str):
                 raise Refused(400, "the body must be a JSON object, and its `model` must be text")

@@ -78,6 +78,14 @@ def to_int(value: object, default: object = _NO_DEFAULT, base: int = 10) -> obje
     return _unreadable(value, "int", default) if number is None else int(number)
 
 
+def as_factor(value: object) -> object:
+    """`*` repeats text, so a cell that holds "12" would give "1212". Zeros are repeated for padding."""
+    if isinstance(value, str) and value != "0" and readings(value):
+        shown = json.dumps(value, ensure_ascii=False)
+        raise StepError(f"{shown} is text, which `*` would repeat; `| float` makes a number of text")
+    return value
+
+
 def _number(value: object) -> float | Decimal | None:
     if isinstance(value, str):
         try:

@@ -170,6 +170,11 @@ class _AddLimits(NodeTransformer):
         node = super().generic_visit(node)
         if isinstance(node, nodes.Output | nodes.Concat):
             node.nodes = [_filtered("_text", child) for child in node.nodes]
+        elif isinstance(node, nodes.Mul):
+            node.left, node.right = (
+                side if isinstance(side, nodes.Const) else _filtered("_factor", side)
+                for side in (node.left, node.right)
+            )
         elif isinstance(node, nodes.For):
             node.iter = _filtered("_loop", node.iter)
         elif isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice):

@@ -16,7 +16,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tuppence.errors import StepError
 from tuppence.files.references import pages
 from tuppence.json_types import Json
-from tuppence.workflow.templates.numbers import to_float, to_int
+from tuppence.workflow.templates.numbers import as_factor, to_float, to_int
 from tuppence.workflow.values import (
     MAX_TEXT,
     MEMBER_SIZE,
@@ -210,6 +210,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters["_slice"] = pass_context(
             lambda _, value, *ends: None if value is None else allowance.get().charge(value[slice(*ends)])
         )
+        self.filters["_factor"] = pass_context(lambda _, value: as_factor(value))
         self.filters["_loop"] = pass_context(lambda _, value: allowance.get().loop(value))
 
     def getitem(self, obj: object, argument: Any) -> object:
