@@ -2,8 +2,8 @@
 
     python -m benchmarks.batch_rows [--against FOLDER] [--rows N] [--rounds N]
 
-Each row makes one call to a provider on loopback, under a budget. The time is that of the real command, in all
-its threads, less the time of a batch of 16 rows, which is mostly start-up. The checkouts take turns.
+Each row makes one call to a provider on loopback, under a budget. The time is that of the real command, in
+all its threads, less the time of a batch of 16 rows, which is mostly start-up. The checkouts take turns.
 """
 
 import argparse
@@ -24,7 +24,8 @@ def seconds(checkout, count):
     with tempfile.TemporaryDirectory() as name, Provider(echo) as provider:
         command = prepare(Path(name), provider, count, "csv")
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run(command, check=True, env={**os.environ, "PYTHONPATH": str(checkout / "src")})
+        env = {**os.environ, "PYTHONPATH": str(checkout / "src")}
+        subprocess.run(command, check=True, env=env, capture_output=True)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         assert right_results(Path(name) / "out.csv") == count
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime

@@ -81,6 +81,7 @@ NOT_QUICK = (
     "tests/test_install.py",
     # They start many processes, wait on real clocks, or work through very many or very large inputs.
     "tests/cli/test_exec.py",
+    "tests/server/test_room.py",
     "tests/engine/test_endurance.py",
     "tests/files/",
     "tests/optimize/study/test_gateway.py",

@@ -8,7 +8,7 @@ import pytest
 from tests.support.batches import results, run_batch, write_rows
 from tests.support.flows import query, write
 from tests.support.provider import Answer, Provider
-from tuppence.batch.batch import in_process
+from tuppence.batch.batch import InProcess
 from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.run import Run
 from tuppence.errors import UsageError
@@ -257,7 +257,7 @@ def test_whoever_executes_a_row_finds_its_run_stored_and_placed(folder, model):
     def elsewhere(store):
         async def execute(run_id, definition):
             found.extend(query("SELECT status, placement FROM runs WHERE id = ?", run_id))
-            return await in_process(store)(run_id, definition)
+            return await InProcess(store)(run_id, definition)
 
         return execute
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import csv
 
-from tuppence.batch.batch import Batch, BatchSettings, in_process
+from tuppence.batch.batch import Batch, BatchSettings, InProcess
 from tuppence.store.store import open_store
 from tuppence.workflow.definition import Overrides
 from tuppence.workflow.loading import load
@@ -21,7 +21,7 @@ def results(folder, column=None):
         return [row[column] if column else row for row in csv.DictReader(file)]
 
 
-def run_batch(folder, rows="rows.csv", out="out.csv", concurrency=4, execute=in_process, **settings):
+def run_batch(folder, rows="rows.csv", out="out.csv", concurrency=4, execute=InProcess, **settings):
     """Runs the folder's workflow. Returns the tally, and the notes as one text."""
     notes = []
     batch = Batch(

@@ -311,7 +311,8 @@ class Batch:
         others = [other for other in self._families.runs_of(number) if other != run_id]
         try:
             given = self._rows.start_of(self._spool.values(number), self._definition)
-            result = await store.write(lambda db: self._submit(db, entry, run_id, given, others))
+            result = None if others else await self._begin(number, run_id, given)
+            result = result or await store.write(lambda db: self._submit(db, entry, run_id, given, others))
             result = result or register.result_of(await self._execute(run_id, self._definition))
             if result.status == Status.OVER_BUDGET or result.queued == run_id:  # the store has the budget
                 result = await store.read(lambda db: register.stored_result(db, run_id))
@@ -326,6 +327,31 @@ class Batch:
         self._replace(number, result)
         return result
 
+    async def _begin(self, number: int, run_id: str, given: Start) -> RowResult | None:
+        """Store a new row's run together with its first steps. None if the row must be submitted."""
+        if not isinstance(self._execute, InProcess) or self._spool.result(number).run_id:
+            return None
+        run = self._execute.new_run()
+        run.on_creation = partial(batches.set_run, batch=self.id, number=number, run_id=run_id)
+        with contextlib.suppress(runs.RunExists):
+            return register.result_of(await run.start(self._definition, self._start(given, run_id)))
+        return None
+
+    def _start(
+        self, given: Start, run_id: str, rerun_of: str | None = None, others: Sequence[str] = ()
+    ) -> Start:
+        in_row = self._attributes_in(as_fields(cast(Json, given.input)))
+        return replace(
+            given,
+            run_id=run_id,
+            attributes={**in_row, **self._settings.attributes},
+            pool=self.id,
+            placement=self._settings.placement,
+            rerun_of=rerun_of,
+            fresh_since=self._fresh_since,
+            replies_of=tuple(other for other in others if other != rerun_of),
+        )
+
     def _submit(
         self, db: Connection, entry: RowEntry, run_id: str, given: Start, others: list[str]
     ) -> RowResult | None:
@@ -337,17 +363,7 @@ class Batch:
             latest = entry.earlier if entry.earlier in others else next(reversed(others), None)
             input = as_fields(cast(Json, given.input))
             rerun_of = register.worth_reusing(db, latest, input, in_place=latest == entry.earlier)
-            start = replace(
-                given,
-                run_id=run_id,
-                attributes={**self._attributes_in(input), **settings.attributes},
-                pool=self.id,
-                placement=settings.placement,
-                rerun_of=rerun_of,
-                fresh_since=self._fresh_since,
-                replies_of=tuple(other for other in others if other != rerun_of),
-            )
-            stored.submit(db, definition, start)
+            stored.submit(db, definition, self._start(given, run_id, rerun_of, others))
         elif row.definition != digest(definition.frozen):  # the workflow's own budget may be another now
             runs.set_budget(db, run_id, nano_budget(definition.budget))
         if row and others:
@@ -392,12 +408,18 @@ class Batch:
         ]
 
 
-def in_process(store: Store, listener: Listener | None = None) -> Execute:
-    async def execute(run_id: str, definition: Definition) -> RunResult:
+class InProcess:
+    """The `Execute` for this process. It can also start a run that is not stored yet, which costs less."""
+
+    def __init__(self, store: Store, listener: Listener | None = None) -> None:
+        self._store, self._listener = store, listener
+
+    async def __call__(self, run_id: str, definition: Definition) -> RunResult:
         while True:
-            (run := Run(store, listener)).tends_jobs = False
             with contextlib.suppress(runs.RunBusy):  # someone has resumed or approved it elsewhere
-                return await run.resume(run_id, definition=definition)
+                return await self.new_run().resume(run_id, definition=definition)
             await asyncio.sleep(POLL_S)
 
-    return execute
+    def new_run(self) -> Run:
+        (run := Run(self._store, self._listener)).tends_jobs = False
+        return run

@@ -29,6 +29,7 @@ from tuppence.store.database.backend import Connection
 from tuppence.store.history import inbox, runs
 from tuppence.store.history.inbox import NO_MAIL, Mail
 from tuppence.store.history.runs import RunRow
+from tuppence.store.journal import Effect
 from tuppence.store.ownership import Force
 from tuppence.store.spending import jobs
 from tuppence.store.store import Store
@@ -51,6 +52,7 @@ class Run:
         self.progress = Progress()
         self.worker: str | None = None  # on a cluster, a failure says whose keys and code were used
         self.tends_jobs = True  # false where a batch or a sweeper gathers the calls of many runs into jobs
+        self.on_creation: Effect | None = None  # for the transaction in which `start` stores the run
         self._listeners = listeners_with(listener)
         self._stop_as: Status | None = None
         self._drain = Drain()
@@ -61,7 +63,7 @@ class Run:
     async def start(self, definition: Definition, start: Start) -> RunResult:
         row, created, *_ = new = start.rows(definition, Status.RUNNING)
         journal, self.definition = self._open(row.id).journal, definition
-        journal.create(row, definition.frozen, new.join)
+        journal.create(row, definition.frozen, new.join, self.on_creation)
         journal.append("", created)
         return await self._after_jobs(await self._execute(row))
 

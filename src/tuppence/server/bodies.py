@@ -40,11 +40,12 @@ class BodyReader:
         self._receive, self._size, self._more = receive, 0, True
         if request.scope.setdefault("body_reader", self) is not self:  # the gateway has counted it already
             rooms = BodyRooms()
-        self._large, self._transfer = rooms.large, Transfer(rooms.small)
         self._limit = ingest.MAX_BYTES if is_ingest(request) else MAX_BODY
         if (path := request.scope["path"]) == "/v1/files" or (gateway and api_of(path)):
             self._limit = MAX_FORWARDED
         self._declared = int(request.headers.get("content-length", 0))
+        self._large = rooms.large
+        self._transfer = Transfer(rooms.large if self._declared > _LARGE else rooms.small)
         self.refused = False
 
     async def receive(self) -> Message:

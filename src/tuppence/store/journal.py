@@ -60,13 +60,13 @@ class Journal:
         self._in_flight: _Batch | None = None
         self._wanted = False  # the pending events are to be written as soon as they can be
 
-    def create(self, row: RunRow, frozen: str, effect: Effect | None = None) -> None:
+    def create(self, row: RunRow, frozen: str, *effects: Effect | None) -> None:
         """Start a new run. Its row is written with its first events, and `sync` raises if that fails."""
 
         def creation(db: Connection) -> None:
             runs.create(db, row._replace(owner=self.store.owner.id), frozen)
             self._own(db)
-            if effect:
+            for effect in filter(None, effects):
                 effect(db)
 
         self._batch().creation = creation

@@ -71,6 +71,7 @@ def batch(
     """Run a workflow on each row of a file. The same command again goes on where it stopped."""
     import asyncio
     import contextlib
+    import gc
 
     from tuppence.batch.batch import Batch, BatchSettings
     from tuppence.cli.batch.report import report
@@ -91,6 +92,8 @@ def batch(
             from tuppence.cli.batch.dry_run import show_forecast
 
             return show_forecast(job, definition, db, as_json)
+        gc.set_threshold(20_000)  # each row makes many objects, and hardly any of them is in a cycle
+        gc.freeze()
         with open_store(db) as store:
             interrupted = asyncio.run(watch(job, store, quiet, to))
             raise Exit(report(job, out, db, as_json, interrupted, fresh))

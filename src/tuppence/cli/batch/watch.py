@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from tuppence.batch.batch import Batch, Tally, in_process
+from tuppence.batch.batch import Batch, InProcess, Tally
 from tuppence.cli.display.progress import Lines
 from tuppence.cli.signals import stopping_on_signals
 from tuppence.cli.streams import output_to_stderr
@@ -24,7 +24,7 @@ BAR_EVERY_S, LINE_EVERY_S = 0.2, 5.0
 async def watch(batch: Batch, store: Store, quiet: bool, to: Placement | None) -> bool:
     """Returns whether a signal stopped it."""
     downloads = Lines(quiet=True).on_event  # it shows nothing else
-    execute = await on_cluster(store, to) if to else in_process(store, downloads)
+    execute = await on_cluster(store, to) if to else InProcess(store, downloads)
     work = asyncio.create_task(batch.run(store, execute, lambda text: warn(f"note: {text}")))
     live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not quiet
     with (
