@@ -51,7 +51,7 @@ def test_with_a_key_everything_but_the_health_check_needs_it(keyed):
 @pytest.mark.parametrize(
     "credential", ["Bearer wrong", "Bearer", "Basic ===", "Basic c8Opc2FtZTox", "sésame:1"]
 )
-def test_a_wrong_key_makes_a_browser_ask_for_the_password(keyed, credential):
+def test_a_wrong_key_makes_a_client_that_is_no_browser_send_its_password(keyed, credential):
     reply = keyed.http.get("/docs", headers={"Authorization": credential.encode()})
     assert (reply.status_code, reply.headers["www-authenticate"].split()[0]) == (401, "Basic")
 

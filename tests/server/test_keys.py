@@ -40,6 +40,7 @@ ROUTES = {
     "GET /v1/traces": READERS,
     "GET /v1/traces/x": READERS,
     "GET /v1/metrics": READERS,
+    "POST /runs/x/rerun": set(),
     "GET /healthz": {CALL, *READERS},
     "GET /openapi.json": READERS,
     "GET /static/icon.svg": READERS,
@@ -117,8 +118,8 @@ def test_a_route_that_does_not_exist_is_refused_by_name(server, by):
 def test_a_refusal_names_the_role_and_a_browser_may_sign_in_again(server, by):
     reply = server.http.get("/runs", headers=by[CALL])
     assert "has the role call, and GET /runs needs read or approve or admin" in reply.json()["error"]
-    page = server.http.get("/runs", headers=by[CALL] | {"Upgrade-Insecure-Requests": "1"})
-    assert (page.status_code, page.headers["www-authenticate"].split()[0]) == (401, "Basic")
+    page = server.http.get("/runs", headers=by[CALL] | {"Accept": "text/html"})
+    assert (page.status_code, page.headers["location"]) == (303, "/sign-in?next=%2Fruns")
 
 
 @pytest.mark.parametrize("maker", ["other", "admin"])

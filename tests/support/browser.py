@@ -34,3 +34,15 @@ def tab(browser, url, **options):
         page.on("pageerror", lambda error: page.errors.append(str(error)))
         yield page
         assert not page.errors, page.errors
+
+
+def sign_in(page, key):
+    page.get_by_label("Key").fill(key)
+    page.get_by_role("button", name="Sign in").click()
+    page.get_by_role("button", name="Sign out").wait_for()
+
+
+def refused(page, *statuses):
+    """The browser logs a refusal, which is then no fault."""
+    assert page.errors and all(any(str(status) in error for status in statuses) for error in page.errors)
+    page.errors.clear()

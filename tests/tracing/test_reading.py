@@ -92,11 +92,12 @@ def test_a_graph_of_endless_names_has_the_busiest_and_those_that_cost(store, mon
     assert (len(names), names[0], names[-1]) == (7, "reply", "x")
 
 
-def test_the_graph_shows_nesting_order_and_the_range_of_costs(read):
+def test_the_graph_shows_nesting_and_order(read):
     graph = read(traces.graph, "shop")
     assert [step.name for step in graph.steps] == ["reply", "classify", "request", "search"]
-    assert graph.steps[0] == traces.TracedStep("reply", 3, 60_000_000, (10_000_000, 30_000_000))
+    assert graph.steps[0] == traces.TracedStep("reply", 3, 60_000_000)
     assert graph.contains == {("request", name): 3 for name in ("classify", "search", "reply")}
+    assert graph.enters == {("request", "classify"): 3, ("request", "search"): 3}
     assert graph.follows == {("classify", "reply"): 3, ("search", "reply"): 3}
 
 

@@ -109,7 +109,7 @@ def _for_apps(url: str, asks_for_key: bool, db: str | None) -> str:
 
 def _for_the_dashboard(has_admin_key: bool, asks_for_key: bool, db: str | None) -> str:
     return (
-        f"The dashboard {'asks' if asks_for_key else 'will then ask'} for a key as its password. "
+        f"The dashboard {'asks' if asks_for_key else 'will then ask'} you to sign in with a key. "
         + ("Give TUPPENCE_API_KEY, or get one" if has_admin_key else "Get one")
         + f" with: {o.command('keys create me --role admin', db)}"
     )

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tuppence.costs.tariffs import Tariff, Tariffs
@@ -112,9 +112,16 @@ class Savings(_Amounts):
 
 
 def savings(
-    db: Connection, lines: Sequence[Line], against: str | None = None, config: Definition | None = None
+    db: Connection,
+    lines: Sequence[Line],
+    against: str | None = None,
+    config: Definition | None = None,
+    rough: Sequence[str] = (),
 ) -> Savings:
-    """What was saved against always using one model: `against`, or else each workflow's own dearest."""
+    """What was saved against always using one model: `against`, or else each workflow's own dearest.
+
+    `rough` has notes on why the lines are only near enough, which makes every figure an estimate.
+    """
     own = defaultdict(list)
     for line in lines:
         if not _embeds(line):
@@ -127,6 +134,8 @@ def savings(
         elif len({line.model for line in some}) > 1:
             found[workflow] = saving(Tariffs(db, some, config), some)
     each = dict(sorted(((id, one) for id, one in found.items() if one), key=lambda pair: -pair[1].saved))
+    if rough:
+        each = {id: replace(one, estimated=True) for id, one in each.items()}
     notes = dict.fromkeys(note for one in each.values() for note in one.assumptions if note != SAME_TOKENS)
     # A workflow that kept no answer, as with the optimiser's replays, has no work to compare.
     if aside := sum(line.cost for some in own.values() if all(it.overhead for it in some) for line in some):
@@ -137,7 +146,7 @@ def savings(
         sum(one.overhead for one in each.values()),
         any(one.estimated for one in each.values()),
         any(one.partial for one in each.values()),
-        [*notes, SAME_TOKENS],
+        [*rough, *notes, SAME_TOKENS],
         each,
     )
 

@@ -177,6 +177,12 @@ class Progress:
         if is_sign_of_life(entry.event):
             self._last_alive = entry.at
 
+    def failed_steps(self) -> tuple[list[StepProgress], list[StepProgress]]:
+        """The top steps that a person rejected, which is final, and those that a resume would try again."""
+        failed = [step for step in self.steps.values() if step.given_up and not (step.parent or step.final)]
+        rejected = {step.path for step in failed if any(part.rejected for part in (step, *step.within()))}
+        return [s for s in failed if s.path in rejected], [s for s in failed if s.path not in rejected]
+
     def interrupt(self) -> None:
         """Note that the owner died, some time after its last event."""
         self._halt(Status.INTERRUPTED, self._last_alive)

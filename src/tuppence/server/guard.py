@@ -7,8 +7,10 @@ import hmac
 import ipaddress
 import logging
 from collections.abc import Iterable
+from urllib.parse import quote, urlencode
 
 from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tuppence.errors import StoreError
@@ -17,6 +19,7 @@ from tuppence.server.admission import accepted_run
 from tuppence.server.bodies import BodyReader, BodyRooms
 from tuppence.server.keyring import Keyring
 from tuppence.server.replies import error_reply, is_ingest
+from tuppence.server.sessions import Sessions, cookies_in
 from tuppence.store.keys import ADMIN, NamedKey
 from tuppence.store.store import Store
 
@@ -30,6 +33,8 @@ HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
 }
 _RAW_HEADERS = {name.lower().encode(): value.encode() for name, value in HEADERS.items()}
+# What a stranger needs in order to sign in.
+_OPEN = frozenset({"/sign-in", "/sign-out", "/static/dashboard.css", "/static/theme.js"})
 
 Headers = dict[bytes, bytes]
 
@@ -38,6 +43,8 @@ log = logging.getLogger("tuppence.server")
 
 class Guard:
     """Puts the caller's `NamedKey` in `scope["key"]`, or None if the server asks for no key.
+
+    For the pages that sign in and out it puts itself in `scope["guard"]`, if a key is asked for.
 
     A key is asked for if there is an `api_key` or the address is `public`. With `gateway`, it is also
     asked for once the store has had a named key.
@@ -56,6 +63,7 @@ class Guard:
         self._app = app
         self._admin_key = api_key.encode() if api_key else None
         self._keyring = Keyring(store) if store else None
+        self.sessions = Sessions(store, self._admin_key) if store else None
         self._gateway, self._always_asks = gateway, public or bool(api_key)
         self._rooms = rooms or BodyRooms()
 
@@ -105,15 +113,18 @@ class Guard:
             return error_reply(Request(scope), 403, "requests from other sites' pages are refused")
         try:
             # In this order, since looking for a key that has just been created reads the store again.
-            key = await self._key_of(secrets_in(headers)) if self._always_asks or self._gateway else None
+            key = await self._caller(scope, headers) if self._always_asks or self._gateway else None
             if not (key or await self._asks_for_key()):
                 return _unless_loopback(scope, headers)
         except StoreError as error:
             log.error("keys cannot be checked: %s", error)  # the caller is a stranger so far
             return error_reply(Request(scope), 503, "keys cannot be checked now. The server's log says why")
+        if scope["path"] in _OPEN:
+            scope["guard"] = self
+            return None
         if not key:
             wanted = "the server's TUPPENCE_API_KEY, or a key" if self._admin_key else "a key"
-            how = "from `tuppence keys create`, as a bearer token, or in a browser as the password"
+            how = "from `tuppence keys create`, as a bearer token. In a browser, sign in at /sign-in"
             return _ask_for_key(scope, headers, f"send {wanted} {how}")
         if key.status != "active":
             return _ask_for_key(scope, headers, f"the key {key.name} is {key.status}. Ask for a new one")
@@ -127,7 +138,16 @@ class Guard:
             self._always_asks or (self._gateway and self._keyring and await self._keyring.any_created())
         )
 
-    async def _key_of(self, secrets: list[bytes]) -> NamedKey | None:
+    async def _caller(self, scope: Scope, headers: Headers) -> NamedKey | None:
+        """A session comes before a password, which a browser goes on sending, and after any other key."""
+        secrets = secrets_in(headers)
+        cookie = headers.get(b"cookie") if not secrets or _has_password(headers) else None
+        if cookie and self.sessions and (key := await self.sessions.key_of([*cookies_in(cookie).values()])):
+            scope["signed_in"] = True
+            return key
+        return await self.key_of(secrets)
+
+    async def key_of(self, secrets: list[bytes]) -> NamedKey | None:
         if self._admin_key:
             for secret in secrets:
                 if hmac.compare_digest(secret, self._admin_key):
@@ -153,19 +173,38 @@ def _unless_loopback(scope: Scope, headers: Headers) -> Response | None:
 
 
 def _ask_for_key(scope: Scope, headers: Headers, message: str) -> Response:
-    # A browser that signed in on a deeper page sends its password to the API only if asked by Basic.
-    program = (scope["path"] == "/agent" or scope["path"].startswith("/v1/")) and b"origin" not in headers
-    challenge = f'{"Bearer" if program else "Basic"} realm="Tuppence"'
+    if _opens_a_page(scope, headers):
+        return _to_sign_in(scope)
+    # Some clients send a password only when asked by Basic. A browser would answer that with its own dialog.
+    bearer = _is_api(scope) or b"sec-fetch-mode" in headers or b"referer" in headers
+    challenge = f'{"Bearer" if bearer else "Basic"} realm="Tuppence"'
     return error_reply(Request(scope), 401, message, {"WWW-Authenticate": challenge})
 
 
 def _beyond_role(scope: Scope, headers: Headers, key: NamedKey) -> Response:
+    if _opens_a_page(scope, headers):
+        return _to_sign_in(scope)
     asked, needed = f"{scope['method']} {scope['path'][:80]}", " or ".join(roles.needed(scope))
     message = f"the key {key.name} has the role {key.role}, and {asked} needs {needed}"
-    # A browser that opens a page sends this. After a 403 it would keep the password, and never ask again.
-    if b"upgrade-insecure-requests" in headers:
-        return _ask_for_key(scope, headers, message)
     return error_reply(Request(scope), 403, message)
+
+
+def _is_api(scope: Scope) -> bool:
+    return bool(scope["path"] == "/agent" or scope["path"].startswith("/v1/"))
+
+
+def _opens_a_page(scope: Scope, headers: Headers) -> bool:
+    return scope["method"] == "GET" and b"text/html" in headers.get(b"accept", b"") and not _is_api(scope)
+
+
+def _to_sign_in(scope: Scope) -> Response:
+    query = scope["query_string"].decode("latin-1")
+    back = quote(scope["path"], errors="replace") + (f"?{query}" if query else "")
+    return RedirectResponse("/sign-in" + ("" if back == "/" else f"?{urlencode({'next': back})}"), 303)
+
+
+def _has_password(headers: Headers) -> bool:
+    return headers.get(b"authorization", b"").lower().startswith(b"basic ")
 
 
 @functools.lru_cache(maxsize=16)

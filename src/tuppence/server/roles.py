@@ -64,6 +64,11 @@ def allows(role: KeyRole, scope: Scope) -> bool:
     return role is KeyRole.ADMIN or _is_listed(role, scope) or _is_mistyped(role, scope)
 
 
+def may(role: KeyRole, method: str, path: str) -> bool:
+    """For the dashboard, which shows a button only to those whose click would be let in."""
+    return role is KeyRole.ADMIN or _is_listed(role, {"method": method, "path": path})
+
+
 def needed(scope: Scope) -> list[KeyRole]:
     """The roles that may make this request."""
     return [role for role in KeyRole if role is KeyRole.ADMIN or _is_listed(role, scope)]

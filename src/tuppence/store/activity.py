@@ -1,23 +1,26 @@
 """Runs and traces side by side. Each query reads daily totals, an index or a bounded number of rows."""
 
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tuppence.errors import UsageError
 from tuppence.events import Entry
-from tuppence.money import basis_of
+from tuppence.money import Money
 from tuppence.status import Status
+from tuppence.store import pruned, sources
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.history import events, runs
 from tuppence.store.history.runs import RunRow
-from tuppence.store.spending import spend, unsettled
+from tuppence.store.search import Cursor, matching
+from tuppence.store.sources import Source
+from tuppence.store.spending import spend
 from tuppence.store.spending.ledger import day_of
-from tuppence.store.texts import dumps, storable
+from tuppence.store.texts import storable
+from tuppence.store.tracing import failures, other_apps, traces
 from tuppence.store.tracing.spans import SELECT_TRACES, TraceRow
 from tuppence.workflow.findings import suggest
 
-SEARCHED = 20_000  # one page of a search reads at most this many runs, and as many traces
 SAMPLE = 1000  # the newest runs and traces, from which error rates and latencies are taken
 _RANGE_RUNS, _RANGE_CALLS = 200, 20_000
 _MAX_NAMES, _MAX_UNUSUAL = 500, 10_000
@@ -30,7 +33,21 @@ _UNDECIDED = (
 )
 _UNENDED = f"{_NOT_COMPLETED} AND status IN ('waiting', 'running', 'over_budget', 'interrupted')"
 
-Cursor = tuple[float, str]  # a time, and an id among those that share it
+
+class Flow(NamedTuple):
+    """A workflow, whose `kind` is `run`, or an app, whose `kind` is `trace`. The two may have one name."""
+
+    name: str
+    kind: str
+
+
+class RunCounts(NamedTuple):
+    """Of runs or traces. `started` includes the pruned."""
+
+    started: int
+    pruned: int
+    blocked: int  # a budget has stopped them
+    refused: int  # those of the blocked that have spent nothing
 
 
 class ListEntry(NamedTuple):
@@ -43,8 +60,8 @@ class ListEntry(NamedTuple):
     status: str
     about: str
     duration: float
-    cost: int
-    basis: str
+    money: Money
+    source: Source
     error: str | None
 
 
@@ -64,20 +81,11 @@ class Health(NamedTuple):
 class _Table(NamedTuple):
     name: str
     time: str
-    workflow: str
-    searched: str
+    session: str
 
 
-_RUNS = _Table(
-    "runs",
-    "created_at",
-    "workflow",
-    "id || ' ' || workflow || ' ' || input_preview || ' ' || attributes || ' ' || coalesce(error, '') "
-    "|| ' ' || coalesce(conversation, '')",
-)
-_TRACES = _Table(
-    "traces", "started_at", "app", "id || ' ' || app || ' ' || name || ' ' || coalesce(session, '')"
-)
+_RUNS = _Table("runs", "created_at", "conversation")
+_TRACES = _Table("traces", "started_at", "session")
 
 
 def page(
@@ -87,6 +95,7 @@ def page(
     kind: str = "",
     workflow: str = "",
     status: str = "",
+    session: str = "",
     search: str = "",
     before: Cursor | None = None,
 ) -> tuple[list[ListEntry], Cursor | None]:
@@ -96,73 +105,97 @@ def page(
     for table, (conditions, values) in _by_status(kind, status).items():
         if workflow:
             # The rarer statuses have an index, and `|| ''` keeps the workflow's from being chosen over it.
-            column = table.workflow if status in ("", Status.COMPLETED) else f"{table.workflow} || ''"
-            conditions, values = [*conditions, f"{column} = ?"], [*values, workflow]
+            indexed = status in ("", Status.COMPLETED)
+            of_runs = "workflow = ?" if indexed else "workflow || '' = ?", [workflow]
+            test, named = of_runs if table is _RUNS else other_apps.condition(db, workflow, indexed)
+            conditions, values = [*conditions, test], [*values, *named]
+        if session:
+            conditions, values = [*conditions, f"{table.session} = ?"], [*values, session]
         if before:
             conditions, values = [*conditions, f"({table.time}, id) < (?, ?)"], [*values, *before]
+        order = f"ORDER BY {table.time} DESC, id DESC"
+        where = f"WHERE {' AND '.join(conditions)}"
         if search:
-            edge = db.execute(
-                f"SELECT {table.time} FROM {table.name} WHERE {' AND '.join(conditions)} "
-                f"ORDER BY {table.time} DESC LIMIT 1 OFFSET ?",
-                (*values, SEARCHED),
-            ).fetchone()
-            if edge:
-                stops.append((edge[0], ""))
-                conditions, values = [*conditions, f"{table.time} >= ?"], [*values, edge[0]]
-            spellings = {search, dumps(search)[1:-1]}  # attributes are stored as JSON, in ASCII
-            like = f"lower({table.searched}) LIKE lower(?) ESCAPE '!'"
-            conditions = [*conditions, f"({' OR '.join(like for _ in spellings)})"]
-            values = [*values, *("%" + re.sub("[!%_]", r"!\g<0>", text) + "%" for text in spellings)]
-        tail = f"WHERE {' AND '.join(conditions)} ORDER BY {table.time} DESC, id DESC LIMIT {limit + 1}"
+            ids, edge = matching(db, table.name, f"{where} {order}", values, search, limit + 1)
+            stops += filter(None, [edge])
+            where, values = f"WHERE id IN ({', '.join('?' * len(ids)) or 'NULL'})", [*ids]
+        tail = f"{where} {order} LIMIT {limit + 1}"
         if table is _RUNS:
             found += map(_run_entry, runs.select(db, tail, values))
         else:
-            found += [_trace_entry(TraceRow(*r)) for r in db.execute(f"{SELECT_TRACES} {tail}", values)]
+            found += _trace_entries(db, [TraceRow(*r) for r in db.execute(f"{SELECT_TRACES} {tail}", values)])
     found.sort(key=lambda entry: entry[:2], reverse=True)
     if len(found) > limit:
         stops.append(found[limit - 1][:2])
     stop = max(stops, default=None)
-    # Only a look at its owner tells a running run from an interrupted one.
+    # Only a closer look tells a running run from an interrupted one, and a retry from a failure.
     return [e for e in found if (not stop or e[:2] >= stop) and status in ("", e.status)], stop
 
 
-def names(db: Connection) -> dict[str, str]:
-    """The names of workflows and traced apps, each with its kind: `run` or `trace`."""
-    found = {
-        name: "run" for (name,) in db.execute("SELECT DISTINCT workflow FROM spend LIMIT ?", (_MAX_NAMES,))
-    }
-    found |= {
-        name: "trace" for (name,) in db.execute("SELECT DISTINCT app FROM span_days LIMIT ?", (_MAX_NAMES,))
-    }
+def flows(db: Connection) -> list[Flow]:
+    """Every workflow and app on record, by name."""
+
+    def listed(query: str) -> set[str]:
+        return {name for (name,) in db.execute(f"SELECT DISTINCT {query} LIMIT ?", (_MAX_NAMES,))}
+
+    apps = listed("app FROM span_days") | listed("workflow FROM pruned WHERE kind = 'trace'")
+    workflows = listed("workflow FROM pruned WHERE kind = 'run'") | (listed("workflow FROM spend") - apps)
     name = ""  # one index lookup for each name is quicker than DISTINCT over all runs
     for _ in range(_MAX_NAMES):
         (name,) = db.execute("SELECT min(workflow) FROM runs WHERE workflow > ?", (name,)).fetchone()
         if not name:
             break
-        found[name] = "run"
-    return dict(sorted(found.items()))
+        workflows.add(name)
+    return sorted([*(Flow(name, "run") for name in workflows), *(Flow(name, "trace") for name in apps)])
 
 
-def count(db: Connection, workflow: str, since: float) -> int:
-    """How many runs and traces a workflow has had. `since` must be the start of a day."""
-    (found,) = db.execute(
-        "SELECT (SELECT count(*) FROM runs WHERE workflow = ? AND created_at >= ?) "
-        "+ (SELECT coalesce(sum(traces), 0) FROM trace_days WHERE app = ? AND day >= ?)",
-        (workflow, since, workflow, day_of(since)),
+def counts(db: Connection, flow: Flow, since: float) -> RunCounts:
+    """`since` must be the start of a day."""
+    gone = pruned.count(db, *flow, since)
+    if flow.kind == "trace":
+        query = "SELECT coalesce(sum(traces), 0) FROM trace_days WHERE app = ? AND day >= ?"
+        own = int(db.execute(query, (flow.name, day_of(since))).fetchone()[0])
+        return RunCounts(own + other_apps.count(db, flow.name, since) + gone, gone, 0, 0)
+    query = "SELECT count(*) FROM runs WHERE workflow = ? AND created_at >= ?"
+    (stored,) = db.execute(query, (flow.name, since)).fetchone()
+    blocked, refused = db.execute(
+        "SELECT count(*), count(CASE WHEN cost = 0 THEN 1 END) FROM runs "
+        f"WHERE {_NOT_COMPLETED} AND status = 'over_budget' AND workflow || '' = ? AND created_at >= ?",
+        (flow.name, since),
     ).fetchone()
-    return int(found)
+    return RunCounts(stored + gone, gone, blocked, refused)
 
 
-def health(db: Connection, since: float, workflow: str | None = None) -> Health:
+def count_all(db: Connection, since: float) -> RunCounts:
+    """A trace that crosses services counts once, for as long as it is stored."""
+    crossings = db.execute("SELECT count(*) FROM trace_apps WHERE started_at >= ?", (since,)).fetchone()[0]
+    each = [RunCounts(-crossings, 0, 0, 0), *(counts(db, flow, since) for flow in flows(db))]
+    return RunCounts._make(map(sum, zip(*each, strict=True)))
+
+
+def across_services(db: Connection, app: str, since: float) -> Money | None:
+    """The average of the app's newest traces, with other apps' calls. None if no other app is in them."""
+    newest = traces.recent(db, app=app, since=since, limit=traces.SAMPLE_TRACES)
+    if not other_apps.of_traces(db, [trace.id for trace in newest]):
+        return None
+    return sum((trace.money for trace in newest), Money()).per(len(newest))
+
+
+def health(db: Connection, since: float, flow: Flow | None = None) -> Health:
     sample: list[tuple[float, str, float]] = []
-    traced = "CASE WHEN errors > 0 THEN 'failed' ELSE 'completed' END, ended_at - started_at"
-    for table, columns in ((_RUNS, "status, duration"), (_TRACES, traced)):
-        only = f"AND {table.workflow} = ?" if workflow else ""
+    if not flow or flow.kind == "run":
         sample += db.execute(
-            f"SELECT {table.time}, {columns} FROM {table.name} WHERE {table.time} >= ? {only} "
-            f"ORDER BY {table.time} DESC LIMIT {SAMPLE}",
-            (since, workflow) if workflow else (since,),
+            f"SELECT created_at, status, duration FROM runs WHERE created_at >= ? "
+            f"{'AND workflow = ?' if flow else ''} ORDER BY created_at DESC LIMIT {SAMPLE}",
+            (since, flow.name) if flow else (since,),
         ).fetchall()
+    if not flow or flow.kind == "trace":
+        newest = traces.recent(db, app=flow.name if flow else None, since=since, limit=SAMPLE)
+        lost = failures.failed_among(db, newest)
+        sample += [
+            (t.started_at, Status.FAILED if t.id in lost else Status.COMPLETED, t.ended_at - t.started_at)
+            for t in newest
+        ]
     ended = [
         row for row in sorted(sample, reverse=True)[:SAMPLE] if row[1] in (Status.COMPLETED, Status.FAILED)
     ]
@@ -177,27 +210,25 @@ def newest_runs(db: Connection, workflow: str, since: float, limit: int) -> list
     return runs.select(db, tail, (workflow, since, limit))
 
 
-def cost_ranges(db: Connection, workflow: str, since: float) -> dict[str, tuple[int, int]]:
-    """The least and the most that each step cost in one of the newest completed runs."""
+def cost_ranges(db: Connection, flow: Flow, since: float) -> dict[str, tuple[Money, Money]]:
+    """The least and the most that each step cost in one of the newest completed runs, or newest traces."""
+    if flow.kind == "run":
+        ids = [
+            row.id for row in newest_runs(db, flow.name, since, _RANGE_RUNS) if row.status == Status.COMPLETED
+        ]
+    else:
+        ids = [trace.id for trace in traces.recent(db, app=flow.name, since=since, limit=_RANGE_RUNS)]
     costs, room = defaultdict(list), _RANGE_CALLS
-    for row in newest_runs(db, workflow, since, _RANGE_RUNS):
-        if row.status == Status.COMPLETED and room > 0:
-            query = "SELECT step, sum(cost), count(*) FROM calls WHERE run_id = ? GROUP BY step"
-            for step, cost, calls in db.execute(query, (row.id,)).fetchall():
-                room -= calls
-                if cost is not None:
-                    costs[step].append(int(cost))
-    return {step: (min(found), max(found)) for step, found in costs.items()}
-
-
-def daily(db: Connection, since: float, by: str) -> dict[tuple[str, str], int]:
-    """Spend by day and by `model` or `workflow`."""
-    column = {"model": "model", "workflow": "workflow"}[by]
-    query = f"SELECT day, {column}, sum(cost) FROM spend WHERE day >= ? GROUP BY day, {column}"
-    costs = Counter({(day, name): int(cost) for day, name, cost in db.execute(query, (day_of(since),))})
-    for call in filter(spend.Selection(since).covers, unsettled.calls(db).lost):
-        costs[day_of(call.started_at), getattr(call, column)] += call.cost or 0
-    return costs
+    for id in ids:
+        if room > 0:
+            for step in spend.grouped(spend.settled(db, spend.Selection(workflow=flow.name, run=id)), "step"):
+                room -= step.calls
+                costs[step.key or ""].append(step.money)
+    ranges = {}
+    for name, found in costs.items():
+        known, basis = [one.nano for one in found], sum(found, Money()).basis
+        ranges[name] = Money(min(known), basis), Money(max(known), basis)
+    return ranges
 
 
 def lines_to_reprice(db: Connection, selection: spend.Selection) -> tuple[list[spend.Line], list[str]]:
@@ -235,7 +266,7 @@ def _by_status(kind: str, status: str) -> dict[_Table, tuple[list[str], list[Sql
             tables[_RUNS] = ([_NOT_COMPLETED, "status IN ('interrupted', 'running')"], [])
         else:
             tables[_RUNS] = ([_NOT_COMPLETED, "status = ?"], [status])
-    of_traces = {"": "1 = 1", Status.COMPLETED: "errors = 0", Status.FAILED: "errors > 0"}
+    of_traces = {"": "1 = 1", Status.COMPLETED: "errors < spans", Status.FAILED: "errors > 0"}
     if kind != "run" and status in of_traces:
         tables[_TRACES] = ([of_traces[status]], [])
     return tables
@@ -243,13 +274,18 @@ def _by_status(kind: str, status: str) -> dict[_Table, tuple[list[str], list[Sql
 
 def _run_entry(row: RunRow) -> ListEntry:
     about = (row.workflow, row.status, row.input_preview)
-    return ListEntry(row.created_at, row.id, "run", *about, row.duration, row.cost, row.basis, row.error)
+    return ListEntry(row.created_at, row.id, "run", *about, row.duration, row.money, "workflow", row.error)
 
 
-def _trace_entry(row: TraceRow) -> ListEntry:
-    about = (row.app, Status.FAILED if row.errors else Status.COMPLETED, row.name)
-    cost = (row.cost, basis_of(row.estimated, row.unpriced))
-    return ListEntry(row.started_at, row.id, "trace", *about, row.ended_at - row.started_at, *cost, None)
+def _trace_entries(db: Connection, rows: list[TraceRow]) -> Iterator[ListEntry]:
+    failed = failures.failed_among(db, rows)
+    forwarded = sources.forwarded_among(db, [row.number for row in rows])
+    for row in rows:
+        about = (row.app, Status.FAILED if row.id in failed else Status.COMPLETED, row.name)
+        source: Source = "gateway" if row.number in forwarded else "traced"
+        yield ListEntry(
+            row.started_at, row.id, "trace", *about, row.ended_at - row.started_at, row.money, source, None
+        )
 
 
 def refuse_unknown(db: Connection, selection: spend.Selection) -> None:

@@ -11,6 +11,8 @@ from tuppence.store import (
     notifications,
     owners,
     ownership,
+    pruned,
+    sessions,
     stored_ids,
     students,
     texts,
@@ -71,6 +73,8 @@ def _delete(db: Connection, row: RunRow, with_feedback: bool) -> bool:
     for table in ("events", "chunk_uses", "inbox"):
         db.execute(f"DELETE FROM {table} WHERE run_id = ?", (row.id,))
     db.execute("DELETE FROM runs WHERE id = ?", (row.id,))
+    if row.cost or row.status != Status.OVER_BUDGET:  # a run that was refused is in no average
+        pruned.note(db, row.workflow, "run", row.created_at)
     waits.forget_run(db, row.id)
     files.forget_run(db, row.id)
     waits.forget_deadlines(db, row.id)
@@ -118,6 +122,7 @@ def _sweep(db: Connection, before: float, workflow: str | None) -> None:
     students.forget_idle(db, before, workflow)
     notifications.forget_old(db, before, workflow)
     stored_ids.forget(db, before)
+    sessions.forget_expired(db)
     evals.forget_unfinished(db, before, workflow)
     db.execute("DELETE FROM definitions WHERE hash NOT IN (SELECT definition FROM runs)")
     db.execute("DELETE FROM owners WHERE lease_until < ?", (time.time(),))

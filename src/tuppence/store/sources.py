@@ -1,20 +1,27 @@
 """Whether a name in the ledger is a workflow's, or an app's that is traced or calls through the gateway."""
 
-import json
 from typing import Literal
 
 from tuppence.store.database.backend import Connection
-from tuppence.store.tracing.span_tree import CallReport
+from tuppence.store.database.bulk import select_in
 
 Source = Literal["workflow", "gateway", "traced"]
 
 
-def source_of(db: Connection, workflow: str) -> Source:
-    """Judged by a run or the newest trace that is still stored."""
-    if db.execute("SELECT 1 FROM runs WHERE workflow = ? LIMIT 1", (workflow,)).fetchone():
+def source_of(db: Connection, workflow: str, kind: str | None = None) -> Source:
+    """Judged by a run or the newest trace that is still stored. `kind` says which of the two is meant."""
+    a_run = "SELECT 1 FROM runs WHERE workflow = ? LIMIT 1"
+    if kind == "run" or (not kind and db.execute(a_run, (workflow,)).fetchone()):
         return "workflow"
-    newest = "SELECT number FROM traces WHERE app = ? AND calls > 0 ORDER BY started_at DESC LIMIT 1"
-    query = f"SELECT report FROM spans WHERE trace = ({newest}) AND report IS NOT NULL LIMIT 1"
-    if found := db.execute(query, (workflow,)).fetchone():
-        return "gateway" if CallReport(*json.loads(found[0])).metered else "traced"
-    return "gateway" if workflow == "gateway" else "workflow"
+    newest = "SELECT number FROM traces WHERE app = ? ORDER BY started_at DESC LIMIT 1"
+    query = f"SELECT count(*), count(call_id) FROM spans WHERE trace = ({newest}) AND app = ?"
+    spans, forwarded = db.execute(query, (workflow, workflow)).fetchone()
+    if spans:
+        return "gateway" if forwarded else "traced"
+    return "gateway" if workflow == "gateway" else "traced" if kind else "workflow"
+
+
+def forwarded_among(db: Connection, traces: list[int]) -> set[int]:
+    """The numbers of those traces that hold nothing but a gateway's calls."""
+    rest = "GROUP BY trace HAVING count(*) = count(call_id)"
+    return {number for (number,) in select_in(db, "SELECT trace FROM spans WHERE trace IN", traces, rest)}

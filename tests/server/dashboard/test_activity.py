@@ -52,18 +52,18 @@ def test_paging_gives_each_run_and_trace_once_and_in_order(history):
     assert every_page(status="failed", workflow="a") == ["r20", "r10", "r00"]
 
 
-@pytest.mark.parametrize("search", ["% wrong", "%", "Müller"])
+@pytest.mark.parametrize("search", ["% wrong", "%", "Müller", "MÜLLER wrong"])
 def test_a_search_goes_on_past_what_one_page_reads(history, monkeypatch, search):
-    monkeypatch.setattr(activity, "SEARCHED", 5)
+    monkeypatch.setattr("tuppence.store.search.SEARCHED", 5)
     assert read(lambda db: activity.page(db, 4, search=search))[0] == []
     assert every_page(search=search) == ["r04"]
     assert len(every_page(search="ticket")) == 29
 
 
 def test_health_is_that_of_the_newest(history, monkeypatch):
-    assert read(lambda db: activity.health(db, 0, "a")) == (15, 3, 15, 29)
+    assert read(lambda db: activity.health(db, 0, activity.Flow("a", "run"))) == (15, 3, 15, 29)
     monkeypatch.setattr(activity, "SAMPLE", 5)
-    assert read(lambda db: activity.health(db, 0, "a")) == (5, 1, 25, 29)
+    assert read(lambda db: activity.health(db, 0, activity.Flow("a", "run"))) == (5, 1, 25, 29)
 
 
 def test_only_undecided_requests_of_unended_runs_are_counted():

@@ -8,7 +8,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium, tab
+from tests.support.browser import refused, sign_in, tab
 from tests.support.commands import until
 from tests.support.flows import events, flow, query
 from tests.support.gateway import gateway
@@ -20,6 +20,11 @@ from tuppence.testing import ScriptedModel, tool_call
 KEY = "a-key-for-the-browser-tests"
 MARKUP = "</pre></title></textarea>\"'><img src=x onerror=alert(1)><script>alert(1)</script>"
 MODELS = {"default": {"model": "openai:large", "price": {"input": 1000, "output": 1000}, "max_tokens": 10}}
+
+SPILLING = (
+    "[...document.querySelectorAll('#costs .scroll, #models .scroll, .name')]"
+    ".filter(box => box.scrollWidth > box.clientWidth).map(box => box.textContent)"
+)
 
 expect.set_options(timeout=60_000)
 released = threading.Event()
@@ -48,12 +53,6 @@ PLAIN = flow({"id": "draft"}, id="plain", models=MODELS, budget=5)
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with (
         ScriptedModel("Refund made", steps={"review": held}),
@@ -66,8 +65,10 @@ def server(tmp_path_factory):
 def page(browser, server, monkeypatch):
     monkeypatch.setenv("TUPPENCE_DB", server.service.store.location)
     released.clear()
-    with tab(browser, server.url, http_credentials={"username": "", "password": KEY}) as page:
+    with tab(browser, server.url) as page:
         page.set_default_timeout(60_000)
+        page.goto("/start")
+        sign_in(page, KEY)
         yield page
 
 
@@ -122,10 +123,110 @@ def started(server, workflow="refund", **more):
     return server.http.post("/v1/runs", json={"workflow": workflow, "input": "four", **more}).json()["run_id"]
 
 
-def refused(page, status):
-    """The browser logs a refusal, which is then no fault."""
-    assert [str(status) in error for error in page.errors] == [True]
-    page.errors.clear()
+def card(page, run_id):
+    return page.locator(f"[id^=request-{run_id}]")
+
+
+def centre(locator):
+    locator.scroll_into_view_if_needed()
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def update(page):
+    page.evaluate("refresh()")
+
+
+@pytest.fixture
+def waiting(server):
+    """Two runs that wait for approval, and no others."""
+    released.set()
+    for (run_id,) in query(
+        "SELECT id FROM runs WHERE status <> 'completed'", db=server.service.store.location
+    ):
+        server.http.post(f"/v1/runs/{run_id}/cancel")
+    return [started(server, wait=True) for _ in range(2)]
+
+
+def decisions(*run_ids):
+    return [[decided["approved"] for decided in events(id, "approval_decided")] for id in run_ids]
+
+
+@pytest.mark.parametrize(("button", "verdict"), [("Approve", "Approved"), ("Reject", "Rejected")])
+def test_a_double_click_makes_one_decision(page, server, waiting, button, verdict):
+    page.goto("/approvals")
+    first, second = (card(page, run_id) for run_id in waiting)
+    spot, below = centre(first.get_by_role("button", name=button)), second.bounding_box()
+    page.mouse.dblclick(*spot)
+    expect(first.locator(".verdict")).to_have_text(verdict)
+    server.settled(waiting[0])
+    page.evaluate("sessionStorage.clear()")  # a slow second click, which only the layout can make harmless
+    for _ in range(2):
+        update(page)
+        page.mouse.click(*spot)
+    expect(first).to_contain_text("was sent at")
+    assert (second.bounding_box(), decisions(*waiting)) == (below, [[button == "Approve"], []])
+
+
+def test_a_card_that_another_reviewer_decides_stays_under_the_pointer_with_its_comment(page, server, waiting):
+    page.goto("/approvals")
+    mine = card(page, waiting[0])
+    mine.get_by_label("Comment").fill("half a thought")
+    page.mouse.move(*(spot := centre(mine.get_by_role("button", name="Approve"))))
+    with tab(page.context.browser, server.url) as other:
+        other.goto("/approvals")
+        sign_in(other, KEY)
+        card(other, waiting[0]).get_by_label("Comment").fill("too dear")
+        card(other, waiting[0]).get_by_role("button", name="Reject").click()
+        expect(mine.locator(".verdict")).to_have_text("Rejected")
+    update(page)
+    assert centre(mine.get_by_role("button", name="Approve")) == spot
+    page.mouse.click(*spot)
+    expect(mine).to_contain_text("Decided with the comment: too dear")
+    expect(mine.get_by_label("Comment")).to_have_value("half a thought")
+    server.settled(waiting[0])
+    assert decisions(*waiting) == [[False], []]
+
+
+def test_rejecting_what_was_just_approved_leaves_a_message_that_stays(page, server, waiting):
+    def overtaken(route):
+        server.http.post(f"/v1/runs/{waiting[0]}/approve", json={"step": "sign-off", "wait": True})
+        route.continue_()
+
+    page.goto("/approvals")
+    page.route("**/reject", overtaken)
+    (mine := card(page, waiting[0])).get_by_role("button", name="Reject").click()
+    expect(mine.locator(".verdict")).to_have_text("Approved")
+    update(page)
+    expect(mine.get_by_role("alert")).to_have_text("Not done: sign-off has already been approved")
+    refused(page, 409)
+
+
+def test_a_button_that_arrives_under_a_resting_pointer_takes_no_click(page, server, waiting):
+    page.goto("/approvals")
+    spot = centre(card(page, waiting[0]).get_by_role("button", name="Approve"))
+    for run_id in waiting:
+        server.http.post(f"/v1/runs/{run_id}/cancel")
+    page.reload()
+    page.mouse.move(*spot)
+    new = started(server, wait=True)
+    expect(card(page, new)).to_be_visible()
+    page.mouse.click(*spot)
+    expect(card(page, new).get_by_role("alert")).to_contain_text("nothing was sent")
+    assert server.settled(new)["status"] == "waiting"
+
+
+def test_typed_text_outlasts_a_reload_and_signing_in_again(page, server, waiting):
+    page.goto("/approvals")
+    comment = card(page, waiting[1]).get_by_label("Comment")
+    comment.fill("مرحبا Tuppence")
+    page.context.clear_cookies()
+    card(page, waiting[1]).get_by_role("button", name="Approve").click()
+    page.get_by_role("link", name="Sign in again").click()
+    sign_in(page, KEY)
+    expect(comment).to_have_value("مرحبا Tuppence")
+    assert comment.evaluate("field => getComputedStyle(field).direction") == "rtl"
+    refused(page, 401)
 
 
 def test_start_a_run_watch_it_approve_a_step_and_read_its_cost(page):
@@ -162,32 +263,35 @@ def test_updates_keep_focus_typed_text_and_open_panels(page, server):
     expect(call).not_to_have_attribute("open", "")
 
 
-def test_the_inbox_gains_and_loses_requests_around_the_one_being_answered(page, server):
+def test_the_inbox_changes_around_the_one_being_answered(page, server):
     released.set()
     first, second = started(server), started(server)
     page.goto("/approvals")
-    answering = page.locator(f"#asking-{second}")
+    answering = card(page, second)
     answering.get_by_label("Comment").fill("too")
     server.http.post(f"/v1/runs/{first}/cancel")
-    expect(page.locator(f"#asking-{started(server)}")).to_be_visible()
-    expect(page.locator(f"#asking-{first}")).to_have_count(0)
+    expect(card(page, started(server))).to_be_visible()
+    expect(card(page, first)).to_contain_text("Withdrawn")
     page.keyboard.type(" dear")
     answering.get_by_role("button", name="Reject").click()
-    expect(answering).to_have_count(0)
+    expect(answering.locator(".verdict")).to_have_text("Rejected")
     assert server.settled(second)["status"] == "failed"
     assert [(e["approved"], e["comment"]) for e in events(second, "approval_decided")] == [
         (False, "too dear")
     ]
 
 
-def test_cancel_and_resume(page, server):
-    page.goto(f"/runs/{started(server)}")
-    expect(page.locator(".node.running")).to_contain_text("review")
-    page.get_by_role("button", name="Cancel run").click()
-    expect(page.locator("#status")).to_have_text("cancelled")
+def test_a_second_click_on_cancel_or_resume_does_not_undo_the_first(page, server):
+    page.goto(f"/runs/{(run_id := started(server))}")
+    for button, status in (("Cancel run", "cancelled"), ("Resume", "running")):
+        expect(page.locator(".node.running, .node.cancelled")).to_contain_text("review")
+        page.mouse.dblclick(*(spot := centre(page.get_by_role("button", name=button))))
+        expect(page.locator("#status")).to_have_text(status)
+        assert page.evaluate("([x, y]) => document.elementFromPoint(x, y).closest('button')", spot) is None
+        page.mouse.click(*spot)
     released.set()
-    page.get_by_role("button", name="Resume").click()
     expect(page.locator("#status")).to_have_text("waiting")
+    assert len(events(run_id, "run_resumed")) == 1
 
 
 def test_a_run_over_budget_goes_on_with_more_but_not_past_its_workflows(page, server):
@@ -195,7 +299,7 @@ def test_a_run_over_budget_goes_on_with_more_but_not_past_its_workflows(page, se
     needed = page.get_by_role("spinbutton").input_value()
     page.get_by_role("spinbutton").fill("6")
     page.get_by_role("button", name="Resume").click()
-    expect(page.get_by_role("alert")).to_contain_text("can only lower it")
+    expect(page.locator(".controls").get_by_role("alert")).to_contain_text("can only lower it")
     refused(page, 403)
     page.get_by_role("spinbutton").fill(needed)
     page.keyboard.press("Enter")
@@ -208,10 +312,10 @@ def test_json_input_is_checked_and_sent_as_json(page):
     page.get_by_label("Read it as JSON").check()
     page.get_by_role("button", name="Start").click()
     expect(page.get_by_role("alert")).to_contain_text("not JSON")
-    page.get_by_label("Input").fill('{"a": 1}')
+    page.get_by_label("Input").fill('{"a": 1234567890123456789}')
     page.get_by_role("button", name="Start").click()
     page.wait_for_url("**/runs/*")
-    assert events(page.url.rpartition("/")[2], "run_created")[0]["input"] == {"a": 1}
+    assert events(page.url.rpartition("/")[2], "run_created")[0]["input"] == {"a": 1234567890123456789}
 
 
 def test_search_a_step_and_a_swap_by_keyboard_alone(page, server):
@@ -241,7 +345,7 @@ def test_search_a_step_and_a_swap_by_keyboard_alone(page, server):
     page.goto("/flow?name=plain")
     tab_to("[name=model]")
     page.keyboard.type("local:small\n")
-    expect(page.locator(".verdict")).to_contain_text("100% less")
+    expect(page.locator(".swapped")).to_contain_text("100% less")
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(page):
@@ -258,12 +362,15 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page):
 
 
 def test_a_lost_server_is_said_and_the_page_stays(page):
-    page.goto("/approvals")
-    page.route("**/approvals", lambda route: route.abort())
+    page.goto("/start")  # a page that does not update by itself
+    page.route("**/*", lambda route: route.abort())
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     expect(page.locator("#connection")).to_have_text("Reconnecting…")
-    expect(page.get_by_role("heading", name="Approvals")).to_be_visible()
-    page.unroute("**/approvals")
+    expect(page.get_by_role("heading", name="New run")).to_be_visible()
+    page.unroute("**/*")
     expect(page.locator("#connection")).to_be_empty()
+    expect(page.get_by_role("alert")).to_contain_text("Connected again")
     assert all("ERR_FAILED" in error for error in page.errors)
     page.errors.clear()
 
@@ -294,3 +401,4 @@ def test_markup_stays_text_and_every_page_fits_a_phone(page):
         assert MARKUP in page.locator("main").text_content() or address in ("/start", "/docs"), address
         assert page.locator("main :is(img, script)").count() == 0, address
         assert page.evaluate("document.documentElement.scrollWidth") == 360, address
+        assert page.evaluate(SPILLING) == [], address

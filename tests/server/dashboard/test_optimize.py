@@ -1,10 +1,13 @@
+import html
 import re
+
+import yaml
 
 from tests.support.provider import Provider
 from tests.support.server import serving
 from tests.support.studies import answering, data, report, weak_at_solving, workflow
 from tuppence.evaluate.intervals import Interval
-from tuppence.optimize.study.report import Figures
+from tuppence.optimize.study.report import Check, Figures, Report
 from tuppence.server.dashboard.optimize import curve
 
 
@@ -21,6 +24,16 @@ def test_a_report_is_listed_and_shown_with_its_curve_and_names_stay_text(tmp_pat
     assert page.count('class="plot curve"') == 3  # end to end, and each step
     assert "&lt;b&gt;.csv" in page
     assert "style=" not in page
+    moves, command = map(html.unescape, re.findall(r"<pre[^>]*>(.*?)</pre>", page, re.S))
+    assert yaml.safe_load(moves) == {"assign": found["chosen"]["moves"]}
+    assert command.startswith(f"tuppence run {file} --config cheaper.yaml")
+    assert all(f"<dt>{alias}</dt>" in page for alias in found["chosen"]["moves"].values())
+
+
+def test_a_move_that_keeps_the_quality_and_saves_nothing_has_not_passed():
+    check = Check(name="m", cost_usd=1, saving=0, quality=Interval(1, 1, 1), moves={"a": "m"}, passed=True)
+    report = Report(workflow="w", target=0.9, source="rows", checks=[check])
+    assert [part for part, _ in report.compared()] == ["no gain"]
 
 
 def test_the_curve_joins_only_what_nothing_cheaper_beats():

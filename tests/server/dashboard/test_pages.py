@@ -1,22 +1,26 @@
 """What the pages say, read over HTTP."""
 
 import asyncio
-import html
+import json
 import re
+import shlex
 import time
 from urllib.parse import quote
 
 import pytest
 
+from tests.support.commands import tuppence
 from tests.support.flows import QUICK, flow, query, stored, write
 from tests.support.ledger import call, record
+from tests.support.pages import MODELS, link, two_models, words
 from tests.support.random_flows import answer, random_flow
 from tests.support.server import serving
 from tests.tracing.samples import TRACE, costing, otlp, span
-from tuppence import Tracer
+from tuppence import Tracer, Workflow
 from tuppence.engine.stored import cancel
 from tuppence.providers.protocol import ModelError
 from tuppence.server.dashboard.story import story_of
+from tuppence.store.database.location import without_secrets
 from tuppence.store.history import runs
 from tuppence.store.store import open_store
 from tuppence.store.texts import unpack
@@ -24,32 +28,10 @@ from tuppence.store.tracing import traces
 from tuppence.testing import Replies, ScriptedModel, tool_call
 
 PAGES = ["/", "/flows", "/runs", "/approvals", "/start", "/docs"]
-# A token costs a tenth of a cent on one, and a cent on the other.
-MODELS = {
-    "cheap": {"model": "openai:small", "price": {"input": 1000, "output": 1000}, "max_tokens": 10},
-    "strong": {"model": "openai:large", "price": {"input": 10_000, "output": 10_000}, "max_tokens": 10},
-}
-
-
-@pytest.fixture
-def server():
-    with serving() as server:
-        yield server
-
-
-def words(server, address, status=200):
-    response = server.http.get(address)
-    assert response.status_code == status, response.text
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
 
 
 def critical(server, address):
     return re.findall(r'id="bar-([^"]*)" class="on-path"', server.http.get(address).text)
-
-
-def two_models(**keys):
-    steps = [{"id": "sort", "model": "cheap"}, {"id": "reply", "model": "strong", "depends_on": "sort"}]
-    return flow(*steps, models=MODELS, **keys)
 
 
 def test_an_empty_store_says_what_to_do(server):
@@ -65,7 +47,7 @@ def test_the_overview_has_spend_budgets_errors_and_the_saving(server):
     said = words(server, "/")
     assert "Spend $0.022 $0.022 today" in said
     assert "Error rate 50% 1 of the latest 2" in said
-    assert "Saved by routing $0.018 45% below" in said
+    assert "Against the dearest model $0.018 less 45% below" in said and "routing" not in said
     assert "test today $0.022 of $10.00" in said
     assert "fullest recent run $0.022 of $5.00" in said
 
@@ -188,8 +170,8 @@ def test_a_run_with_many_items_and_a_huge_output_makes_a_small_page(server):
     assert max(map(len, pages)) < 100_000
     assert 'id="bar-each%5B400%5D"' in pages[0]  # the one that failed
     assert "each[599]" in words(server, "/runs/r?step=each&part=550")
-    whole = server.http.get(re.search(r'href="([^"]*)">Download all', pages[3])[1])
-    assert len(whole.json()["output"]) == 5_000_000
+    whole = server.http.get(link(server, "/runs/r?step=huge", "Download all"))
+    assert (whole.text == "x" * 5_000_000, whole.headers["content-type"][:10]) == (True, "text/plain")
     assert whole.headers["content-disposition"].startswith("attachment")
 
 
@@ -197,10 +179,11 @@ def test_a_workflow_that_is_not_served_gets_commands_and_no_buttons(server):
     waiting = flow({"id": "ask", "approval": "Go?"}).run_sync(run_id="r")
     assert f"tuppence approve r {waiting.approvals[0].id}" in words(server, "/approvals")
     with ScriptedModel("four"):
-        short = two_models().run_sync("x", run_id="short", budget=0.0001)
-    assert f"tuppence resume short --budget {short.needed_usd}" in words(server, "/runs/short")
+        two_models().run_sync("x", run_id="short", budget=0.0001)
+    assert re.search(r"tuppence resume short --budget [\d.]+ --db \S+", words(server, "/runs/short"))
     assert not any(
-        re.search("/approve|/resume", server.http.get(p).text) for p in ("/approvals", "/runs/short")
+        re.search('formaction="[^"]*/(approve|resume)', server.http.get(p).text)
+        for p in ("/approvals", "/runs/short")
     )
 
 
@@ -268,8 +251,9 @@ def test_resume_is_offered_only_where_a_page_may_give_the_budget_that_is_needed(
         ]:
             run = server.http.post("/v1/runs", json={"workflow": name, "budget": budget, "wait": True}).json()
             page = server.http.get(f"/runs/{run['run_id']}").text
-            assert (run["status"], 'id="resume"' in page) == ("over_budget", offered)
-            assert ("cannot raise" in page) != offered and f"--budget {run['needed_usd']}" in page
+            assert (run["status"], 'name="resume"' in page) == ("over_budget", offered)
+            assert ("cannot raise" in page) != offered
+            assert float(re.search(r"--budget ([\d.]+)", page)[1]) >= run["needed_usd"]
 
 
 def test_a_page_shows_no_event_that_its_own_read_cannot_see():
@@ -302,7 +286,7 @@ def traced_pair():
 def test_what_has_no_price_is_given_no_share(server):
     for page in (f"/traces/{traced_pair()}", "/", "/flow?name=bot"):
         said = words(server, page)
-        assert "$0.01 100%" in said and "no price" in said and not re.search("no price (· )?0%", said)
+        assert "no price" in said and not re.search(r"(no price|\$0.01) (· )?\d+%", said)
 
 
 def test_a_traces_page_unpacks_only_the_span_that_it_shows(server, monkeypatch):
@@ -312,3 +296,104 @@ def test_a_traces_page_unpacks_only_the_span_that_it_shows(server, monkeypatch):
     assert "to priced" in words(server, address)
     assert "to unknown" in words(server, f"{address}?step={second}")
     assert len(unpacked) == 4  # attributes and content, for each page
+
+
+def test_the_budget_that_is_offered_finishes_the_run():
+    steps = [{"id": f"s{n}", "model": "cheap", "depends_on": [f"s{n - 1}"] * bool(n)} for n in range(6)]
+    with (
+        ScriptedModel("a longer answer, of ten tokens or so"),
+        serving(flow(*steps, models=MODELS)) as server,
+    ):
+        run = server.http.post("/v1/runs", json={"budget": 0.0001, "wait": True}).json()["run_id"]
+        offered = re.search(r'name="budget"[^>]* value="([\d.]+)"', server.http.get(f"/runs/{run}").text)[1]
+        resumed = server.http.post(f"/v1/runs/{run}/resume", json={"budget": float(offered), "wait": True})
+    assert resumed.json()["status"] == "completed"
+
+
+def test_a_rejected_run_has_no_resume():
+    with serving(flow({"id": "ask", "approval": "Go?"})) as server:
+        run = server.http.post("/v1/runs", json={"wait": True}).json()["run_id"]
+        server.http.post(f"/v1/runs/{run}/reject", json={"step": "ask", "wait": True})
+        said = words(server, f"/runs/{run}")
+    assert "Resume" not in said and "A rejection is final" in said and "Rerun" in said
+
+
+def test_an_edited_workflow_is_said_and_a_rerun_uses_it(tmp_path):
+    def reply(request):
+        if len(model.requests) == 1:
+            raise ModelError("there is no such model")
+        return "fine"
+
+    file = write(tmp_path, {"id": "ask", "model": "openai:mistyped"})
+    with ScriptedModel(reply) as model:
+        with serving(file) as server:
+            run = server.http.post("/v1/runs", json={"wait": True}).json()["run_id"]
+            assert "has changed" not in words(server, f"/runs/{run}")
+            write(tmp_path, {"id": "ask", "model": "openai:right"})
+            assert re.search(
+                f"has changed.* restart it.* tuppence rerun {run}", words(server, f"/runs/{run}")
+            )
+        with serving(file) as server:
+            assert re.search("has changed.* Rerun", words(server, f"/runs/{run}"))
+            again = server.settled(server.http.post(f"/runs/{run}/rerun").json()["run_id"])
+    assert (again["status"], again["steps"][0]["model"]) == ("completed", "openai:right")
+
+
+def test_a_failed_run_opens_on_the_prompt_that_failed(server):
+    each = {"id": "each", "for_each": "['pears', 'plums']", "input": "Weigh {{.item}}", "model": "cheap"}
+    with ScriptedModel("fine", steps={"group/each[1]": ModelError("no")}):
+        flow({"id": "group", "steps": [each]}, models=MODELS).run_sync("x", run_id="r")
+    assert re.search(
+        r"<details[^>]* open>((?!</details>).)*Weigh plums", server.http.get("/runs/r").text, re.S
+    )
+    assert "Input x" in words(server, "/runs/r" + link(server, "/runs/r", "Close").partition("#")[0])
+
+
+@pytest.mark.parametrize("search", ["müller", "refund invoice", "STRASSE 9", "mu\u0308ller 7731"])
+def test_a_search_finds_words_in_any_case_order_and_place(server, search):
+    echo = flow({"id": "echo", "value": "1"})
+    echo.run_sync("Refund for MÜLLER GmbH, invoice 7731. " + "More. " * 2000 + "Straße 9", run_id="wanted")
+    echo.run_sync("Refund for Miller", run_id="other")
+    assert re.findall(r'id="run-(\w+)"', server.http.get("/runs", params={"q": search}).text) == ["wanted"]
+
+
+@pytest.mark.databases("sqlite")
+def test_a_command_from_a_page_works_as_it_is_pasted(tmp_path):
+    db = tmp_path / "another folder" / "other.db"
+    Workflow.load(write(tmp_path, {"id": "ask", "approval": "Go?"})).run_sync(run_id="r", db=db)
+    with serving(db=db) as server:
+        pasted = re.search("tuppence (approve .*?) tuppence reject", words(server, "/approvals"))[1]
+    tuppence(*shlex.split(pasted))
+    assert stored("r", db).row.status == "completed"
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        (
+            "postgresql://me:se@cret@db:5432/app?sslmode=require",
+            "postgresql://me@db:5432/app?sslmode=require",
+        ),
+        ("postgresql://db/app?password=secret&user=me", "postgresql://db/app?user=me"),
+        ("postgresql://db/app?password=se@cret", "URL"),
+    ],
+)
+def test_a_command_on_a_page_has_no_password(url, shown):
+    assert without_secrets(url) == shown
+
+
+def test_the_period_is_kept_from_page_to_page(server):
+    server.http.get("/?days=7")
+    server.http.get("/?days=90", headers={"Tuppence-Showing": ","})  # another tab, updating itself
+    assert re.search(r'aria-current="true">7 days', server.http.get("/flows").text)
+
+
+def test_the_reference_has_fields_and_an_example_that_works():
+    with serving(flow({"id": "echo", "value": "{{.input}}"}, id="parrot")) as server:
+        said = words(server, "/docs")
+        address, body = re.search(r"curl -X POST (\S+) .*? -d '(.*?)'", said).groups()
+        assert server.http.post(address, json=json.loads(body)).json()["response"] == "Where is my order?"
+    assert f"Base URL {server.url} Workflows parrot" in said
+    assert re.search("/agent Ask.*? Body, as application/json message ", said)
+    assert "Body, as application/json wait" in said.partition("/resume")[2].partition("/approve")[0]

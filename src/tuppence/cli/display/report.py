@@ -164,15 +164,12 @@ def _advise_on_jobs(run_id: str, db: str | None) -> None:
 
 def _advise_on_failure(run: "Run | StoredRun", resume: str, rerun: str) -> None:
     """A resume keeps the workflow and the decisions as they were. The rerun command needs a file."""
-    failed = [
-        step for step in run.progress.steps.values() if step.given_up and not (step.parent or step.final)
-    ]
-    others = [step for step in failed if not any(part.rejected for part in (step, *step.within()))]
-    if len(others) < len(failed):
+    rejected, others = run.progress.failed_steps()
+    if rejected:
         warn(f"A rejection is final. To be asked again: {rerun if run.definition.file else 'flow.rerun'}")
         if others:
             warn(f"Try the other failed steps again with: {resume}")
-    elif run.definition.file and any(step.permanent and not step.needs_user for step in failed):
+    elif run.definition.file and any(step.permanent and not step.needs_user for step in others):
         warn(f"Trying again would fail in the same way. Edit the workflow, then use: {rerun}")
         warn(f"If the cause lies outside the workflow, mend it and use: {resume}")
     else:

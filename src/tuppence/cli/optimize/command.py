@@ -119,6 +119,7 @@ def optimize(
                 configuration.refuse_bad_target(out, models, (*(config or ()), env_file, store.location))
             traced = TracedStudy(app, models, assigned, settings, RequestReplays(*making), limit)
             report = replaying.run_stoppably(traced.run(for_gateway=bool(out)))
+            configuration.describe(report, models, traced.plan, config or ())
             if out and (traced.plan or not out.exists()):
                 configuration.write_for_gateway(out, models, traced.plan, report)
                 written = str(out)
@@ -132,12 +133,14 @@ def optimize(
                 rows = store.read_sync(lambda tx: samples.from_history(tx, definition, limit))
             study = Study(definition, rows, settings, Replays(*making), Path(scratch))
             report = replaying.run_stoppably(study.run())
+            configuration.describe(report, definition, study.plan, config or ())
             if out and (study.plan or not out.exists()):  # an empty plan never overwrites a file
                 self_contained, written = configuration.write(out, definition, study.plan, report), str(out)
         report.id = store.write_sync(lambda tx: reports.save(tx, report.workflow, report.to_json()))
     if as_json:
         document = {"status": Status.COMPLETED, "error": None, **report.to_json(), "out": written}
-        del document["rows_hash"]  # only for comparing stored reports
+        for name in ("rows_hash", "aliases", "configuration", "apply_with"):  # only for stored reports
+            del document[name]
         say_json(document)
     else:
         shown.print_report(report)

@@ -73,6 +73,31 @@ def write_for_gateway(out: Path, models: Definition, plan: Plan, report: Report)
     _save(out, {"assign": {step: _in_full(models, option.ref) for step, option in plan.items()}}, report)
 
 
+def describe(report: Report, definition: Definition, plan: Plan, configs: Iterable[Path]) -> None:
+    """Adds what a reader of the stored report needs in order to understand it and to apply it."""
+    names = [name for step in report.steps for name in (step.current, *(one.name for one in step.options))]
+    words = set(re.findall(r"[\w.:/-]+", " ".join(names)))
+    report.aliases = {
+        name: spec.model
+        for name in definition.models
+        if name in words and isinstance(spec := definition.resolve(name), ModelSpec)
+    }
+    moves = {step: option.ref for step, option in plan.items()}
+    if moves and not any(isinstance(ref, LearnedRouter) for ref in moves.values()):
+        report.configuration = yaml.dump(
+            {"assign": _plain(moves)}, None, _Dumper, sort_keys=False, allow_unicode=True
+        )
+    files = dict.fromkeys(
+        [*map(os.path.abspath, configs), *(file for one in plan.values() for file in one.configs)]
+    )
+    verb = (
+        ["run", definition.file or "WORKFLOW"]
+        if not report.traced
+        else ["serve" if report.workflow == "gateway" else "exec"]
+    )
+    report.apply_with = [*verb, *(word for file in files for word in ("--config", file))]
+
+
 def _in_full(definition: Definition, ref: ModelRef) -> object:
     target = definition.resolve(ref)
     if isinstance(target, LearnedRouter) or getattr(target, "key_file", None):  # these need their own files

@@ -15,6 +15,7 @@ INTERVALS = (
 CASCADE, LEARNED, STUDENT = "cascade: ", "learned: ", "student: "
 EXAMPLES = " examples"  # follows their number
 _CAUSES = 10  # the most causes of left-out rows to show
+NO_GAIN = "its move kept the quality in the check, but added no saving"
 
 Verdict = Literal["cheaper", "nothing_safe", "failed_check", "too_few_rows", "nothing_to_weigh"]
 
@@ -71,6 +72,11 @@ class Check(Figures):
     passed: bool
     saving_range: Range | None = None  # on other rows like these; None if no row has a cost to compare
 
+    def result(self, chosen: "Check | None" = None) -> str:
+        """One that keeps the quality is still of no use unless it saves, or leads to the `chosen` one."""
+        useful = self.moves.keys() <= chosen.moves.keys() if chosen else self.saving > 0
+        return "failed" if not self.passed else "passed" if useful else "no gain"
+
 
 class StepReport(BaseModel):
     """Each option moves this step alone. They are measured on the rows used for choosing."""
@@ -123,6 +129,9 @@ class Report(BaseModel):
     spent_usd: float = 0
     repaid_after_runs: int | None = None
     notes: list[str] = []
+    aliases: dict[str, str] = {}  # the model behind each that the report names
+    configuration: str = ""  # the moves as YAML. Empty if they need a file of their own, as a router's
+    apply_with: list[str] = []  # the words of a command that uses it, but for its own `--config`
 
     def to_json(self) -> JsonObject:
         return self.model_dump(mode="json", by_alias=True)
@@ -152,9 +161,7 @@ class Report(BaseModel):
         """Everything that was measured on the rows set aside, each with a label for its role."""
         found: list[tuple[str, Figures]] = [("now", self.current)] if self.current else []
         for check in self.checks:
-            found.append(
-                ("chosen" if check == self.chosen else "passed" if check.passed else "failed", check)
-            )
+            found.append(("chosen" if check == self.chosen else check.result(self.chosen), check))
         for single in self.single_models:
             found.append(
                 ("best single model" if single.name == self.best_single_model else "single model", single)

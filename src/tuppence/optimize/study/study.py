@@ -19,7 +19,7 @@ from tuppence.optimize.study import findings
 from tuppence.optimize.study.check_order import Choice, check_order, why_not
 from tuppence.optimize.study.measures import Trial, best_bound, checked, rows_needed
 from tuppence.optimize.study.options import ModelStep, Option, Plan, loses_its_cache, variant_of
-from tuppence.optimize.study.report import Coverage, Figures, Report, StepReport
+from tuppence.optimize.study.report import NO_GAIN, Coverage, Figures, Report, StepReport
 from tuppence.optimize.study.search import ROUTABLE, StepSearch
 from tuppence.optimize.study.trials import RowSet, StudySettings, TrialRunner, split
 from tuppence.store.texts import digest
@@ -114,6 +114,8 @@ class Study:
                     )
             elif not any(step.step in choice for choice in choices):
                 step.reason = why_not(step.options, target)
+            elif any(step.step in check.moves and check.passed for check in report.checks):
+                step.reason = NO_GAIN
             elif any(step.step in check.moves for check in report.checks):
                 step.reason = "the check did not confirm its move"
             else:

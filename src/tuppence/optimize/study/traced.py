@@ -19,7 +19,7 @@ from tuppence.optimize.study.app_search import MAX_TURNS, AppSearch, AppStep, Tr
 from tuppence.optimize.study.check_order import check_order, why_not
 from tuppence.optimize.study.measures import Trial, best_bound, checked, figures, rows_needed
 from tuppence.optimize.study.options import Option
-from tuppence.optimize.study.report import CASCADE, Check, Coverage, Report, StepReport
+from tuppence.optimize.study.report import CASCADE, NO_GAIN, Check, Coverage, Report, StepReport
 from tuppence.optimize.study.trials import RowSet, StudySettings, TrialRunner, split
 from tuppence.store.database.backend import Connection
 from tuppence.store.texts import digest, dumps
@@ -125,6 +125,7 @@ class TracedStudy:
                 few = len(found) < rows_needed(base, target)
                 result.check = check
                 result.reason = "it has too few prompts" if few else "the check did not confirm its move"
+                result.reason = NO_GAIN if check.passed else result.reason
             if not (check.passed and result.chosen):
                 break
         if result.chosen and whole.assignable:

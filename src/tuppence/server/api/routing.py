@@ -23,7 +23,7 @@ async def _service(request: Request) -> Service:
     return service
 
 
-async def _callers_key(request: Request) -> NamedKey | None:
+async def callers_key(request: Request) -> NamedKey | None:
     """The key whose name labels what a request makes."""
     key: NamedKey | None = request.scope["key"]
     # Clients of a released server have only TUPPENCE_API_KEY, and may have a `key` attribute of their own.
@@ -48,7 +48,7 @@ def _limit_fields(value: object) -> object:
 
 LimitedFields = BeforeValidator(_limit_fields)
 Served = Annotated[Service, Depends(_service)]
-CallersKey = Annotated[NamedKey | None, Depends(_callers_key)]
+CallersKey = Annotated[NamedKey | None, Depends(callers_key)]
 RunId = Annotated[str, Depends(_reachable_run)]
 Key = Annotated[
     str | None,

@@ -1,12 +1,23 @@
 """The dashboard: pages drawn on the server, from the store. Its actions go through the JSON API."""
 
+import time
 from pathlib import Path
 
 from fastapi import FastAPI, Request
 from fastapi.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
-from tuppence.server.dashboard import flows, lists, optimize, overview, reference, run, trace
+from tuppence.server.dashboard import (
+    flows,
+    going_on,
+    lists,
+    optimize,
+    overview,
+    reference,
+    run,
+    sign_in,
+    trace,
+)
 from tuppence.server.dashboard.pages import View, endpoint, missing
 from tuppence.store.keys import KeyRole
 
@@ -30,6 +41,10 @@ PAGES: dict[str, View] = {
 def mount(app: FastAPI) -> None:
     for path, view in PAGES.items():
         app.add_route(path, endpoint(view), include_in_schema=False)
+    app.add_route("/runs/{id}/rerun", going_on.rerun, ["POST"], include_in_schema=False)
+    app.add_route("/sign-in", sign_in.sign_in, ["GET", "POST"], include_in_schema=False)
+    app.add_route("/sign-out", sign_in.sign_out, ["POST"], include_in_schema=False)
+    app.state.started_at = time.time()
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     as_json = app.router.default
 

@@ -4,9 +4,11 @@ Positions are percentages, so that a chart fills any width while its text keeps 
 """
 
 import math
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+from tuppence.money import Money, dollars
 
 COLOURS = 6  # the classes c0 to c5; whatever comes after them is `other`
 _LABELS = 5  # along the bottom, few enough for a phone
@@ -46,16 +48,16 @@ def ticks(top: float) -> list[float]:
 
 def stacked(
     keys: Mapping[str, str],
-    values: Mapping[tuple[str, str], int],
+    values: Iterable[tuple[str, str, Money]],
     colours: Mapping[str, str],
-    show: Callable[[int], str],
 ) -> Columns | None:
-    """A column for each of `keys`, which gives its label, from values by key and by name."""
-    stacks = {key: Counter[str]() for key in keys}
-    for (key, name), value in values.items():
-        if key in stacks and value > 0:
+    """A column for each of `keys`, which gives its label, from amounts by key and by name."""
+    stacks = {key: defaultdict[str, Money](Money) for key in keys}
+    for key, name, value in values:
+        if key in stacks:
             stacks[key][colours.get(name, "other")] += value
-    if not (highest := max(stack.total() for stack in stacks.values())):
+    totals = {key: sum(stack.values(), Money()) for key, stack in stacks.items()}
+    if not (highest := max(total.nano for total in totals.values())):
         return None
     marks = ticks(highest)
     named = {colour: "others" if colour == "other" else name for name, colour in colours.items()}
@@ -64,15 +66,15 @@ def stacked(
     for n, (key, stack) in enumerate(stacks.items()):
         top, pieces = 100.0, []
         for colour, value in sorted(stack.items()):
-            top -= (size := 100 * value / marks[-1])
-            title = f"{keys[key]}: {show(value)} of {show(stack.total())}, {named.get(colour, 'others')}"
+            top -= (size := 100 * value.nano / marks[-1])
+            title = f"{keys[key]}: {value} of {totals[key]}, {named.get(colour, 'others')}"
             pieces.append(Piece(colour, top, size, title))
         label = keys[key] if (len(keys) - 1 - n) % every == 0 else ""
         columns.append(Column((n + 0.14) * slot, 0.72 * slot, label, pieces))
     used = {colour for stack in stacks.values() for colour in stack}
     return Columns(
         columns,
-        [(100 - 100 * mark / marks[-1], show(round(mark))) for mark in marks],
+        [(100 - 100 * mark / marks[-1], dollars(round(mark))) for mark in marks],
         {name: colour for colour, name in named.items() if colour in used},
     )
 

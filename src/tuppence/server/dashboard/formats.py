@@ -1,13 +1,13 @@
 """Figures, times and addresses as the pages write them."""
 
 import json
-import shlex
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
-from tuppence.money import dollars
+from tuppence.money import Money, Share, dollars
+from tuppence.store.texts import digest
 
 SHOWN = 20_000  # characters of one text; the rest is a download
 
@@ -28,14 +28,11 @@ def event_url(run_id: str, number: int) -> str:
     return f"{url('/runs', run_id)}/event?number={number}"
 
 
-def command(*words: str) -> str:
-    return shlex.join(("tuppence", *words))
-
-
-def amount(nano: int, basis: str = "exact") -> str:
-    if basis == "partial":
-        return f"≥ {dollars(nano)}" if nano else "no price"
-    return f"≈ {dollars(nano)}" if basis == "estimated" else dollars(nano)
+def amount(money: Money | None) -> str:
+    """It takes no bare number, so that a page cannot show a cost without its basis."""
+    if not isinstance(money, Money | None):
+        raise TypeError(f"{money!r} is not Money")
+    return "–" if money is None else str(money)
 
 
 def plain(nano: int) -> str:
@@ -54,8 +51,10 @@ def duration(seconds: float | None) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
 
 
-def percent(share: float | None) -> str:
+def percent(share: Share | float | None) -> str:
     """A part is never rounded to nothing, or to the whole."""
+    if isinstance(share, Share):
+        return "≈ " * share.estimated + percent(abs(share.value))
     if share is None:
         return "–"
     if 0 < share < 0.0995:
@@ -64,6 +63,7 @@ def percent(share: float | None) -> str:
 
 
 def share(part: float, whole: float) -> float:
+    """Of counts and of budgets. Costs have `Money.share_of`."""
     return part / whole if whole else 0.0
 
 
@@ -92,7 +92,20 @@ def excerpt(value: object, limit: int = SHOWN) -> Excerpt:
 FILTERS: dict[str, Callable[..., object]] = {
     **{
         f.__name__: f
-        for f in (ago, amount, counted, duration, event_url, excerpt, moment, percent, plain, share)
+        for f in (
+            ago,
+            amount,
+            counted,
+            digest,
+            dollars,
+            duration,
+            event_url,
+            excerpt,
+            moment,
+            percent,
+            plain,
+            share,
+        )
     },
     "number": "{:,}".format,
 }

@@ -1,15 +1,17 @@
 """Graphs for the pages: a workflow's or a traced app's steps, each with the page's own words and shade."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 from markupsafe import Markup
 
+from tuppence.money import Money
 from tuppence.store.tracing.traces import MAX_STEPS, TraceGraph
 from tuppence.workflow.diagrams.drawing import Drawing, Node, to_svg
 
+MAX_ARROWS = 2000
 _SHADES = 4
 _NARROWEST = 140  # so that boxes keep their places while a run's figures change
 
@@ -20,46 +22,39 @@ def svg(drawing: Drawing, title: str, decorate: Callable[[Node], Node]) -> Marku
     return Markup(to_svg(_decorated(drawing, decorate), title, styled=False, narrowest=_NARROWEST))
 
 
-def shade(cost: int, dearest: int) -> str:
-    return f"heat{math.ceil(_SHADES * cost / dearest)}" if cost > 0 and dearest else ""
+def shade(spent: Money, dearest: int, whole: Money) -> str:
+    """Nothing is shaded while a step has no price, since that one may be the dearest."""
+    if whole.partial:
+        return "unpriced" if spent.partial else ""
+    return f"heat{math.ceil(_SHADES * spent.nano / dearest)}" if spent.nano > 0 else ""
 
 
 def of_app(graph: TraceGraph) -> Drawing:
-    """A step points to those that follow it, and to the first of those inside it."""
-    joined = [edge for edge in (*graph.contains, *graph.follows) if edge[0] != edge[1]]
-    outers = defaultdict(set)
-    for outer, inner in graph.contains:
-        outers[inner].add(outer)
-    names = [step.name for step in graph.steps]
-    order = _in_order(names, joined)
-    forward = [edge for edge in dict.fromkeys(joined) if order[edge[0]] < order[edge[1]]]
-    implied = {
-        (outer, later)
-        for earlier, later in forward
-        if (earlier, later) in graph.follows
-        for outer in outers[earlier] & outers[later]
-        if order[outer] < order[earlier]
-    }
-    nodes = [Node(name, name) for name in sorted(names, key=order.__getitem__)]
-    return Drawing(nodes, [edge for edge in forward if edge not in implied])
+    """An arrow for each step that came right after another, or first inside it, with how often.
 
-
-def _in_order(names: list[str], edges: Iterable[tuple[str, str]]) -> dict[str, int]:
-    """A position for each name, such that every edge points forward, except one in each loop."""
-    after: dict[str, list[str]] = {name: [] for name in names}
-    reached = set()
-    for earlier, later in edges:
-        after[earlier].append(later)
-        reached.add(later)
-    seen, left = set[str](), list[str]()
-    waiting = [("", iter(sorted(names, key=lambda name: name in reached)))]
-    while waiting:
-        if (name := next((name for name in waiting[-1][1] if name not in seen), None)) is None:
-            left.append(waiting.pop()[0])
+    The commonest arrows point down. One that would then close a circle is drawn as a way back.
+    """
+    counts = Counter(graph.enters) + Counter(graph.follows)
+    seen = {name for edge in counts for name in edge}
+    older = [edge for edge in graph.contains if edge[1] not in seen]  # only in traces before the sample
+    after: dict[str, list[str]] = defaultdict(list)
+    edges, loops = list[tuple[str, str]](), list[tuple[str, str]]()
+    for source, target in [*(edge for edge, _ in counts.most_common()), *older][:MAX_ARROWS]:
+        if _reaches(after, target, source):
+            loops.append((source, target))
         else:
-            seen.add(name)
-            waiting.append((name, iter(after[name])))
-    return {name: -position for position, name in enumerate(left[:-1])}
+            edges.append((source, target))
+            after[source].append(target)
+    labels = {edge: f"{counts[edge]:,}" for edge in (*edges, *loops) if edge in counts}
+    return Drawing([Node(step.name, step.name) for step in graph.steps], edges, loops, labels)
+
+
+def _reaches(after: dict[str, list[str]], start: str, goal: str) -> bool:
+    seen, waiting = {start}, [start]
+    while waiting and goal not in seen:
+        waiting += (new := set(after[waiting.pop()]) - seen)
+        seen |= new
+    return goal in seen
 
 
 def _size(drawing: Drawing) -> int:
@@ -68,4 +63,4 @@ def _size(drawing: Drawing) -> int:
 
 def _decorated(drawing: Drawing, decorate: Callable[[Node], Node]) -> Drawing:
     nodes = [replace(decorate(n), inner=n.inner and _decorated(n.inner, decorate)) for n in drawing.nodes]
-    return Drawing(nodes, drawing.edges)
+    return replace(drawing, nodes=nodes)

@@ -3,12 +3,13 @@
 from fastapi import Response
 from fastapi.responses import RedirectResponse
 
-from tuppence.server.dashboard import flows, formats
+from tuppence.server.dashboard import formats
 from tuppence.server.dashboard.pages import Visit
-from tuppence.server.dashboard.story import story_of
+from tuppence.server.dashboard.story import Asked, story_of
 from tuppence.status import Status
 from tuppence.store import activity
-from tuppence.store.history.runs import find
+from tuppence.store.history.runs import RunRow, find
+from tuppence.store.search import SEARCHED
 from tuppence.store.tracing import spans
 
 STATUSES = (
@@ -34,6 +35,7 @@ def runs(visit: Visit) -> Response:
         "kind": visit.choice("kind", ("run", "trace")),
         "workflow": visit.text("workflow"),
         "status": visit.choice("status", STATUSES),
+        "session": visit.text("session"),
         "search": search,
     }
     cursor = None if before is None else (before, visit.text("id"))
@@ -42,9 +44,9 @@ def runs(visit: Visit) -> Response:
         "runs.html",
         entries=entries,
         filters=filters,
-        names=flows.known(visit),
+        names=[flow.name for flow in visit.flows],
         statuses=STATUSES,
-        searched=activity.SEARCHED,
+        searched=SEARCHED,
         newest=cursor and visit.link(before=None, id=None),
         older=stop and visit.link(before=repr(stop[0]), id=stop[1]),
     )
@@ -52,11 +54,15 @@ def runs(visit: Visit) -> Response:
 
 def approvals(visit: Visit) -> Response:
     first = int(visit.number("from") or 0)
-    rows, inbox = activity.asking(visit.db, ASKING + 1, first), []
-    for row in rows[:ASKING]:
+    rows = activity.asking(visit.db, ASKING + 1, first)
+    listed, shown = {row.id: row for row in rows[:ASKING]}, visit.showing
+    decided = [row for id in {key[0] for key in shown} - listed.keys() if (row := find(visit.db, id))]
+    inbox: list[tuple[RunRow, Asked, int]] = []  # the last is how many more its run has
+    for row in (*listed.values(), *decided):
         with story_of(visit.db, row) as story:
-            if waiting := story.waiting(visit.db):
-                inbox.append((row, waiting[:REQUESTS], len(waiting[REQUESTS:])))
+            waiting = [asked for asked in story.requests(visit.db) if asked.open]
+            here = story.still_shown(visit.db, waiting[:REQUESTS], shown)
+            inbox += [(row, asked, len(waiting[REQUESTS:])) for asked in here]
     return visit.render(
         "approvals.html",
         inbox=inbox,

@@ -15,6 +15,7 @@ from tuppence.server.dashboard import charts
 from tuppence.server.dashboard.pages import NotFound, Visit
 from tuppence.status import Status
 from tuppence.store import reports
+from tuppence.store.sources import source_of
 
 LISTED = 200
 _VERDICTS = {  # each with the status whose colour it takes
@@ -50,8 +51,15 @@ class Curve(NamedTuple):
 
 def index(visit: Visit) -> Response:
     found = [(row, _report(row)) for row in reports.recent(visit.db, LISTED)]
+    apps = {row.workflow for row, report in found if report.traced}
     return visit.render(
-        "reports.html", reports=found, verdicts=_VERDICTS, pct=percent, usd=findings.usd, as_score=as_score
+        "reports.html",
+        reports=found,
+        sources={app: source_of(visit.db, app, "trace") for app in apps},
+        verdict_of=_verdict,
+        pct=percent,
+        usd=findings.usd,
+        as_score=as_score,
     )
 
 
@@ -63,7 +71,7 @@ def page(visit: Visit) -> Response:
         "report.html",
         row=row,
         report=report,
-        verdict=_VERDICTS[report.verdict],
+        verdict=_verdict(report),
         whole=curve(report.compared(), report.target) if report.current else None,
         steps=[(step, _of_step(step, report.target)) for step in report.steps],
         mix=findings.mix_in_words(report),
@@ -103,6 +111,13 @@ def curve(compared: Sequence[tuple[str, Figures]], target: float) -> Curve:
         [(x(cost), findings.usd(cost)) for cost in costs],
         [(y(n * step), f"{100 * n * step:g}%") for n in range(first, last + 1)],
     )
+
+
+def _verdict(report: Report) -> tuple[Status, str]:
+    checks = [*report.checks, *(step.check for step in report.steps if step.check)]
+    if report.verdict == "failed_check" and checks and checks[-1].passed:
+        return Status.SKIPPED, "no saving"
+    return _VERDICTS[report.verdict]
 
 
 def _spots(points: list[Point]) -> list[tuple[Point, str]]:

@@ -1,10 +1,14 @@
 """What every page shares: its request, its templates, and how a fault becomes a page."""
 
+import json
 import math
+import shlex
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
@@ -12,12 +16,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tuppence.costs.tariffs import only_prices
 from tuppence.errors import TuppenceError, UsageError
+from tuppence.server import admission, roles
 from tuppence.server.dashboard import charts, formats
 from tuppence.store import activity
+from tuppence.store.activity import Flow
+from tuppence.store.database import location
 from tuppence.store.database.backend import Connection
-from tuppence.store.history.runs import RunNotFound
-from tuppence.store.keys import KeyRole
-from tuppence.store.texts import storable
+from tuppence.store.history.runs import RunNotFound, RunRow
+from tuppence.store.texts import digest, storable
 from tuppence.workflow.definition import Definition
 
 NAVIGATION = {
@@ -31,6 +37,8 @@ NAVIGATION = {
 PERIODS = (7, 30, 90, 365)  # days
 FEEDBACK = 10  # pieces on one page
 DAY_S = 86_400
+_PERIOD_COOKIE = "tuppence_days"
+_SHOWING = "tuppence-showing"  # the header of a page that is updating itself
 
 _templates = Environment(
     loader=PackageLoader(__package__),
@@ -41,7 +49,16 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters.update(formats.FILTERS, ticks=charts.ticks)
-_templates.globals.update(navigation=NAVIGATION, periods=PERIODS, url=formats.url, command=formats.command)
+_templates.globals.update(
+    navigation=NAVIGATION,
+    periods=PERIODS,
+    url=formats.url,
+    may=lambda *_: False,
+    asking=0,
+    served={},
+    key=None,
+    signed_in=False,
+)
 
 
 class NotFound(UsageError):
@@ -73,6 +90,35 @@ class Visit:
         """The server's `prices`, in the form that repricing takes them."""
         return only_prices(prices) if (prices := self.request.app.state.service.prices) else None
 
+    @cached_property
+    def flows(self) -> list[Flow]:
+        """Those on record, and those that are served."""
+        return sorted({*activity.flows(self.db), *(Flow(name, "run") for name in self.served)})
+
+    @property
+    def showing(self) -> list[list[str]]:
+        """The `data-open` keys of the cards on the screen, each in its parts. Draw these even if decided."""
+        keys = self.request.headers.get(_SHOWING, "").split(",")[:100]
+        return [[storable(unquote(part), 1000) for part in key.split("/")] for key in keys if key]
+
+    def serves(self, run: RunRow) -> bool:
+        """Whether the API would act on this run. Another file may have a served workflow's id."""
+        try:
+            return run.workflow in self.served and bool(admission.served_run(self.db, run.id, self.served))
+        except admission.Refused:
+            return False
+
+    def may(self, path: str, method: str = "POST") -> bool:
+        key = self.request.scope["key"]
+        return not key or roles.may(key.role, method, path)
+
+    def command(self, *words: str) -> str:
+        """A command to paste, which names this server's database unless that is the usual one."""
+        db = self.request.app.state.service.store.location
+        if db != location.usual():
+            words += ("--db", location.without_secrets(db) if "://" in db else db)
+        return shlex.join(("tuppence", *words))
+
     @property
     def id(self) -> str:
         return storable(self.request.path_params["id"], 1000)
@@ -97,26 +143,33 @@ class Visit:
         return value
 
     def period(self) -> tuple[int, float]:
-        """A number of UTC days that end with today, and the moment that they start."""
-        days = int(self.choice("days", [str(days) for days in PERIODS], "30"))
+        """A number of UTC days that end with today, and the moment that they start. The choice is kept."""
+        choices, kept = [str(days) for days in PERIODS], self.request.cookies.get(_PERIOD_COOKIE, "")
+        days = int(self.choice("days", choices, kept if kept in choices else "30"))
         return days, (time.time() // DAY_S - days + 1) * DAY_S
 
     def link(self, /, **changes: object) -> str:
         """This page with some of its query changed. None takes a value out."""
         return formats.url("", **{**self.request.query_params, **changes}) or "?"
 
-    def paged(self, name: str, items: Sequence[object], size: int) -> Paged:
-        """One page of a list. The query parameter `name` gives the index of its first item."""
-        first = min(int(self.number(name) or 0), max(0, len(items) - 1) // size * size)
+    def paged(self, name: str, items: Sequence[object], size: int, at: int = 0) -> Paged:
+        """One page of a list. The query parameter `name` gives its first index, or else it has item `at`."""
+        asked = self.number(name)
+        first = min(at // size * size if asked is None else int(asked), max(0, len(items) - 1) // size * size)
         earlier = self.link(**{name: max(0, first - size)}) if first else None
         later = self.link(**{name: first + size}) if first + size < len(items) else None
         return Paged(items[first : first + size], first, len(items), earlier, later)
 
     def render(self, template: str, status_code: int = 200, /, **values: object) -> Response:
-        shared = {"link": self.link, "served": self.served, "asking": activity.open_requests(self.db)}
-        role = key.role if (key := self.request.scope["key"]) else KeyRole.ADMIN
-        may = {"may_run": role is KeyRole.ADMIN, "may_decide": role in (KeyRole.ADMIN, KeyRole.APPROVE)}
-        return _render(template, status_code, **shared, **may, **values)
+        scope, asking = self.request.scope, activity.open_requests(self.db)
+        shared = {"link": self.link, "may": self.may, "command": self.command, "serves": self.serves}
+        caller = {"key": scope["key"], "signed_in": "signed_in" in scope}
+        response = render(
+            template, status_code, asking=asking, served=self.served, **shared, **caller, **values
+        )
+        if "days" in values and self.text("days") and _SHOWING not in self.request.headers:
+            response.set_cookie(_PERIOD_COOKIE, str(values["days"]), httponly=True, samesite="lax")
+        return response
 
 
 View = Callable[[Visit], Response]
@@ -138,7 +191,7 @@ def endpoint(view: View) -> Callable[[Request], Awaitable[Response]]:
             )
         except TuppenceError as error:
             problem = {"heading": "The database cannot be read", "message": str(error)}
-            return _render("problem.html", 503, served={}, asking=0, **problem)
+            return render("problem.html", 503, **problem)
         return response
 
     return answer
@@ -148,14 +201,29 @@ def missing(visit: Visit) -> Response:
     raise NotFound(f"there is no page at {visit.request.scope['path'][:80]}")
 
 
-def attachment(name: str, document: str) -> Response:
+def attachment(visit: Visit, name: str, document: object, also: Iterable[object] = ()) -> Response:
+    """The one text that the link names by its hash, or else the whole document as JSON."""
+    if wanted := visit.text("text"):
+        text = next((text for text in _texts_in([document, *also]) if digest(text) == wanted), None)
+        if text is not None:
+            return _file(f"{name}.txt", text, "text/plain")
+    return _file(f"{name}.json", json.dumps(document, ensure_ascii=False, indent=2), "application/json")
+
+
+def _texts_in(values: list[object]) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+
+
+def _file(name: str, content: str, kind: str) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return Response(
-        document.encode(errors="backslashreplace"), headers=headers, media_type="application/json"
-    )
+    return Response(content.encode(errors="backslashreplace"), headers=headers, media_type=kind)
 
 
-def _render(template: str, status_code: int, /, **values: object) -> Response:
+def render(template: str, status_code: int, /, **values: object) -> Response:
     page = _templates.get_template(template).render(values)
     # A model's text may hold half of a surrogate pair.
     return HTMLResponse(page.encode(errors="replace"), status_code, {"Cache-Control": "no-store"})

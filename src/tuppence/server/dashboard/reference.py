@@ -1,11 +1,22 @@
 """The API's reference, from its OpenAPI document, with nothing fetched from elsewhere."""
 
 import json
+import re
+import shlex
 from typing import Any
 
 from fastapi import Response
 
 from tuppence.server.dashboard.pages import Visit
+from tuppence.tracing.ingest import JSON
+
+_EXAMPLES: dict[str, object] = {  # by the name of a field
+    "message": "Where is my order?",
+    "input": "Where is my order?",
+    "messages": [{"role": "user", "content": "Where is my order?"}],
+    "step": "STEP",
+    "score": 1,
+}
 
 
 def page(visit: Visit) -> Response:
@@ -17,14 +28,34 @@ def page(visit: Visit) -> Response:
         for method, operation in operations.items()
     ]
 
-    def resolved(schema: dict[str, Any]) -> object:
+    def resolved(schema: dict[str, Any]) -> Any:
+        """A body that may be left out is described as itself or null."""
+        schema = next((one for one in schema.get("anyOf", ()) if one.get("type") != "null"), schema)
         return schemas.get(schema.get("$ref", "").rpartition("/")[2], schema)
+
+    base = str(visit.request.base_url).rstrip("/")
+    values = _EXAMPLES | dict.fromkeys(("workflow", "model"), next(iter(visit.served), "WORKFLOW"))
+
+    def example(route: dict[str, Any]) -> str:
+        address = base + re.sub(r"{(\w+)(:\w+)?}", lambda name: name[1].upper(), route["path"])
+        words = ["curl", *(["-X", route["method"]] if route["method"] != "GET" else []), shlex.quote(address)]
+        lines = [" ".join(words)]
+        if visit.request.scope["key"]:
+            lines.append('-H "Authorization: Bearer $TUPPENCE_API_KEY"')
+        if content := route.get("requestBody", {}).get("content"):
+            fields = resolved(content.get(JSON, {}).get("schema", {})).get("properties", {})
+            body = {name: values[name] for name in fields if name in values}
+            lines += [f"-H 'Content-Type: {JSON}'", f"-d {shlex.quote(json.dumps(body, ensure_ascii=False))}"]
+        return " \\\n  ".join(lines)
 
     return visit.render(
         "reference.html",
         info=document["info"],
         source=visit.request.app.openapi_url,
+        base=base,
         routes=routes,
+        example=example,
+        first=next(route for route in routes if route["path"] == "/agent"),
         schemas=schemas,
         resolved=resolved,
         type_of=_type_of,

@@ -1,6 +1,5 @@
 """The page of one run."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,9 +8,9 @@ from fastapi import Response
 from markupsafe import Markup
 
 from tuppence.engine.progress import Spend, StepProgress
-from tuppence.engine.start import nano_budget
 from tuppence.events import BaseEvent, RunStopped, StateStarted, StepFinished, StepStarted
-from tuppence.server.dashboard import formats, graphs, waterfall
+from tuppence.money import Money
+from tuppence.server.dashboard import formats, going_on, graphs, waterfall
 from tuppence.server.dashboard.pages import FEEDBACK, NotFound, Visit, attachment
 from tuppence.server.dashboard.story import Story, story_of
 from tuppence.status import Status
@@ -58,25 +57,30 @@ class PanelEntry:
 
 def page(visit: Visit) -> Response:
     with story_of(visit.db, runs.get(visit.db, visit.id)) as story:
-        selected, places = visit.text("step"), _places(story)
+        selected = visit.text("step") or ("" if visit.text("panel") else _failed_step(story))
+        places = _places(story)
         if selected and selected not in places and selected not in story.progress.steps:
             raise NotFound(f"this run has no step '{selected[:80]}'; {suggest(selected, places, 'steps')}")
         paid = [(name, place) for name, place in places.items() if place.spend.calls]
+        bars = waterfall.of_run(story, selected)
+        asking = visit.paged("request", [asked for asked in story.requests(visit.db) if asked.open], REQUESTS)
         return visit.render(
             "run.html",
             run=story.row,
             story=story,
-            can_afford=_can_afford(visit, story),
+            options=going_on.options(visit, story),
             elapsed=story.elapsed,
             selected=selected,
             feedback=visit.paged(
                 "feedback", feedback.of(visit.db, feedback.Subject(story.row.id))[::-1], FEEDBACK
             ),
             output=outcomes.of_run(visit.db, story.row),
-            graph=_graph(visit, story, places),
-            bars=visit.paged("row", waterfall.of_run(story, selected), waterfall.ROWS),
-            costs=sorted(paid, key=lambda item: -item[1].spend.cost)[: waterfall.ROWS],
-            requests=visit.paged("request", story.waiting(visit.db), REQUESTS),
+            graph=_graph(visit, story, places, place_of(selected)),
+            bars=visit.paged("row", bars, waterfall.ROWS, waterfall.index_of(bars, selected)),
+            costs=sorted(paid, key=lambda item: (not item[1].spend.unpriced, -item[1].spend.cost))[
+                : waterfall.ROWS
+            ],
+            requests=asking._replace(items=story.still_shown(visit.db, asking.items, visit.showing)),
             panel=_step(visit, story, selected, places) if selected else _ends(visit, story),
         )
 
@@ -86,16 +90,17 @@ def download(visit: Visit) -> Response:
     number = int(visit.number("number") or 0)
     if not (entry := activity.event(visit.db, runs.get(visit.db, visit.id).id, number)):
         raise NotFound(f"this run has no event {number}")
-    return attachment(f"{entry.type}-{number}.json", json.dumps(entry.data, ensure_ascii=False, indent=2))
+    return attachment(visit, f"{entry.type}-{number}", entry.data)
 
 
-def _can_afford(visit: Visit, story: Story) -> bool:
-    """Whether a client may give the run the budget that it needs. A nested workflow's is not its to raise."""
-    run, needed = story.row, story.progress.stopped.needed
-    if run.pool or not needed or run.workflow not in visit.served:
-        return True
-    ceiling = nano_budget(visit.served[run.workflow].budget)
-    return run.budget is not None and run.budget < needed and (ceiling is None or needed <= ceiling)
+def _failed_step(story: Story) -> str:
+    """The innermost step of a failed run's first failure."""
+    rejected, others = story.progress.failed_steps()
+    if story.row.status != Status.FAILED or not (step := next(iter([*others, *rejected]), None)):
+        return ""
+    while inner := [part for part in step.parts if part.status == Status.FAILED and not part.final]:
+        step = inner[-1]
+    return step.path
 
 
 def _places(story: Story) -> dict[str, Place]:
@@ -116,9 +121,7 @@ def _places(story: Story) -> dict[str, Place]:
     return places
 
 
-def _graph(visit: Visit, story: Story, places: dict[str, Place]) -> Markup | None:
-    selected = place_of(visit.text("step"))
-
+def _graph(visit: Visit, story: Story, places: dict[str, Place], selected: str) -> Markup | None:
     def dress(node: Node) -> Node:
         instances = places[node.id].instances
         found = {story.status(step) for step in instances} or {Status.PENDING}
@@ -131,11 +134,8 @@ def _graph(visit: Visit, story: Story, places: dict[str, Place]) -> Markup | Non
             facts.append(f"{sum(step.final for step in repeated):,} done")
         elif instances and status == Status.COMPLETED:
             facts.append(formats.duration(instances[0].duration))
-        spent = [step.spend for step in instances if step.spend.calls]
-        basis = max((spend.basis for spend in spent), key=("exact", "estimated", "partial").index, default="")
-        cost = (
-            formats.amount(sum(spend.cost for spend in spent), basis) if spent else node.css_class.split()[0]
-        )
+        spent = [step.spend.money for step in instances if step.spend.calls]
+        cost = sum(spent, Money()) if spent else node.css_class.split()[0]
         return replace(
             node,
             detail=f"{' · '.join(facts)}\n{cost}",
@@ -162,15 +162,18 @@ def _step(visit: Visit, story: Story, path: str, places: dict[str, Place]) -> di
     parts = step.parts if step else places[path].instances
     numbers = story.numbers.get(path, [])
     last = _entry(visit, story, numbers[-1]) if numbers else None
-    shown = visit.paged("event", numbers, EVENTS)
+    failed = bool(step and step.status == Status.FAILED)
+    shown = visit.paged("event", numbers, EVENTS, max(0, len(numbers) - 2) if failed else 0)
     entries = []
     for number in shown.items:
         if not isinstance((entry := _entry(visit, story, number)).event, _NOT_LISTED):
             if ended := story.ends.get(number):
                 entry.end = _entry(visit, story, ended)
             entries.append(entry)
+    calls = [entry.number for entry in entries if entry.event.type.startswith("call_")]
     return {
         "step": step,
+        "opened": calls[-1] if calls and (failed or len(calls) == 1) else None,
         "defined": next(step for place, step, _ in story.definition.walk() if place == place_of(path)),
         "finished": last if last and isinstance(last.event, StepFinished) else None,
         "entries": shown._replace(items=entries),

@@ -7,7 +7,7 @@ import contextlib
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from tuppence import events as e
 from tuppence.engine.progress import Progress, StepProgress, is_sign_of_life
 from tuppence.engine.results import is_open
 from tuppence.engine.stored import definition_of
-from tuppence.events import Entry
+from tuppence.events import Entry, Verdict
 from tuppence.status import ENDED, Status
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import events, inbox
@@ -35,6 +35,8 @@ class Asked(NamedTuple):
     path: str
     text: str
     number: int  # of its event
+    decision: Verdict | None
+    open: bool  # it still needs a person
 
 
 class Story:
@@ -51,6 +53,7 @@ class Story:
         self.times: dict[str, tuple[float, float]] = {}  # each path's first start and last end, by `clock`
         self._asked: dict[str, int] = {}
         self._read = 0
+        self.enough: tuple[int, int] | None = None  # what it last needed, and a budget to finish with
 
     def catch_up(self, db: Connection, row: RunRow) -> None:
         self.row = row
@@ -85,16 +88,21 @@ class Story:
         times = self.times.get(step.path)
         return (times[0], now) if times and self.status(step) == Status.RUNNING else times
 
-    def waiting(self, db: Connection) -> list[Asked]:
-        """The requests that still need a person. A decision lies in the inbox until the run reads it."""
-        if self.row.status in ENDED:
+    def requests(self, db: Connection) -> list[Asked]:
+        """Every request for approval. A decision lies in the inbox until the run reads it."""
+        if not self.progress.requests:
             return []
-        decided = inbox.read(db, self.row.id).decisions
-        return [
-            Asked(id, r.path, r.text, self._asked[id])
-            for id, r in self.progress.requests.items()
-            if id not in decided and is_open(self.progress, id)
-        ]
+        unread, ended, found = inbox.read(db, self.row.id).decisions, self.row.status in ENDED, []
+        for id, request in self.progress.requests.items():
+            decision = request.decision or unread.get(id)
+            waits = not (ended or decision) and is_open(self.progress, id)
+            found.append(Asked(id, request.path, request.text, self._asked[id], decision, waits))
+        return found
+
+    def still_shown(self, db: Connection, listed: Sequence[Asked], showing: list[list[str]]) -> list[Asked]:
+        """`listed`, and the requests whose cards are on the screen, to say what has become of them."""
+        ids = {asked.id for asked in listed} | {key[-1] for key in showing if key[0] == self.row.id}
+        return [asked for asked in self.requests(db) if asked.id in ids]
 
     def _apply(self, entry: Entry) -> None:
         self._read += 1

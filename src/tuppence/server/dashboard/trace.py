@@ -1,47 +1,58 @@
 """The page of one trace."""
 
-import json
-
 from fastapi import Response
 
+from tuppence.costs.breakdown import Breakdown
+from tuppence.costs.summaries import unpriced_first
 from tuppence.json_types import Json, JsonObject
-from tuppence.money import basis_of
 from tuppence.server.dashboard import waterfall
 from tuppence.server.dashboard.pages import FEEDBACK, NotFound, Visit, attachment
-from tuppence.store import feedback, outcomes
-from tuppence.store.spending import spend, unsent
-from tuppence.store.tracing import gateway_calls, traces
+from tuppence.store import feedback, outcomes, sources
+from tuppence.store.spending import spend
+from tuppence.store.tracing import failures, gateway_calls, other_apps, spans, traces
 
 MESSAGES = 50  # in one prompt; more are shown as JSON, up to the length of one text
 
 
 def page(visit: Visit) -> Response:
-    trace, selected = _trace(visit), visit.text("step")
+    row = spans.find(visit.db, visit.id.lower())
+    failed = failures.of_trace(visit.db, row) if row else failures.Failures([], [])
+    trace = _trace(visit, selected := visit.text("step"))
+    listed = {span.id for span in trace.spans}
+    causes = [id for id in failed.final if id in listed]
+    if causes and not selected:
+        trace = _trace(visit, selected := causes[0])
     summary, span = trace.summary, _span(trace, selected) if selected else trace.spans[0]
-    lines = spend.lines(visit.db, spend.Selection(run=summary.id))
+    spent = Breakdown.read(visit.db, spend.Selection(run=summary.id))
+    retried = set(failed.retried)
+    bars = waterfall.of_trace(trace.spans, summary.started_at, retried)
     call = gateway_calls.of_span(visit.db, summary.number, span.id)
     given = feedback.of(visit.db, feedback.Subject(summary.id, call.call_id)) if call else []
     return visit.render(
         "trace.html",
         trace=summary,
         shown=len(trace.spans),
-        basis=basis_of(summary.estimated, summary.unpriced),
+        failed=failed,
+        causes=causes,
+        apps=[summary.app, *sorted(other_apps.of_traces(visit.db, [summary.id])[summary.id])],
+        forwarded=bool(sources.forwarded_among(visit.db, [summary.number])),
         selected=selected,
-        unsent=unsent.totals(visit.db, spend.Selection(run=summary.id)),
+        spent=spent,
         span=span,
+        span_status=waterfall.status_of(span, retried),
         gateway_call=call,
         feedback=visit.paged("feedback", given[::-1], FEEDBACK),
         output=outcomes.of_call(span.content or {}),
         messages=_messages(span.content or {}),
-        bars=visit.paged("row", waterfall.of_trace(trace.spans, summary.started_at), waterfall.ROWS),
-        costs=spend.grouped(lines, "step")[: waterfall.ROWS],
+        bars=visit.paged("row", bars, waterfall.ROWS, waterfall.index_of(bars, span.id)),
+        costs=unpriced_first(spent.groups())[: waterfall.ROWS],
     )
 
 
 def download(visit: Visit) -> Response:
-    span = _span(_trace(visit), visit.text("step"))
+    span = _span(_trace(visit, visit.text("step")), visit.text("step"))
     whole = {"attributes": span.attributes, "error": span.error, **(span.content or {})}
-    return attachment("span.json", json.dumps(whole, ensure_ascii=False, indent=2))
+    return attachment(visit, "span", whole, [said for _, said in _messages(span.content or {})])
 
 
 def _messages(content: JsonObject) -> list[tuple[str, Json]]:
@@ -70,8 +81,8 @@ def _words(message: Json) -> str | None:
     return message if isinstance(message, str) else None
 
 
-def _trace(visit: Visit) -> traces.TraceDetail:
-    if not (trace := traces.get(visit.db, visit.id, texts_of=visit.text("step"))):
+def _trace(visit: Visit, texts_of: str) -> traces.TraceDetail:
+    if not (trace := traces.get(visit.db, visit.id, texts_of=texts_of)):
         raise NotFound(f"there is no trace {visit.id[:80]}. It may not have arrived yet, or have been pruned")
     return trace
 

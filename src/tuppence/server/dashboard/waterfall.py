@@ -1,16 +1,17 @@
 """The waterfall of a run or a trace: when each step ran, and which ones its end had to wait for."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tuppence.engine.progress import StepProgress
-from tuppence.money import basis_of
+from tuppence.money import Money
 from tuppence.server.dashboard.story import Story
 from tuppence.status import Status
 from tuppence.store.tracing.traces import SpanRow
 from tuppence.workflow.paths import place_of
 
+RETRIED = "retried"  # the status of a failed call that a later one made up for
 ROWS = 250  # on one page
 _PARTS = 8  # a step shows this many of its first items or rounds, and as many notable and unusual ones
 _USUAL = (Status.COMPLETED, Status.SKIPPED, Status.PENDING)
@@ -22,8 +23,7 @@ class Bar(NamedTuple):
     depth: int
     status: str  # empty on a row that stands for those left out
     extent: tuple[float, float] | None = None  # seconds from the start
-    cost: int | None = None
-    basis: str = "exact"
+    money: Money | None = None  # None if it made no call
     critical: bool = False
 
 
@@ -35,10 +35,8 @@ def of_run(story: Story, selected: str) -> list[Bar]:
     def bars(step: StepProgress, depth: int) -> Iterator[Bar]:
         spent, path = step.spend, step.path
         label = path.rpartition("/")[2]
-        cost = spent.cost if spent.calls else None
-        yield Bar(
-            path, label, depth, story.status(step), extents.get(path), cost, spent.basis, path in critical
-        )
+        cost = spent.money if spent.calls else None
+        yield Bar(path, label, depth, story.status(step), extents.get(path), cost, path in critical)
         parts = step.parts
         if len(parts) > 2 * _PARTS and not is_group(step):
             notable = [
@@ -58,7 +56,7 @@ def of_run(story: Story, selected: str) -> list[Bar]:
     return [bar for step in tops for bar in bars(step, 0)]
 
 
-def of_trace(spans: Sequence[SpanRow], start: float) -> list[Bar]:
+def of_trace(spans: Sequence[SpanRow], start: float, retried: Collection[str]) -> list[Bar]:
     extents = {span.id: (span.started_at - start, span.ended_at - start) for span in spans}
     children = defaultdict(list)
     for span in spans:
@@ -72,18 +70,16 @@ def of_trace(spans: Sequence[SpanRow], start: float) -> list[Bar]:
                 until = extents[id][0]
                 critical.add(id)
                 waiting.append(children[id])
-    calls = {span.id: [0, 0, 0, 0] for span in spans}  # with those beneath: calls, cost, estimated, unpriced
+    costs = {span.id: span.call.money for span in spans if span.call}  # with those beneath
     for span in reversed(spans):
-        if call := span.call:
-            calls[span.id] = _sum(calls[span.id], (1, call.cost or 0, call.estimated, call.unpriced))
-        if span.depth and span.parent:
-            calls[span.parent] = _sum(calls[span.parent], calls[span.id])
+        if span.depth and span.parent and span.id in costs:
+            costs[span.parent] = costs.get(span.parent, Money()) + costs[span.id]
 
     def bar(span: SpanRow) -> Bar:
-        count, cost, estimated, unpriced = calls[span.id]
-        status = Status.COMPLETED if span.error is None else Status.FAILED
-        spent = (cost if count else None, basis_of(estimated, unpriced))
-        return Bar(span.id, span.name, span.depth, status, extents[span.id], *spent, span.id in critical)
+        status = status_of(span, retried)
+        return Bar(
+            span.id, span.name, span.depth, status, extents[span.id], costs.get(span.id), span.id in critical
+        )
 
     return [bar(span) for span in spans]
 
@@ -113,5 +109,9 @@ def is_group(step: StepProgress) -> bool:
     return bool(step.parts) and step.parts[0].path[len(step.path)] == "/"
 
 
-def _sum(first: Sequence[int], second: Sequence[int]) -> list[int]:
-    return [a + b for a, b in zip(first, second, strict=True)]
+def status_of(span: SpanRow, retried: Collection[str]) -> str:
+    return Status.COMPLETED if span.error is None else RETRIED if span.id in retried else Status.FAILED
+
+
+def index_of(bars: Sequence[Bar], key: str) -> int:
+    return next((n for n, bar in enumerate(bars) if bar.key == key), 0)

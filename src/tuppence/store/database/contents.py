@@ -5,7 +5,7 @@ import time
 
 from tuppence.store.database.backend import Backend, Connection
 
-_ABOUT_THE_DATABASE = {"schema_version", "commits", "copies"}
+_ABOUT_THE_DATABASE = {"schema_version", "commits", "copies", "sessions"}
 
 
 def history_tables(backend: Backend, db: Connection) -> list[str]:

@@ -13,20 +13,38 @@ Location = str | os.PathLike[str] | None
 _MISTYPED_URL = re.compile(
     r"\s*((host|hostaddr|port|dbname|user|password|server)\s*=|postgres(ql)?:(?!//)|[\w.-]{2,}:[^/@]*@)", re.I
 )
+_SAFE_OPTIONS = ("host=", "port=", "user=", "dbname=", "sslmode=", "options=")
 
 
 def locate(db: Location) -> str:
     """The database that the caller means, in a form that is the same from any folder."""
     location = os.fspath(db or os.environ.get("TUPPENCE_DB") or "")
     if not location:
-        from platformdirs import user_data_path
-
-        return str(user_data_path("tuppence", appauthor=False) / "tuppence.db")
+        return usual()
     if _MISTYPED_URL.match(location):
         raise UsageError("name a database server as postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
     if location == MEMORY or "://" in location:
         return location
     return os.path.abspath(os.path.expanduser(location))
+
+
+def usual() -> str:
+    """The database of a command that is told of no other."""
+    from platformdirs import user_data_path
+
+    return str(user_data_path("tuppence", appauthor=False) / "tuppence.db")
+
+
+def without_secrets(url: str) -> str:
+    """A database's URL that is safe to show. libpq also takes the password from PGPASSWORD."""
+    scheme, _, rest = url.partition("://")
+    account, _, address = rest.rpartition("@")
+    address, _, query = address.partition("?")
+    kept = "&".join(pair for pair in query.split("&") if pair.startswith(_SAFE_OPTIONS))
+    if "?" in account:  # the @ is in an option or in the password, and it is not safe to guess which
+        return "URL"
+    user = account.partition(":")[0]
+    return f"{scheme}://{user}{'@' * bool(user)}{address}{'?' * bool(kept)}{kept}"
 
 
 def exists(db: Location) -> bool:

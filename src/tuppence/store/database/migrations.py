@@ -296,6 +296,40 @@ CREATE INDEX notifications_by_run ON notifications (run_id);
 ALTER TABLE holds ADD COLUMN watch TEXT
 """
 
+# A trace is filed under its first span's app. `trace_apps` has the other apps that it passed through.
+_TRACE_APPS = """
+CREATE TABLE trace_apps (
+    trace_id TEXT NOT NULL, app TEXT NOT NULL, started_at {float} NOT NULL, PRIMARY KEY (trace_id, app)
+);
+CREATE INDEX trace_apps_by_app ON trace_apps (app, started_at);
+INSERT INTO trace_apps (trace_id, app, started_at)
+    SELECT DISTINCT t.id, s.app, t.started_at FROM traces t JOIN spans s ON s.trace = t.number
+    WHERE s.app <> t.app
+"""
+
+# What an earlier release pruned is counted from the calls that it left.
+_PRUNED = """
+CREATE TABLE pruned (
+    workflow TEXT NOT NULL, kind TEXT NOT NULL, day TEXT NOT NULL, number BIGINT NOT NULL,
+    PRIMARY KEY (workflow, kind, day)
+);
+INSERT INTO pruned (workflow, kind, day, number)
+    SELECT workflow, kind, first_day, count(*) FROM (
+        SELECT workflow, min(day) AS first_day,
+            min(CASE WHEN replace(id, ' span ', '') = id THEN 'run' ELSE 'trace' END) AS kind
+        FROM calls c
+        WHERE NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = c.run_id)
+            AND NOT EXISTS (SELECT 1 FROM traces WHERE traces.id = c.run_id)
+        GROUP BY workflow, run_id
+    ) AS gone GROUP BY workflow, kind, first_day
+"""
+
+_SESSIONS = """
+CREATE TABLE sessions (
+    hash TEXT PRIMARY KEY, key_name TEXT NOT NULL, proof TEXT NOT NULL, expires_at {float} NOT NULL
+)
+"""
+
 _FORMAT_2 = (
     _HOLD_OWNERS,
     _UNITS,
@@ -312,6 +346,9 @@ _FORMAT_2 = (
     _STUDENTS,
     _FILES,
     _EVALS,
+    _TRACE_APPS,
+    _PRUNED,
+    _SESSIONS,
 )
 
 MIGRATIONS = [";".join((_RUNS, _TRACES, _BATCHES, _DASHBOARD, _CLUSTER, _REPORTS)), ";".join(_FORMAT_2)]

@@ -32,6 +32,11 @@ _FIGURES = {
 }
 # Calls that their step's average would misprice: long enough for a dearer tier, or with no token counts.
 UNUSUAL = "(input_tokens > 30000 OR input_tokens + output_tokens = 0)"
+# A span's call has its trace in its id, as `spans.call_id` makes it. That outlasts the pruning of the trace.
+KIND = (
+    "CASE WHEN replace(replace(id, ' span ', '-call-'), '-call-' || run_id, '') = id "
+    "THEN 'run' ELSE 'trace' END"
+)
 _BAND = "(input_tokens + 999) / 1000"
 
 
@@ -43,11 +48,13 @@ class Selection(NamedTuple):
     workflow: str | None = None
     run: str | None = None
     attributes: tuple[tuple[str, str], ...] | None = None  # a call must have each name with its value
+    kind: str | None = None  # `run` or `trace`, for where a workflow and an app have one name
 
     def covers(self, call: CallRow) -> bool:
         in_period = (self.since or 0) <= call.started_at < (math.inf if self.until is None else self.until)
         named = self.workflow in (None, call.workflow) and self.run in (None, call.run_id)
-        return in_period and named and self.matches(call.attributes)
+        kind = "trace" if f"-call-{call.run_id}" in call.id.replace(" span ", "-call-") else "run"
+        return in_period and named and self.kind in (None, kind) and self.matches(call.attributes)
 
     def matches(self, attributes: str) -> bool:
         """Whether a call's attributes, as JSON, have the wanted values."""
@@ -74,6 +81,10 @@ class Line(NamedTuple):
     reasoning_tokens: int
     part_priced: int = 0  # those of the `unpriced` calls that have a cost, though it leaves something out
     extra_cost: int = 0  # the part of `cost` that the token counts do not explain
+
+    @property
+    def money(self) -> Money:
+        return Money.of(self.cost, self.estimated, self.unpriced)
 
     @property
     def costless(self) -> int:
@@ -115,8 +126,12 @@ def lines(db: Connection, selection: Selection, by: str = "step") -> list[Line]:
     if by not in GROUPINGS:
         return _merged(_by_attribute(db, selection, by))
     key = "day" if by == "day" else None
-    settled = [line for part in _parts(selection) for line in _query(db, *part, selection, key)]
-    return _merged([*settled, *_lost(db, selection, key)])
+    return _merged([*settled(db, selection, key), *_lost(db, selection, key)])
+
+
+def settled(db: Connection, selection: Selection, key: str | None = None) -> list[Line]:
+    """Only what is in the ledger, without the calls that dead processes had in flight."""
+    return [line for part in _parts(selection) for line in _query(db, *part, selection, key)]
 
 
 def in_flight(db: Connection, selection: Selection) -> Unsettled:
@@ -181,7 +196,7 @@ def _parts(selection: Selection) -> Iterator[tuple[str, list[str], list[SqlValue
     since, until = selection.since, selection.until
     first = None if since is None else math.ceil(since / _DAY_S) * _DAY_S
     end = None if until is None else math.floor(until / _DAY_S) * _DAY_S
-    by_call = selection.run is not None or selection.attributes
+    by_call = selection.run is not None or selection.attributes or selection.kind
     if by_call or (first is not None and end is not None and first >= end):
         yield "calls", *_period(since, until)
         return
@@ -201,7 +216,7 @@ def _period(since: SqlValue, until: SqlValue, column: str = "started_at") -> tup
 def _query(
     db: Connection, table: str, where: list[str], values: list[SqlValue], only: Selection, key: str | None
 ) -> Iterator[Line]:
-    for column, name in (("workflow", only.workflow), ("run_id", only.run)):
+    for column, name in (("workflow", only.workflow), ("run_id", only.run), (KIND, only.kind)):
         if name is not None:
             where, values = [*where, f"{column} = ?"], [*values, storable(name, 1000)]
     extra = ", attributes" if only.attributes else ""
@@ -217,8 +232,8 @@ def _query(
 
 def _by_attribute(db: Connection, selection: Selection, name: str) -> Iterator[Line]:
     names, any_calls = set[str](), False
-    settled = _query(db, "calls", *_period(selection.since, selection.until), selection, "attributes")
-    for line in chain(settled, _lost(db, selection, "attributes")):
+    recorded = _query(db, "calls", *_period(selection.since, selection.until), selection, "attributes")
+    for line in chain(recorded, _lost(db, selection, "attributes")):
         attributes, any_calls = json.loads(line.key or "{}"), True
         if name not in names:
             names.update(attributes)

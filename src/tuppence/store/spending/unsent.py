@@ -8,7 +8,7 @@ from tuppence.json_types import JsonObject
 from tuppence.money import Money, basis_of, to_usd
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import insert_into
-from tuppence.store.spending.spend import Selection
+from tuppence.store.spending.spend import KIND, Selection
 from tuppence.store.texts import storable
 
 
@@ -69,7 +69,7 @@ class UnsentTotal:
 
 def totals(db: Connection, selection: Selection) -> list[UnsentTotal]:
     conditions: dict[str, SqlValue] = {"started_at >= ?": selection.since, "started_at < ?": selection.until}
-    for column, name in (("workflow", selection.workflow), ("run_id", selection.run)):
+    for column, name in (("workflow", selection.workflow), ("run_id", selection.run), (KIND, selection.kind)):
         conditions[f"{column} = ?"] = name and storable(name, 1000)
     return _totals(db, conditions, selection)
 

@@ -11,11 +11,12 @@ from pydantic_core import to_json
 from tuppence.errors import UsageError
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import Money
-from tuppence.store import texts
+from tuppence.store import pruned, texts
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import Bulk, insert_into, select_in
 from tuppence.store.spending import ledger
 from tuppence.store.spending.ledger import CallRow
+from tuppence.store.tracing import other_apps
 from tuppence.store.tracing.span_tree import MAX_LABELS, NO_USAGE, SELECT, CallReport, SpanNode, SpanTree
 
 MAX_CARRIED = 64 * 2**20  # bytes of labels in one batch: every span stores its ancestors' with its own
@@ -168,13 +169,16 @@ def add(db: Connection, spans: Iterable[SpanRecord]) -> int:
     numbers = count((db.execute("SELECT max(trace) FROM spans").fetchone()[0] or 0) + 1)
     days, encoder = _DailyTotals(), _LabelEncoder()
     trees: dict[str, SpanTree] = {}
-    summaries, rows = [], []
+    summaries, rows, others = [], [], other_apps.of_traces(db, [*stored])
     for trace_id, arrived in by_trace.items():
         before = stored.get(trace_id)
         tree = SpanTree(db, before.number if before else next(numbers), stored=bool(before))
         if new := _add_to_tree(tree, arrived):
             trees[trace_id] = tree
-            summaries.append(_summary(before, tree.number, new))
+            summaries.append(summary := _summary(before, tree.number, new))
+            apps = {(before or summary).app, *others.get(trace_id, ()), *(span.app for span in new)}
+            if len(apps) > 1:
+                other_apps.replace(db, trace_id, apps - {summary.app}, summary.started_at)
             labels = {id: encoder.labels(node) for id, node in tree.new.items()}
             rows += [(*_row(db, span, tree.new[span.id], labels[span.id]), tree.number) for span in new]
             _update(db, tree, days, encoder)
@@ -217,6 +221,9 @@ def delete_old(
     days = _DailyTotals()
     for row in map(TraceRow._make, old):
         days.trace(-1, row)
+        for name in (row.app, *other_apps.of_traces(db, [row.id]).get(row.id, ())):
+            pruned.note(db, name, "trace", row.started_at)
+        other_apps.replace(db, row.id, (), row.started_at)
         for node in map(SpanNode.load, db.execute(SELECT, (row.number,))):
             days.span(-1, node, node.above)
         db.execute("DELETE FROM spans WHERE trace = ?", (row.number,))

@@ -4,18 +4,20 @@ Times are seconds since 1970, days are UTC dates such as 2027-01-31, and money i
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import select_in
-from tuppence.store.spending import ledger
+from tuppence.store.spending import ledger, spend
 from tuppence.store.spending.ledger import CallRow
+from tuppence.store.spending.spend import Line
 from tuppence.store.texts import dumps, storable, unpack
-from tuppence.store.tracing import spans
+from tuppence.store.tracing import other_apps, sequence, spans
 from tuppence.store.tracing.spans import SELECT_TRACES, TraceRow
 
-SAMPLE_TRACES, SAMPLE_SPANS = 200, 10_000  # the newest, from which a graph takes order and ranges
+SAMPLE_TRACES, SAMPLE_SPANS = 200, 10_000  # the newest, from which a graph takes its order
 PAGE_BYTES = 8 * 2**20  # a page of spans ends once their attributes and content pass this size
 MAX_STEPS = 1000  # in a graph. An app may put an id in each span's name
 
@@ -51,15 +53,17 @@ class TracedStep(NamedTuple):
     name: str
     calls: int
     cost: int
-    cost_range: tuple[int, int] | None  # the least and the most in one of the newest traces
 
 
 class TraceGraph(NamedTuple):
-    """Both kinds of edge may form loops, as when a step calls itself."""
+    """Each kind of edge may form loops, as when a step calls itself."""
 
     steps: list[TracedStep]
     contains: dict[tuple[str, str], int]  # (outer, inner): how often
-    follows: dict[tuple[str, str], int]  # (earlier, later) under one parent: how often in the newest traces
+    # These two count in the newest traces, and are in the order in which each edge was first seen.
+    enters: dict[tuple[str, str], int]  # (outer, the first inside it)
+    follows: dict[tuple[str, str], int]  # (earlier, the next under the same parent)
+    sampled: int  # traces
 
 
 class CapturedCall(NamedTuple):
@@ -83,16 +87,16 @@ def recent(
 ) -> list[TraceRow]:
     """Traces that started from `since` and before `until`, the newest first."""
     filters = {
-        "app = ?": app and storable(app, 1000),
         "session = ?": session and storable(session, 1000),
         "started_at >= ?": since,
         "started_at < ?": until,
     }
     used = {test: value for test, value in filters.items() if value is not None}
+    of_app, values = ("1 = 1", []) if app is None else other_apps.condition(db, storable(app, 1000))
     rows = db.execute(
-        f"{SELECT_TRACES} WHERE {' AND '.join(used) or '1 = 1'} "
+        f"{SELECT_TRACES} WHERE {' AND '.join([of_app, *used])} "
         "ORDER BY started_at DESC, id DESC LIMIT ? OFFSET ?",
-        (*used.values(), *(min(max(number, 0), 2**62) for number in (limit, offset))),
+        (*values, *used.values(), *(min(max(number, 0), 2**62) for number in (limit, offset))),
     )
     return [TraceRow(*row) for row in rows]
 
@@ -140,37 +144,37 @@ def models_of(db: Connection, app: str, since: float) -> list[str]:
     return [model for (model,) in db.execute(query, (storable(app, 1000), ledger.day_of(since)))]
 
 
-def graph(db: Connection, app: str, first_day: str = "") -> TraceGraph:
-    """An app's steps from that day on, the dearest first, and how they are joined.
+def graph(db: Connection, app: str, since: float = 0, lines: Sequence[Line] | None = None) -> TraceGraph:
+    """An app's steps from the day of `since` on, the dearest first, and how they are joined.
 
     If there are more than `MAX_STEPS`, only the busiest are returned. They still number over `MAX_STEPS`.
+    `lines` are its calls, where the ledger has a workflow's under the same name.
     """
     app = storable(app, 1000)
 
-    def busiest(table: str, owner: str, by: str, figures: str, most: int) -> list[Any]:
+    def busiest(by: str, most: int) -> list[Any]:
         return db.execute(
-            f"SELECT {figures}, {by} FROM {table} WHERE {owner} = ? AND day >= ? "
+            f"SELECT sum(spans), {by} FROM span_days WHERE app = ? AND day >= ? "
             f"GROUP BY {by} ORDER BY 1 DESC, {by} LIMIT {most + 1}",
-            (app, first_day),
+            (app, ledger.day_of(since)),
         ).fetchall()
 
-    paid = busiest("spend", "workflow", "step", "sum(calls), sum(cost)", MAX_STEPS)
-    spent = {step: (0, 0) for _, step in busiest("span_days", "app", "step", "sum(spans)", MAX_STEPS)}
-    spent |= {step: (int(calls), int(cost)) for calls, cost, step in paid}
-    nested = busiest("span_days", "app", "above, step", "sum(spans)", 10 * MAX_STEPS)
+    if lines is None:
+        lines = spend.lines(db, spend.Selection(since, workflow=app))
+    paid = sorted(spend.grouped(lines, "step"), key=lambda step: -step.calls)[: MAX_STEPS + 1]
+    spent = {step: (0, 0) for _, step in busiest("step", MAX_STEPS)}
+    spent |= {step.key: (step.calls, step.cost) for step in paid}
+    nested = busiest("above, step", 10 * MAX_STEPS)
     contains = {(outer, inner): int(count) for count, outer, inner in nested}
-    follows, costs = _sample(db, app)
-    steps = [
-        TracedStep(name, *figures, (min(costs[name]), max(costs[name])) if name in costs else None)
-        for name, figures in spent.items()
-    ]
+    steps = sorted(
+        (TracedStep(name, *figures) for name, figures in spent.items()), key=lambda s: (-s.cost, s.name)
+    )
+    enters, follows, sampled = _sample(db, app, since)
 
     def known(edges: dict[tuple[str, str], int]) -> dict[tuple[str, str], int]:
-        return {edge: count for edge, count in sorted(edges.items()) if set(edge) <= spent.keys()}
+        return {edge: count for edge, count in edges.items() if set(edge) <= spent.keys()}
 
-    return TraceGraph(
-        sorted(steps, key=lambda step: (-step.cost, step.name)), known(contains), known(follows)
-    )
+    return TraceGraph(steps, known(contains), known(enters), known(follows), sampled)
 
 
 def exchanges(db: Connection, app: str, step: str, limit: int = 200) -> list[CapturedCall]:
@@ -264,45 +268,25 @@ def _as_tree(rows: list[_SpanHead]) -> list[tuple[_SpanHead, int]]:
     return ordered
 
 
-def _sample(db: Connection, app: str) -> tuple[Counter[tuple[str, str]], dict[str, list[int]]]:
-    follows: Counter[tuple[str, str]] = Counter()
-    costs = defaultdict(list)
-    room = SAMPLE_SPANS
-    for trace in recent(db, app=app, limit=SAMPLE_TRACES):
-        if trace.spans > room:
+def _sample(
+    db: Connection, app: str, since: float
+) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]], int]:
+    enters, follows = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    room, read = SAMPLE_SPANS, 0
+    for trace in recent(db, app=app, since=since, limit=SAMPLE_TRACES):
+        if trace.spans > room and read:
             continue
-        room -= trace.spans
-        siblings = defaultdict(list)
-        for parent, started_at, ended_at, name in db.execute(
-            "SELECT parent, started_at, ended_at, name FROM spans WHERE trace = ? AND generic = 0",
-            (trace.number,),
-        ):
-            siblings[parent].append((started_at, ended_at, name))
-        for group in siblings.values():
-            follows.update(_order(group))
-        for step, cost in db.execute(
-            "SELECT step, sum(cost) FROM calls WHERE run_id = ? AND workflow = ? GROUP BY step",
-            (trace.id, app),
-        ):
-            if cost is not None:
-                costs[step].append(int(cost))
-    return follows, costs
-
-
-def _order(siblings: list[tuple[float, float, str]]) -> set[tuple[str, str]]:
-    """Spans that overlap form a stage, and each stage follows the one before it."""
-    edges: set[tuple[str, str]] = set()
-    earlier: list[str] = []
-    stage: list[str] = []
-    stage_end = 0.0
-    for started_at, ended_at, name in sorted(siblings):
-        if started_at >= stage_end:
-            earlier, stage = stage[:32], []  # a bound, so that two wide stages do not multiply
-        if name not in stage[:32]:
-            stage.append(name)
-            edges.update((before, name) for before in earlier if before != name)
-        stage_end = max(stage_end, ended_at)
-    return edges
+        rows = db.execute(
+            "SELECT started_at, ended_at, id, parent, name, "
+            "app = ? AND (generic = 0 OR above IS NULL) FROM spans WHERE trace = ? "
+            "ORDER BY started_at LIMIT ?",
+            (app, trace.number, room),
+        ).fetchall()
+        room, read = room - len(rows), read + 1
+        entered, followed = sequence.transitions([sequence.TimedSpan(*row) for row in rows])
+        enters.update(entered)
+        follows.update(followed)
+    return enters, follows, read
 
 
 def _messages(value: Json, role: str) -> list[dict[str, str]]:

@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from html import escape
 from itertools import pairwise
 
 from tuppence.workflow.diagrams.layout import Point, layered
 
 _PAD, _LINE, _MAX_COLUMNS = 12, 16, 44
+_ASIDE = 56  # the room beside a box for a loop to itself
 _STYLE = """
 .tuppence-graph{font:13px system-ui,sans-serif;text-anchor:middle}
 .tuppence-graph .page{fill:#fff}
@@ -40,6 +41,8 @@ class Node:
 class Drawing:
     nodes: Sequence[Node]
     edges: Sequence[tuple[str, str]]  # between ids of `nodes`, with no cycle
+    loops: Sequence[tuple[str, str]] = ()  # the edges that lead back: to a node itself, or to one above it
+    labels: Mapping[tuple[str, str], str] = field(default_factory=dict)  # of edges and loops
 
 
 def to_svg(drawing: Drawing, title: str, *, styled: bool = True, narrowest: float = 96) -> str:
@@ -56,19 +59,46 @@ def to_svg(drawing: Drawing, title: str, *, styled: bool = True, narrowest: floa
 
 def _draw(drawing: Drawing, narrowest: float) -> tuple[str, float, float]:
     boxes = {node.id: _box(node, narrowest) for node in drawing.nodes}
-    layout = layered({id: (width, height) for id, (_, width, height) in boxes.items()}, drawing.edges)
+    own = {source for source, target in drawing.loops if source == target}
+    back = [(target, source) for source, target in drawing.loops if source != target]
+    sizes = {id: (width + 2 * _ASIDE * (id in own), height) for id, (_, width, height) in boxes.items()}
+    layout = layered(sizes, [*drawing.edges, *back])
+    corners = {id: (x + _ASIDE * (id in own), y) for id, (x, y) in layout.corners.items()}
+    routes = layout.routes[: len(drawing.edges)]
     # Edges share lanes, and a stretch that is drawn twice looks darker.
-    stretches = dict.fromkeys(
-        pair for route in layout.routes for pair in pairwise(route) if pair[0] != pair[1]
-    )
-    tips = dict.fromkeys(route[-1] for route in layout.routes)
+    stretches = dict.fromkeys(pair for route in routes for pair in pairwise(route) if pair[0] != pair[1])
+    tips = dict.fromkeys(route[-1] for route in routes)
     parts = [f'<path class="edge" d="{"".join(_curve(*pair) for pair in stretches)}"/>'] if stretches else []
     parts += [f'<path class="tip" d="M{x:.0f} {y:.0f}l-4 -7h8z"/>' for x, y in tips]
+    spots = {edge: _middle(route) for edge, route in zip(drawing.edges, routes, strict=True)}
+    for (upper, lower), route in zip(back, layout.routes[len(routes) :], strict=True):
+        aside = 0.3 * narrowest  # so that it does not hide the edge that leads down
+        route = [(x + aside * (n in (0, len(route) - 1)), y) for n, (x, y) in enumerate(route)]
+        line = "".join(_curve(*pair) for pair in pairwise(route))
+        parts.append(_loop(line, f"M{route[0][0]:.0f} {route[0][1]:.0f}l-4 7h8z"))
+        spots[lower, upper] = _middle(route)
+    for id in sorted(own):
+        x, y = corners[id][0] + boxes[id][1], corners[id][1] + boxes[id][2] / 2
+        parts.append(_loop(f"M{x:.0f} {y + 9:.0f}c34 8 34 -26 4 -18", f"M{x:.0f} {y - 8:.0f}l6 -6l2 8z"))
+        spots[id, id] = x + 42, y
     parts += [
-        f'<g transform="translate({x:.0f} {y:.0f})">{boxes[id][0]}</g>'
-        for id, (x, y) in layout.corners.items()
+        f'<g transform="translate({x:.0f} {y:.0f})">{boxes[id][0]}</g>' for id, (x, y) in corners.items()
+    ]
+    parts += [
+        f'<text class="times" x="{spots[edge][0]:.0f}" y="{spots[edge][1] + 3:.0f}">'
+        f"<title>{_xml(' → '.join(edge))}: </title>{_xml(label)}</text>"
+        for edge, label in drawing.labels.items()
     ]
     return "\n".join(parts), layout.width, layout.height
+
+
+def _loop(line: str, tip: str) -> str:
+    return f'<g class="loop"><path class="edge" d="{line}"/><path class="tip" d="{tip}"/></g>'
+
+
+def _middle(route: Sequence[Point]) -> Point:
+    (x1, y1), (x2, y2) = route[-2:]
+    return (x1 + x2) / 2, (y1 + y2) / 2
 
 
 def _curve(start: Point, end: Point) -> str:

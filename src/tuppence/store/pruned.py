@@ -1,0 +1,17 @@
+"""How many runs and traces have been pruned. Their calls stay in the ledger, so averages still count them."""
+
+from tuppence.store.database.backend import Connection
+from tuppence.store.spending.ledger import day_of
+
+
+def note(db: Connection, workflow: str, kind: str, started_at: float) -> None:
+    db.execute(
+        "INSERT INTO pruned (workflow, kind, day, number) VALUES (?, ?, ?, 1) "
+        "ON CONFLICT (workflow, kind, day) DO UPDATE SET number = pruned.number + 1",
+        (workflow, kind, day_of(started_at)),
+    )
+
+
+def count(db: Connection, workflow: str, kind: str, since: float) -> int:
+    query = "SELECT coalesce(sum(number), 0) FROM pruned WHERE workflow = ? AND kind = ? AND day >= ?"
+    return int(db.execute(query, (workflow, kind, day_of(since))).fetchone()[0])
