@@ -7,6 +7,8 @@ from tuppence.store.database.bulk import select_in
 
 Source = Literal["workflow", "gateway", "traced"]
 
+_FORWARDED = "count(CASE WHEN replace(call_id, '-call-', '') <> call_id THEN 1 END)"  # a gateway's spans
+
 
 def source_of(db: Connection, workflow: str, kind: str | None = None) -> Source:
     """Judged by a run or the newest trace that is still stored. `kind` says which of the two is meant."""
@@ -14,7 +16,7 @@ def source_of(db: Connection, workflow: str, kind: str | None = None) -> Source:
     if kind == "run" or (not kind and db.execute(a_run, (workflow,)).fetchone()):
         return "workflow"
     newest = "SELECT number FROM traces WHERE app = ? ORDER BY started_at DESC LIMIT 1"
-    query = f"SELECT count(*), count(call_id) FROM spans WHERE trace = ({newest}) AND app = ?"
+    query = f"SELECT count(*), {_FORWARDED} FROM spans WHERE trace = ({newest}) AND app = ?"
     spans, forwarded = db.execute(query, (workflow, workflow)).fetchone()
     if spans:
         return "gateway" if forwarded else "traced"
@@ -23,5 +25,5 @@ def source_of(db: Connection, workflow: str, kind: str | None = None) -> Source:
 
 def forwarded_among(db: Connection, traces: list[int]) -> set[int]:
     """The numbers of those traces that hold nothing but a gateway's calls."""
-    rest = "GROUP BY trace HAVING count(*) = count(call_id)"
+    rest = f"GROUP BY trace HAVING count(*) = {_FORWARDED}"
     return {number for (number,) in select_in(db, "SELECT trace FROM spans WHERE trace IN", traces, rest)}

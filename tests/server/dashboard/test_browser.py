@@ -182,7 +182,7 @@ def test_a_card_that_another_reviewer_decides_stays_under_the_pointer_with_its_c
     update(page)
     assert centre(mine.get_by_role("button", name="Approve")) == spot
     page.mouse.click(*spot)
-    expect(mine).to_contain_text("Decided with the comment: too dear")
+    expect(mine).to_contain_text("Decided by admin with the comment: too dear")
     expect(mine.get_by_label("Comment")).to_have_value("half a thought")
     server.settled(waiting[0])
     assert decisions(*waiting) == [[False], []]

@@ -87,15 +87,10 @@ def describe(report: Report, definition: Definition, plan: Plan, configs: Iterab
         report.configuration = yaml.dump(
             {"assign": _plain(moves)}, None, _Dumper, sort_keys=False, allow_unicode=True
         )
-    files = dict.fromkeys(
-        [*map(os.path.abspath, configs), *(file for one in plan.values() for file in one.configs)]
-    )
-    verb = (
-        ["run", definition.file or "WORKFLOW"]
-        if not report.traced
-        else ["serve" if report.workflow == "gateway" else "exec"]
-    )
-    report.apply_with = [*verb, *(word for file in files for word in ("--config", file))]
+    files = [*map(os.path.abspath, configs), *(file for one in plan.values() for file in one.configs)]
+    of_an_app = "serve" if report.workflow == "gateway" else "exec"
+    report.apply_with = [of_an_app] if report.traced else ["run", definition.file or "WORKFLOW"]
+    report.apply_with += [word for file in dict.fromkeys(files) for word in ("--config", file)]
 
 
 def _in_full(definition: Definition, ref: ModelRef) -> object:
