@@ -139,7 +139,7 @@ def test_a_caller_cannot_approve_its_own_run_and_a_reader_is_offered_no_button(s
     run_id, decision = start(server, by[CALL], "gated"), {"step": "gate", "wait": True}
     for name, offered in {READ: [], APPROVE: ["approve"], "boss": ["cancel", "approve"]}.items():
         page = server.http.get(f"/runs/{run_id}", headers=by[name]).text
-        assert re.findall('value="/(cancel|approve)"', page) == offered
+        assert re.findall('formaction="[^"]*/(cancel|approve)"', page) == offered
     approve = f"/v1/runs/{run_id}/approve"
     assert server.http.post(approve, json=decision, headers=by[CALL]).status_code == 403
     assert server.http.post(approve, json=decision, headers=by[APPROVE]).json()["status"] == "completed"
