@@ -85,6 +85,7 @@ NOT_QUICK = (
     "tests/test_install.py",
     # They start many processes, wait on real clocks, or work through very many or very large inputs.
     "tests/cli/test_exec.py",
+    "tests/test_fuzzing.py",
     "tests/server/test_room.py",
     "tests/engine/test_endurance.py",
     "tests/files/",

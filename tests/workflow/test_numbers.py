@@ -78,3 +78,11 @@ def test_arithmetic_on_text_says_how_to_get_a_number(expression):
 def test_a_missing_field_is_no_number_even_with_a_default():
     with pytest.raises(StepError, match="no field 'amount'"):
         evaluate("row.amount | float(0)", {"row": {}})
+
+
+def test_a_number_that_is_text_is_not_repeated_by_multiplying():
+    for expression in ("cell * 2", "2 * cell"):
+        with pytest.raises(StepError, match=r'"12\.5" is text, which `\*` would repeat; `\| float` makes'):
+            evaluate(expression, {"cell": "12.5"})
+    repeated = evaluate("['1' * 2, pad * 2, line * 2, n * 2]", {"pad": "0", "line": "-", "n": 2})
+    assert repeated == ["11", "00", "--", 4]

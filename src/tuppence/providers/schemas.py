@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
+from types import UnionType
 from typing import Any
 
 from tuppence.providers.protocol import Message, Request, text_parts
@@ -15,6 +16,14 @@ _BEYOND_STRICT = {
     *("patternProperties", "propertyNames", "prefixItems", "contains", "definitions"),
 }
 _TYPES = {str: "string", bool: "boolean", int: "integer"}
+_HOLDS: dict[str, tuple[type | UnionType, type | UnionType]] = {  # each keyword's type, and its members'
+    **dict.fromkeys(("properties", "patternProperties", "$defs", "definitions"), (dict, dict | bool)),
+    **dict.fromkeys(("anyOf", "oneOf", "allOf", "prefixItems"), (list, dict | bool)),
+    "enum": (list, object),
+    "type": (str | list, str),
+    "$ref": (str, str),
+    "required": (list, str),
+}
 
 
 def in_prompt(request: Request) -> Request:
@@ -29,12 +38,35 @@ def in_prompt(request: Request) -> Request:
     )
 
 
+def malformed(schema: Schema) -> str | None:
+    """A keyword whose value has the wrong form. It is for an app's schema, which `check` has never seen."""
+    nodes = [schema]
+    for node in nodes:
+        for word, value in node.items():
+            if word in ("items", "additionalProperties", "not"):
+                nodes += [value] if isinstance(value, dict) else []
+            elif word in _HOLDS and not _is_harmless(node, word):
+                whole, member = _HOLDS[word]
+                members = value.values() if isinstance(value, dict) else value
+                if not (isinstance(value, whole) and all(isinstance(one, member) for one in members)):
+                    return word
+                nodes += [one for one in members if isinstance(one, dict) and word != "enum"]
+    return None
+
+
+def _is_harmless(node: Schema, word: str) -> bool:
+    """Clients in typed languages send an empty list as null, and the oldest drafts had `required: true`."""
+    return word in ("required", "enum") and (
+        node[word] is None or (word == "required" and "properties" not in node)
+    )
+
+
 def typed(schema: Schema) -> Schema:
     """A copy in which each bare `enum` states its type, as strict modes demand."""
     schema = deepcopy(schema)
     for node in _nodes(schema):
         if isinstance(node, dict) and "type" not in node:
-            kinds = {_TYPES.get(type(value)) for value in node.get("enum", ())}
+            kinds = {_TYPES.get(type(value)) for value in node.get("enum") or ()}
             if len(kinds) == 1 and None not in kinds:
                 node["type"] = kinds.pop()
     return schema
@@ -53,7 +85,7 @@ def is_closed(schema: Schema) -> bool:
         if "object" in kinds:
             listed = node.get("properties", {}).keys()
             unlisted = node.get("additionalProperties", False) is not False
-            if not listed or unlisted or set(node.get("required", ())) - listed:
+            if not listed or unlisted or set(node.get("required") or ()) - listed:
                 return False
     return True
 
@@ -62,7 +94,9 @@ def strict(schema: Schema) -> Schema | None:
     """A copy for a strict mode, if the schema is closed and has no optional key."""
     schema = deepcopy(schema)
     objects = [node for node in _nodes(schema) if isinstance(node, dict) and "properties" in node]
-    if not is_closed(schema) or any(node["properties"].keys() - node.get("required", ()) for node in objects):
+    if not is_closed(schema) or any(
+        node["properties"].keys() - (node.get("required") or ()) for node in objects
+    ):
         return None
     for node in objects:
         node["additionalProperties"] = False

@@ -24,6 +24,7 @@ from tuppence.providers.protocol import (
     text_parts,
 )
 from tuppence.providers.registry import provider_of
+from tuppence.providers.schemas import Schema, malformed
 from tuppence.providers.wire.reader import GARBLED
 
 _SAMPLING = ("top_p", "seed", "frequency_penalty", "presence_penalty")
@@ -107,10 +108,16 @@ def _schema(body: Mapping[str, Any]) -> dict[str, Any] | None:
         case None | {"type": "text"}:
             return None
         case {"type": "json_schema", "json_schema": {"schema": dict(schema)}} if schema:
-            return schema
+            return _well_formed(schema, "`response_format`")
         case {"type": "json_object"} | {"type": "json_schema", "json_schema": dict()}:
             return {"type": "object"}
     raise _Untranslatable("this `response_format`")
+
+
+def _well_formed(schema: Schema, where: str) -> Schema:
+    if word := malformed(schema):
+        raise unfit(f"in {where}, the value of `{word}` is not in the form of JSON Schema")
+    return schema
 
 
 def _chosen(tools: tuple[ToolOffer, ...], choice: Json) -> tuple[tuple[ToolOffer, ...], str]:
@@ -183,4 +190,5 @@ def _tool(tool: Mapping[str, Any]) -> ToolOffer:
         raise _Untranslatable(f"a tool of type `{str(tool['type'])[:60]}`")
     function = tool["function"]
     parameters = function.get("parameters") or {"type": "object", "properties": {}}
-    return ToolOffer(str(function["name"]), str(function.get("description") or ""), dict(parameters))
+    parameters = _well_formed(dict(parameters), "a tool's `parameters`")
+    return ToolOffer(str(function["name"]), str(function.get("description") or ""), parameters)
