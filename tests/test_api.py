@@ -119,7 +119,10 @@ def test_what_would_hang_or_pay_twice_is_refused():
 
 @pytest.mark.parametrize(
     ("step", "fault"),
-    [({"call": lambda: 1}, "one argument"), ({"approval": "?", "timeout": 5}, "no `timeout`")],
+    [
+        ({"call": lambda: 1}, "one argument"),
+        ({"approval": "?", "on_timeout": "approve"}, "needs a `timeout`"),
+    ],
 )
 def test_a_step_that_could_not_work_as_written_is_found_before_the_run(step, fault):
     with pytest.raises(WorkflowError, match=fault):

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 import time
 
 import pytest
@@ -6,6 +7,7 @@ from pydantic import BaseModel, field_validator
 
 from tests.support.flows import flow, query
 from tuppence import UsageError, WorkflowError
+from tuppence.cli.runs.asking import ask
 from tuppence.engine.approvals.corrections import BadCorrection, corrected
 from tuppence.engine.approvals.listing import waiting
 from tuppence.store.store import open_store
@@ -85,6 +87,8 @@ def test_a_correction_becomes_the_value_and_is_kept_with_its_author(db):
         ("total", "(5.00)", -5),
         ("total", "010", 10),
         ("total", "0.125", 0.125),
+        ("total", "1.2340", 1.234),
+        ("total", "9.990E+01", 99.9),
         ("supplier", "099.90", "099.90"),
         ("supplier", "null", "null"),
         ("pages", "3.0", 3),
@@ -106,7 +110,8 @@ def test_what_is_typed_is_read_by_the_fields_schema(field, typed, meant):
             ({"total": text}, "must be a number")
             for text in ("", "nan", "inf", "1e999", "9 9", "1_0", "null")
         ],
-        ({"total": "1,234"}, "may be 1234 or 1.234"),
+        ({"total": "1,234"}, "Write 1234 or 1.2340"),
+        ({"total": "12.000"}, "Write 12000 or 12.0000"),
         ({"total": True}, "not of type 'number'"),
         ({"total": float("nan")}, "not a number that JSON"),
         ({"total": "-2000"}, "less than the minimum"),
@@ -198,6 +203,15 @@ def test_a_value_with_no_schema_keeps_its_fields_and_kinds():
         "code": "008",
         "count": 2,
     }
+
+
+def test_the_person_at_the_terminal_can_correct_fields(monkeypatch):
+    run = invoices().run_sync()
+    typed = iter(["what?", "e", "total = 99,90", "oops", "", "cents"])
+    monkeypatch.setattr("builtins.input", lambda: next(typed))
+    monkeypatch.setitem(sys.modules, "termios", None)
+    review = ask(run.approvals[0])
+    assert (review.approved, review.fields, review.comment) == (True, {"total": "99,90"}, "cents")
 
 
 def test_an_approval_without_edit_takes_no_correction():

@@ -37,6 +37,8 @@ ROUTES = {
     "GET /v1/models/x": {CALL, *READERS},
     "POST /v1/traces": {CALL},
     "POST /v1/ingest": {CALL},
+    "GET /v1/runs": {CALL, *READERS},
+    "GET /v1/approvals": READERS,
     "GET /v1/traces": READERS,
     "GET /v1/traces/x": READERS,
     "GET /v1/metrics": READERS,

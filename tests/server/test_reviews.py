@@ -7,7 +7,7 @@ import pytest
 from openpyxl import load_workbook
 
 from tests.support.commands import until
-from tests.support.flows import flow, write
+from tests.support.flows import flow, query, write
 from tests.support.server import serving
 from tests.support.studies import command
 from tuppence import Workflow
@@ -68,6 +68,15 @@ def test_a_server_ends_a_wait_that_a_command_began(tmp_path):
     with serving(file) as server:
         until(lambda: server.http.get(f"/v1/runs/{run.run_id}").json()["status"] == "completed")
     assert "approved by its timeout" in command("show", run.run_id).stdout
+
+
+def test_a_run_that_was_cancelled_over_its_deadline_times_out_when_it_goes_on(tmp_path):
+    workflow = Workflow.load(write(tmp_path, READ, REVIEW | {"timeout": "1s"}))
+    command("cancel", run_id := workflow.run_sync("Acme").run_id)
+    with serving(workflow) as server:
+        until(lambda: not query("SELECT * FROM waits"))
+        run = server.http.post(f"/v1/runs/{run_id}/resume", json={"wait": True}).json()
+    assert (run["status"], run["decisions"][0]["timed_out"]) == ("failed", True)
 
 
 def test_a_timeout_reaches_a_run_that_is_still_executing():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tuppence.engine import conversation, notices
+from tuppence.engine.approvals import timeouts
 from tuppence.engine.context import RunContext
 from tuppence.engine.jobs import crowding
 from tuppence.engine.outcome import Outcome
@@ -43,6 +44,7 @@ async def leave(run: RunContext, row: RunRow, stopped: RunStopped, awaits_approv
     """Store the run's last event and give the run up. If mail has come that it waits for, return that."""
     progress, status = run.progress, stopped.status
     duration = progress.duration + time.time() - (progress.running_since or 0)
+    overdue = [id for id, r in progress.requests.items() if r.is_overdue and r.open and not r.decision]
     tells = bool(run.notify) and status is Status.FAILED
     exchange, is_final = None, tells and notices.failed_only_by_rejection(progress)
     if row.conversation and status is Status.COMPLETED:
@@ -55,6 +57,10 @@ async def leave(run: RunContext, row: RunRow, stopped: RunStopped, awaits_approv
             inbox.remove_cancel(db, run.id)
         if exchange:
             turns.finish(db, run.id, *exchange)
+        for request in (
+            overdue if awaits_approval else ()
+        ):  # it may have been asked again after the sweeper found it closed
+            timeouts.schedule(db, run.id, request, time.time())
         if tells:
             notices.run_failed(db, run.notify, run.id, stopped.error, is_final)
         ownership.release(db, run.id, status, stopped.error, duration)

@@ -196,13 +196,11 @@ def _number(text: str, name: str, may_be_text: bool) -> int | float | None:
     from tuppence.workflow.templates.numbers import readings
 
     found = readings(text)
-    if re.fullmatch(r"\s*-?\d{1,3}\.\d{3}\s*", text):  # what it is in JSON, and to `| float`
+    if re.search(r"\.\d+[eE]", text):  # only a decimal point comes before an exponent
         found = found[:1]
     if len(found) > 1 and not may_be_text:
-        small, large = (f"{number.normalize():f}" for number in sorted(found, key=abs))
-        raise BadCorrection(
-            f"{name}: {text.strip()!r} may be {large} or {small}. Write the one that you mean"
-        )
+        small, large = sorted(found, key=abs)
+        raise BadCorrection(f"{name}: {text.strip()!r} has two readings. Write {large:f} or {small:.4f}")
     if len(found) != 1 or not math.isfinite(found[0]):
         return None
     return int(found[0]) if found[0] == found[0].to_integral_value() else float(found[0])
