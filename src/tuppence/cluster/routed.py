@@ -46,7 +46,7 @@ class RoutedRun(Run):
             return await super().start(definition, start)
         cluster = await reach(self.store, self._to)
         placed = replace(start, placement=self._to.stored)
-        run_id = await self.store.write(lambda db: stored.submit(db, definition, placed))
+        run_id = await self.store.write(lambda db: stored.submit(db, definition, placed), locks=())
         return await self._follow(run_id, definition, [], cluster)
 
     async def resume(

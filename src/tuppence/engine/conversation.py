@@ -27,9 +27,9 @@ async def recall(
     window = max([MEMORY_TURNS, *map(memory_window, [*asking, *definition.agents.values()])])
     polls = 0
     look = partial(turns.recall, run=row, window=window)
-    # A turn that ends during a read seems to have died there. No turn can end during a write.
+    # A turn that ends during a read seems to have died there. A write sees each turn's end.
     while isinstance(found := await store.read(look), str) or isinstance(
-        found := await store.write(look), str
+        found := await store.write(look, locks=()), str
     ):
         if (polls := polls + 1) == _SILENT_POLLS:
             say(f"Waiting for run {found}, an earlier turn of this conversation")

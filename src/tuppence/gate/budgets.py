@@ -46,7 +46,7 @@ async def register(store: Store, budgets: Sequence[Budget], workflow: str = "gat
         # The store writes in order, so the calls that come meanwhile need not wait to take their holds.
         known[workflow] = budgets, time.monotonic() + RENEW_S
         try:
-            await store.write(lambda db: stored.register(db, budgets, workflow))
+            await store.write(lambda db: stored.register(db, budgets, workflow), locks=())
         except BaseException:
             known.pop(workflow, None)
             raise

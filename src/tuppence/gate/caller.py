@@ -101,7 +101,7 @@ class Caller:
         self, work: Callable[[Connection], T], then: Callable[[], None] | None = None
     ) -> asyncio.Future[T]:
         busy = len(self.store.owner.leased) > SIBLINGS
-        return self.store.writer.write_soon(work, then, COMMIT_DELAY_S if busy else 0)
+        return self.store.writer.write_soon(work, then, COMMIT_DELAY_S if busy else 0, locks=())
 
     def ticket(self, call: Call) -> JsonObject:
         """What lets another process file the result of a call in a batch job."""
@@ -127,11 +127,11 @@ class Caller:
     ) -> None:
         """Take a reply that no model was asked for, and wait until that is on disk."""
         self.on_text(row.id, reply.text)
-        await self.store.write(partial(write_unsent, row, also))
+        await self.store.write(partial(write_unsent, row, also), locks=())
 
     def sync(self) -> asyncio.Future[None]:
         """Done when what was settled is on disk. Others may wait for it too, so shield it."""
-        return self._settling or self.store.writer.write_soon(lambda db: None)
+        return self._settling or self.store.writer.write_soon(lambda db: None, locks=())
 
     async def checkpoint(self) -> None:
         """Awaited before a call goes any further, so that a caller who is shutting down can stop it."""

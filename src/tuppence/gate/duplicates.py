@@ -78,7 +78,7 @@ class Turn:
             if not written.cancelled() and (error := written.exception()) and new:
                 log.warning("An answer could not be cached: %s", error)
 
-        writing = self._store.writer.write(write)
+        writing = self._store.writer.write(write, [cache.lock_of(self._wanted.key)])
         writing.add_done_callback(lambda _: self._store.owner.let_go(self._id))
         (written := asyncio.wrap_future(writing)).add_done_callback(tell_duplicates)
         return written
@@ -102,7 +102,7 @@ class Turn:
 
         self._line = self._lines[self._id] = asyncio.Lock()
         await self._line.acquire()
-        if found := await self._store.write(claim):
+        if found := await self._store.write(claim, [cache.lock_of(wanted.key)]):
             self._line = None
         return found
 

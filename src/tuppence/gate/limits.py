@@ -126,6 +126,8 @@ class SharedPermit:
 
     def is_full(self, db: Connection) -> bool:
         spec, now = self._spec, time.time()
+        if not (spec.concurrency or spec.requests_per_minute or spec.tokens_per_minute):
+            return (permits.paused_until(db, self._key) or 0) > now
         load = permits.load(db, self._key, now - WINDOW_S)
         busy = (load.paused_until or 0) > now or load.active >= (spec.concurrency or math.inf)
         return busy or _minute_is_full(spec, load.requests, load.tokens, self._tokens)
@@ -133,9 +135,9 @@ class SharedPermit:
     def take(self, db: Connection, call_id: str) -> None:
         self._taken_at = now = time.time()
         if self._spec.concurrency:
-            permits.take(db, self._key, call_id)
-        if self._spec.requests_per_minute or self._spec.tokens_per_minute:
-            permits.count(db, self._key, now, self._tokens, now - WINDOW_S)
+            permits.take(db, self._key, call_id, self._spec.concurrency)
+        if any(limits := (self._spec.requests_per_minute, self._spec.tokens_per_minute)):
+            permits.count(db, self._key, now, self._tokens, now - WINDOW_S, limits)
 
     def used(self, db: Connection, tokens: int | None) -> None:
         if tokens is not None and self._spec.tokens_per_minute:

@@ -10,6 +10,7 @@ from tuppence.engine.stored import definition_of
 from tuppence.errors import UsageError
 from tuppence.money import dollars
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.overlap import holding
 from tuppence.store.history import runs
 from tuppence.store.history.runs import RunRow
 from tuppence.store.keys import ADMIN, NamedKey
@@ -58,7 +59,7 @@ def _keyed(definition: Definition, start: Start, key: str) -> Start:
 def earlier_run(db: Connection, run_id: str) -> RunRow | None:
     """The run that an earlier request with the same key made."""
     key = run_id[:-8]
-    found = runs.with_id_between(db, key + "0" * 8, key + "f" * 8)
+    found = runs.with_id_between(holding(db, f"idempotency {key}"), key + "0" * 8, key + "f" * 8)
     if found and found[0].id != run_id:
         raise Refused(422, f"this Idempotency-Key was used for another request, which made run {found[0].id}")
     return found[0] if found else None

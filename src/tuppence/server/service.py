@@ -29,6 +29,7 @@ from tuppence.server.admission import PLACEMENT, Refused
 from tuppence.server.bodies import VALUE_BYTES
 from tuppence.status import Status
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.writer import Locks
 from tuppence.store.history import runs
 from tuppence.store.history.runs import RunRow
 from tuppence.store.keys import NamedKey
@@ -144,7 +145,7 @@ class Service:
             run_id = row.id
         else:
             run_id = await self._admit(
-                lambda db: earlier(db) or create(db), size_of([start.input, start.history], VALUE_BYTES)
+                lambda db: earlier(db) or create(db), size_of([start.input, start.history], VALUE_BYTES), locks=()
             )
         admission.accepted_run.set(run_id)
         return run_id
@@ -235,7 +236,7 @@ class Service:
         finally:
             self._executing.remove(run)
 
-    async def _admit(self, work: Callable[[Connection], RunRow], size: int = 0) -> str:
+    async def _admit(self, work: Callable[[Connection], RunRow], size: int = 0, locks: Locks = None) -> str:
         if self._stopping:
             raise Refused(503, "the server is stopping. Try again")
         if trouble := self.store.writer.trouble:
@@ -256,7 +257,7 @@ class Service:
 
         self._admitting, self._input_size, task = self._admitting + 1, self._input_size + size, None
         try:
-            if (row := await self.store.write(within_memory)).status == Status.PENDING:
+            if (row := await self.store.write(within_memory, locks)).status == Status.PENDING:
                 (task := self._launch(row)).add_done_callback(give_back)
         finally:
             self._admitting -= 1

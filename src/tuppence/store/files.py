@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from tuppence.store.database.overlap import holding, write_alone
 from tuppence.errors import StoreError
 from tuppence.files.facts import PIECE, BadFile, FileFacts
 from tuppence.files.file import File
@@ -27,12 +28,15 @@ _USED = (
 def add(db: Connection, files: Iterable[File], used_by: str) -> None:
     for file in files:
         hash = file._facts.hash
-        if not db.execute(_FACTS, (hash,)).fetchone():
-            db.execute(insert_into("files", FileFacts._fields), file._facts)
+        if not holding(db).execute(_FACTS, (hash,)).fetchone():
+            # Its lock is taken only now, because every run may be given the same file.
+            if (own := holding(db, f"file {hash}")) is not db and own.execute(_FACTS, (hash,)).fetchone():
+                write_alone(db)
+            own.execute(insert_into("files", FileFacts._fields), file._facts)
             rows = ((hash, number, piece) for number, piece in enumerate(file._pieces()))
             try:
                 while some := list(islice(rows, _AT_ONCE)):
-                    Bulk(db).executemany(
+                    Bulk(own).executemany(
                         "INSERT INTO file_pieces (hash, number, data) VALUES (?, ?, ?)", some
                     )
             except BadFile as refusal:
@@ -48,10 +52,10 @@ def share(db: Connection, hashes: Iterable[str], run_id: str, key_name: str | No
     """Let a new run read the stored files that its input names. A key's run gets only that key's files."""
     for hash in sorted(hashes):
         if key_name is None:
-            found = db.execute(_FACTS, (hash,)).fetchone()
+            found = holding(db).execute(_FACTS, (hash,)).fetchone()
         else:
             own = f"{_FACTS}{_USED} AND (u.used_by = ? OR r.key_name = ?))"
-            if not (found := db.execute(own, (hash, _UPLOAD + key_name, key_name)).fetchone()):
+            if not (found := holding(db).execute(own, (hash, _UPLOAD + key_name, key_name)).fetchone()):
                 raise BadFile(f"the key {key_name} has no file {hash}. Upload it to /v1/files first")
         if found:
             _use(db, hash, run_id)
@@ -59,7 +63,7 @@ def share(db: Connection, hashes: Iterable[str], run_id: str, key_name: str | No
 
 def inherit(db: Connection, run_id: str, earlier: str) -> None:
     """A rerun takes results from an earlier run, and they may be files."""
-    for (hash,) in db.execute("SELECT hash FROM file_uses WHERE used_by = ?", (earlier,)).fetchall():
+    for (hash,) in holding(db).execute("SELECT hash FROM file_uses WHERE used_by = ?", (earlier,)).fetchall():
         _use(db, hash, run_id)
 
 
@@ -101,7 +105,7 @@ def drop_unused(db: Connection, uploaded_before: float) -> None:
 
 
 def _use(db: Connection, hash: str, used_by: str) -> None:
-    db.execute(
+    holding(db, f"use of {hash} by {used_by}").execute(
         "INSERT INTO file_uses (used_by, hash, at) VALUES (?, ?, ?) "
         "ON CONFLICT (used_by, hash) DO UPDATE SET at = excluded.at",
         (used_by, hash, time.time()),

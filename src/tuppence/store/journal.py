@@ -12,6 +12,7 @@ from tuppence.errors import StoreError
 from tuppence.events import BaseEvent, Entry
 from tuppence.store import ownership
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.overlap import run_lock
 from tuppence.store.history import events, runs
 from tuppence.store.history.runs import RunRow
 from tuppence.store.store import Store
@@ -50,7 +51,7 @@ class Journal:
 
     def __init__(self, store: Store, run_id: str, on_event: Callable[[Entry], None]) -> None:
         self.store = store
-        self.run_id = run_id
+        self.run_id, self.lock = run_id, run_lock(run_id)
         self.failure: Exception | None = None  # once a write fails none follows it, so there is never a gap
         self.on_mail: Callable[[], None] | None = None  # called for as long as the run's inbox is not empty
         self._on_event: Callable[[Entry], None] | None = on_event  # None once the journal is closed
@@ -84,7 +85,7 @@ class Journal:
             self._own(db)
             return then(db, row)
 
-        return await self.store.write(take)
+        return await self.store.write(take, [self.lock])
 
     def append(self, path: str, event: BaseEvent, effect: Effect | None = None) -> None:
         entry = self._enqueue(path, event, effect)
@@ -203,7 +204,10 @@ _Outcomes = list[dict[int, object] | Exception]
 def _submit(batches: list[_Batch]) -> None:
     journal = batches[0].journal
     journal.store.writer.submit(
-        partial(_write, batches), partial(_answered, batches, time.monotonic()), journal._loop
+        partial(_write, batches),
+        partial(_answered, batches, time.monotonic()),
+        journal._loop,
+        [batch.journal.lock for batch in batches],
     )
 
 

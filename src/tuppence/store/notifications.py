@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tuppence.store.database.overlap import holding
 from tuppence.json_types import JsonObject
 from tuppence.store import waits
 from tuppence.store.database.backend import Connection
@@ -92,7 +93,7 @@ def _body(notice: Notice, at: float) -> str:
 
 
 def exists(db: Connection, id: str) -> bool:
-    return bool(db.execute("SELECT 1 FROM notifications WHERE id = ?", (id,)).fetchone())
+    return bool(holding(db).execute("SELECT 1 FROM notifications WHERE id = ?", (id,)).fetchone())
 
 
 def due_by(db: Connection, moment: float) -> list[Undelivered]:

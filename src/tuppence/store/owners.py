@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.overlap import holding
 
 LEASE_S = 30.0
 JOB = "job"  # the owner of a call in a provider's batch job. It is no process, so it never dies
@@ -28,10 +29,13 @@ class Owner:
         self.id = f"{_machine()} {os.getpid()} {_birth(psutil.Process())} {secrets.token_hex(4)}"
         self.leased: dict[str, Callable[[], None]] = {}  # by id, each with what to call when it has mail
         self._renew_at = 0.0
+        self._renewed_for = ""
         _HERE[self.id] = self
 
     def lease(self, db: Connection, id: str, on_mail: Callable[[], None] = lambda: None) -> None:
-        if self.lease_due() and not self.leased:  # otherwise the store is already renewing it
+        # With others in hand the store is already renewing it, unless this write was undone and runs again.
+        if self.lease_due() and (not self.leased or id == self._renewed_for):
+            self._renewed_for = id
             self.renew(db)
         self.leased[id] = on_mail
 
@@ -42,7 +46,7 @@ class Owner:
         return time.time() >= self._renew_at
 
     def renew(self, db: Connection) -> None:
-        db.execute(
+        holding(db).execute(
             "INSERT INTO owners (id, lease_until) VALUES (?, ?) "
             "ON CONFLICT (id) DO UPDATE SET lease_until = excluded.lease_until",
             (self.id, time.time() + LEASE_S),
@@ -61,7 +65,7 @@ def is_alive(db: Connection, owner: str | None, id: str) -> bool:
         return owner == JOB
     machine, pid, birth, _ = owner.rsplit(" ", 3)
     if machine != _machine():
-        lease = db.execute("SELECT lease_until FROM owners WHERE id = ?", (owner,)).fetchone()
+        lease = holding(db).execute("SELECT lease_until FROM owners WHERE id = ?", (owner,)).fetchone()
         return bool(lease and lease[0] > time.time())
     if int(pid) == os.getpid():
         return owner in _HERE and id in _HERE[owner].leased

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tuppence.status import UNFINISHED, Status
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.overlap import holding_run
 from tuppence.store.history import events, runs
 from tuppence.store.history.runs import RunBusy, RunRow
 from tuppence.store.spending import holds, ledger
@@ -22,16 +23,16 @@ def claim(db: Connection, run_id: str, owner: str, force: Force, unfinished_only
         return None
     if row.owner:
         evict(db, run_id)
-    (epoch,) = db.execute(
+    take = (
         "UPDATE runs SET status = 'running', error = NULL, owner = ?, epoch = epoch + 1 "
-        "WHERE id = ? RETURNING epoch",
-        (owner, run_id),
-    ).fetchall()[0]
+        "WHERE id = ? RETURNING epoch"
+    )
+    [(epoch,)] = holding_run(db, run_id).execute(take, (owner, run_id)).fetchall()
     return row._replace(status=Status.RUNNING, owner=owner, epoch=epoch)
 
 
 def release(db: Connection, run_id: str, status: Status, error: str | None, duration: float) -> None:
-    db.execute(
+    holding_run(db, run_id).execute(
         "UPDATE runs SET status = ?, error = ?, duration = ?, owner = NULL WHERE id = ?",
         (status.value, error and storable(error, 500), duration, run_id),
     )

@@ -14,10 +14,10 @@ from typing import TypeVar
 from tuppence.errors import StoreError
 from tuppence.store.database.backend import MEMORY, Connection, with_reconnects
 from tuppence.store.database.location import Location, backend_for, locate
-from tuppence.store.database.writer import RETRY_S, UPKEEP_INTERVAL_S, Writer
+from tuppence.store.database.writer import RETRY_S, UPKEEP_INTERVAL_S, Locks, Writer
 from tuppence.store.history import inbox
 from tuppence.store.owners import Owner
-from tuppence.store.spending.books import Books
+from tuppence.store.spending.books import books_on
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ _lock = threading.Lock()
 class Store:
     """`read` and `write` run a function of a connection in one transaction, off the event loop.
 
-    If the connection breaks, they run it again on another.
+    If the connection breaks, they run it again on another. No other write overlaps one that has no `locks`.
     """
 
     def __init__(self, location: str) -> None:
@@ -41,10 +41,10 @@ class Store:
         self._readers: list[Connection] = []
         self._next_upkeep = 0.0
         self._owed: deque[tuple[float, Callable[[Connection], object]]] = deque()  # each with when it is due
-        self.writer = Writer(self.backend, self._upkeep, Books)
+        self.writer = Writer(self.backend, self._upkeep, books_on)
 
-    async def write(self, work: Callable[[Connection], T]) -> T:
-        return await self.writer.write_soon(work)
+    async def write(self, work: Callable[[Connection], T], locks: Locks = None) -> T:
+        return await self.writer.write_soon(work, locks=locks)
 
     def write_sync(self, work: Callable[[Connection], T]) -> T:
         return self.writer.write(work).result()
@@ -118,12 +118,12 @@ class Store:
             return
         self._next_upkeep = time.monotonic() + UPKEEP_INTERVAL_S / 2
         db = connection()
-        if self.owner.lease_due():
-            self.backend.begin_write(db)
-            self.owner.renew(db)
-            db.execute("COMMIT")
+        if due := self.owner.lease_due():
+            self.owner.renew(db)  # only this process writes that row, so it needs no lock
+        with_mail = inbox.with_mail(db)
+        if due:  # PostgreSQL is sent the lease only with that query
             self.owner.renewed()
-        for run_id in inbox.with_mail(db):
+        for run_id in with_mail:
             if notify := self.owner.leased.get(run_id):
                 notify()
 

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterable
 
 from tuppence.store.database.backend import Connection
-from tuppence.store.database.bulk import insert_all, insert_into, select_in
+from tuppence.store.database.bulk import insert_into, select_in
+from tuppence.store.database.overlap import insert_if_absent
 from tuppence.store.texts import digest
 
 KEPT_S = 31 * 86_400  # a provider keeps a response for 30 days, and a conversation until it is deleted
@@ -23,7 +24,7 @@ def add(
     db: Connection, ids: Iterable[str], key_name: str | None, lasting: bool = False, size: Size | None = None
 ) -> None:
     rest = (key_name or _NO_KEY, None if lasting else time.time() + KEPT_S, *(size or (None,) * 3))
-    insert_all(db, _ADD, [(hash, *rest) for hash in set(map(digest, ids))])
+    insert_if_absent(db, _ADD, [(hash, *rest) for hash in set(map(digest, ids))], key_size=2)
 
 
 def size_of(db: Connection, id: str) -> Size | None:

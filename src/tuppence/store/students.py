@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import insert_into, select_in
+from tuppence.store.database.overlap import holding
 
 MAX_STUDENTS = 200
 _IDLE_S = 30 * 86_400
@@ -55,8 +56,13 @@ _SAVE_EXAMPLE = _replacing("student_examples", ("student", *ExampleRow._fields),
 _SAVE_CLASSIFIER = _replacing("student_classifiers", ("student", *ClassifierRow._fields), 1)
 
 
+def lock_of(student: str) -> str:
+    """It covers the student's row and its examples."""
+    return f"student {student}"
+
+
 def find(db: Connection, id: str) -> StudentRow | None:
-    row = db.execute(f"{_SELECT} WHERE id = ?", (id,)).fetchone()
+    row = holding(db, lock_of(id)).execute(f"{_SELECT} WHERE id = ?", (id,)).fetchone()
     return StudentRow(*row) if row else None
 
 
@@ -65,7 +71,7 @@ def every(db: Connection) -> list[StudentRow]:
 
 
 def save(db: Connection, row: StudentRow) -> None:
-    db.execute(_SAVE, row)
+    holding(db, lock_of(row.id)).execute(_SAVE, row)
 
 
 def make_room(db: Connection) -> None:
@@ -82,7 +88,7 @@ def forget_idle(db: Connection, before: float, workflow: str | None) -> None:
 def add_examples(db: Connection, student: str, rows: Iterable[ExampleRow]) -> None:
     """The newest answer to an input replaces any other."""
     for row in rows:
-        db.execute(_SAVE_EXAMPLE, (student, *row))
+        holding(db, lock_of(student)).execute(_SAVE_EXAMPLE, (student, *row))
 
 
 def examples(db: Connection, student: str) -> list[ExampleRow]:
@@ -112,9 +118,9 @@ def save_classifier(db: Connection, student: str, row: ClassifierRow) -> None:
 def costs_of(db: Connection, calls: Sequence[str]) -> list[int | None]:
     """None stands for a cost that is not known exactly. One that the cache answered cost nothing."""
     query = "SELECT cost, estimated = 0 AND unpriced_units IS NULL FROM calls WHERE id IN"
-    if sent := [cost if exact else None for cost, exact in select_in(db, query, calls)]:
+    if sent := [cost if exact else None for cost, exact in select_in(holding(db), query, calls)]:
         return sent
-    cached = select_in(db, "SELECT saved FROM unsent_calls WHERE id IN", calls)
+    cached = select_in(holding(db), "SELECT saved FROM unsent_calls WHERE id IN", calls)
     return [None if saved is None else 0 for (saved,) in cached]
 
 

@@ -14,7 +14,8 @@ from typing import Any
 
 from tuppence.errors import StoreError
 from tuppence.store.database.backend import Connection
-from tuppence.store.database.bulk import Bulk, select_in
+from tuppence.store.database.bulk import select_in
+from tuppence.store.database.overlap import holding, insert_if_absent, write_alone
 
 INLINE_BYTES = 4096
 _SMALLEST, _LARGEST = 1024, 65536
@@ -46,13 +47,15 @@ def pack(db: Connection, run_id: str, document: str) -> str:
     if len(document) <= INLINE_BYTES:
         return document
     chunks = [(_hash(chunk), chunk) for chunk in _cut(document.encode())]
-    distinct, bulk = dict(chunks), Bulk(db)
-    known = {hash for (hash,) in select_in(db, "SELECT hash FROM chunks WHERE hash IN", [*distinct])}
+    distinct = dict(chunks)
+    known = {hash for (hash,) in select_in(holding(db), "SELECT hash FROM chunks WHERE hash IN", [*distinct])}
     new = [(hash, zlib.compress(chunk, 1)) for hash, chunk in distinct.items() if hash not in known]
-    bulk.executemany("INSERT INTO chunks (hash, data) VALUES (?, ?)", new)
-    bulk.executemany(
+    insert_if_absent(db, "INSERT INTO chunks (hash, data) VALUES (?, ?) ON CONFLICT DO NOTHING", new)
+    insert_if_absent(
+        db,
         "INSERT INTO chunk_uses (run_id, hash) VALUES (?, ?) ON CONFLICT DO NOTHING",
         [(run_id, hash) for hash in distinct],
+        key_size=2,
     )
     return _PACKED + " ".join(hash for hash, _ in chunks)
 
@@ -62,9 +65,10 @@ def unpack(db: Connection, stored: str) -> Any:
         if not stored.startswith(_PACKED):
             return json.loads(stored)
         hashes = stored[1:].split()
-        chunks = dict(select_in(db, "SELECT hash, data FROM chunks WHERE hash IN", [*set(hashes)]))
+        chunks = dict(select_in(holding(db), "SELECT hash, data FROM chunks WHERE hash IN", [*set(hashes)]))
         return json.loads(b"".join(zlib.decompress(chunks[hash]) for hash in hashes))
     except (ValueError, TypeError, KeyError, zlib.error) as error:
+        write_alone(db)  # this very transaction may have packed it
         raise StoreError("the database is damaged: a stored text is missing or unreadable") from error
 
 

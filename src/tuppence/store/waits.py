@@ -7,6 +7,7 @@ from enum import StrEnum
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import select_in
+from tuppence.store.database.overlap import holding_run
 from tuppence.store.owners import Owner
 
 
@@ -54,7 +55,8 @@ def forget_deadlines(db: Connection, run_id: str) -> None:
 
 
 def forget_run(db: Connection, run_id: str) -> None:
-    db.execute("DELETE FROM waits WHERE kind IN ('any_job', 'wake') AND subject = ?", (run_id,))
+    query = "DELETE FROM waits WHERE kind IN ('any_job', 'wake') AND subject = ?"
+    holding_run(db, run_id).execute(query, (run_id,))
 
 
 def take(db: Connection, kind: Awaited, subject: str, owner: Owner) -> float | None:

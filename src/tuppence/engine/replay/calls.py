@@ -71,7 +71,7 @@ class JournaledCall(Caller):
             cache_key = self._count_as_asked(source := self._source_of(recorded))
             # An earlier attempt may have discarded it. If this one has no use for it either, it will again.
             with self.waiting():
-                await self.store.write(partial(ledger.unmark_failed, id=recorded.call))
+                await self.store.write(partial(ledger.unmark_failed, id=recorded.call), locks=())
         elif self._run.job_calls and self._run.job_calls.waits(self.path, self._key):
             self._count_as_asked(self._call.model)
             raise Queued("the call waits in a batch job")  # whichever tier its model has by now

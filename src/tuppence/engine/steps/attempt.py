@@ -102,7 +102,7 @@ class Attempt:
             cache.forget(db, filter(None, map(self._cached.get, calls)))
 
         with self.waiting():
-            await self.step.run.store.write(mark)
+            await self.step.run.store.write(mark, locks=())
 
     async def routed(self, decision: Routed, overhead: list[str], kind: int) -> None:
         """Journal a router's decision, once however often the step is replayed, and mark its overhead."""
@@ -112,7 +112,7 @@ class Attempt:
             run.journal.append(path, decision, mark)
         elif overhead:  # another question of the step may have been decided in the same words
             with self.waiting():
-                await run.store.write(mark)
+                await run.store.write(mark, locks=())
 
     def warn(self, message: str) -> None:
         self.step.run.warn(self.step.path, message)
@@ -123,7 +123,7 @@ class Attempt:
         converted = jsonable(value, found)
         if found:
             with self.waiting():
-                await run.store.write(lambda db: files.add(db, found, run.id))
+                await run.store.write(lambda db: files.add(db, found, run.id), locks=())
         return converted
 
     async def find_file(self, hash: str) -> FileFacts | None:

@@ -119,7 +119,11 @@ class Student:
             return tally.decide(guess, coin, router.agreement) or tally.save_on(len(text))
 
         change = partial(self._change, asker, router, decide)
-        decided = decide(None, scratch) if scratch else await asker.store.write(change)
+        decided = (
+            decide(None, scratch)
+            if scratch
+            else await asker.store.write(change, [students.lock_of(self._id)])
+        )
         if isinstance(decided, Referral):
             return reading, decided
         return reading, await asker.take(

@@ -45,7 +45,7 @@ async def upload_file(
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
         raise Refused(415, "send the file itself as the body, as curl does with --data-binary @FILE")
     file = await in_turn(partial(File, await whole_body(request.scope, request.receive), name))
-    await service.store.write(lambda db: files.upload(db, file, caller.name if caller else None))
+    await service.store.write(lambda db: files.upload(db, file, caller.name if caller else None), locks=())
     return json_reply(file._reference, 201)
 
 

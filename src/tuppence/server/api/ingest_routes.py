@@ -119,7 +119,8 @@ async def _take(
             batch = await asyncio.to_thread(ingest.with_prices, batch, service.prices)
         if caller:
             batch = await asyncio.to_thread(ingest.with_key, batch, caller.name)
-        storing = asyncio.create_task(service.store.write(lambda db: spans.add(db, batch.spans)))
+        locks = spans.locks_of(batch.spans)
+        storing = asyncio.create_task(service.store.write(lambda db: spans.add(db, batch.spans), locks))
         if len(body) > SMALL_BYTES:
             await storing
     await storing

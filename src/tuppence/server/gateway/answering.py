@@ -112,4 +112,4 @@ class Answering:
 
     async def _routed(self, decision: Routed, overhead: list[str], kind: int) -> None:
         if overhead:
-            await self.store.write(lambda db: ledger.mark_overhead(db, overhead, kind))
+            await self.store.write(lambda db: ledger.mark_overhead(db, overhead, kind), locks=())

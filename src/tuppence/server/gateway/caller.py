@@ -153,7 +153,7 @@ class GatewayCaller(Caller):
     async def record_unsent(
         self, call: Call, row: UnsentCall, reply: Reply, also: Effect | None = None
     ) -> None:
-        await self.store.write(partial(write_unsent, row, also))
+        await self.store.write(partial(write_unsent, row, also), locks=())
         span = span_of_unsent(self._filing, row)
         self._recorder.add(span._replace(content=content_of(self._request, reply)) if self._capture else span)
         self.notes = [*_notes_on(row), (b"x-tuppence-cost", b"0.000000000")]

@@ -61,7 +61,7 @@ class SpanRecorder:
             if batch:
                 spans.add(db, batch)
 
-        (written := self._store.writer.write(add)).add_done_callback(_report_loss)
+        (written := self._store.writer.write(add, spans.locks_of(batch))).add_done_callback(_report_loss)
         return written
 
 

@@ -68,7 +68,7 @@ class RequestQuestioner:
         """Nothing resumes a request, so there is nothing to record."""
 
     async def learn(self, check: Referral, effect: Effect) -> None:
-        await self.store.write(effect)
+        await self.store.write(effect, locks=())
 
     def warn(self, message: str) -> None:
         _warn(message, time.monotonic() // 600)

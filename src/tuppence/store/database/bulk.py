@@ -28,6 +28,7 @@ class Bulk:
     def __init__(self, db: Connection) -> None:
         self._db = db
         self.execute, self.close = db.execute, db.close
+        self.overlap = getattr(db, "overlap", None)
 
     def executemany(self, sql: str, rows: Iterable[Sequence[SqlValue]], /) -> None:
         if _is_insert(sql):
@@ -43,7 +44,7 @@ def _is_insert(sql: str) -> bool:
 
 def insert_all(db: Connection, sql: str, rows: Sequence[Sequence[SqlValue]]) -> None:
     """`sql` inserts one row."""
-    for some in _portions(rows):
+    for some in portions(rows):
         db.execute(_inserting(sql, len(some)), [*chain(*some)])
 
 
@@ -54,17 +55,17 @@ def _inserting(sql: str, rows: int) -> str:
 
 def select_in(db: Connection, query: str, values: Sequence[SqlValue], rest: str = "") -> Iterator[Any]:
     """The rows of a query that ends in IN, and then has the values and the `rest`."""
-    for some in _portions(values):
+    for some in portions(values):
         yield from db.execute(f"{query} ({', '.join('?' * len(some))}) {rest}", some).fetchall()
 
 
-def _portions(items: Sequence[T]) -> list[Sequence[T]]:
+def portions(items: Sequence[T]) -> list[Sequence[T]]:
     """Only a few sizes, so that each statement is prepared once."""
     if len(items) <= 8:
         return [items] if items else []
-    portions, start = [], 0
+    full, start = [], 0
     for size in (128, 32, 16, 8):
         while len(items) - start >= size:
-            portions.append(items[start : start + size])
+            full.append(items[start : start + size])
             start += size
-    return [*portions, items[start:]] if start < len(items) else portions
+    return [*full, items[start:]] if start < len(items) else full

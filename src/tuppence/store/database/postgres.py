@@ -1,7 +1,7 @@
 """The store in PostgreSQL, which processes on many machines can share."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import psycopg
@@ -10,10 +10,11 @@ from psycopg.conninfo import conninfo_to_dict
 from tuppence.errors import StoreError, UsageError
 from tuppence.store.database.backend import Connection, SqlValue, Unavailable
 from tuppence.store.database.migrations import migrate
+from tuppence.store.database.overlap import CONFLICT, Overlap
 from tuppence.store.database.postgres_session import Session
 
-STALL_S = 10.0  # a writer that is silent this long, in a frozen process say, loses the lock and its work
-LOCK_WAIT_S = 60.0
+STALL_S = 10.0  # a writer that is silent this long, in a frozen process say, loses its locks and its work
+LOCK_WAIT_S = 10.0  # then it looks for a holder that has frozen, and tries again as in an outage
 
 _LOCK_CLASS = 0x74757070
 # Text sorts by its bytes and integers have 64 bits, as in SQLite.
@@ -32,6 +33,17 @@ _ADVICE = {
     "55P03": ("another process keeps it locked", "Try again when that has finished"),
     "25006": ("it is read-only", "Name the primary server, and a role that may write"),
 }
+_SETTINGS = {"extra_float_digits": "3", "bytea_output": "hex", "client_min_messages": "error"}
+_TIMEOUTS = (
+    "SELECT set_config('idle_in_transaction_session_timeout', ?, true), set_config('lock_timeout', ?, true)"
+)
+# The server's timeout does not run while a pipeline is half received.
+_END_STALLED = (
+    "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid) "
+    "WHERE locktype = 'advisory' AND granted AND classid::bigint = ? AND objid::bigint = ? AND objsubid = 2 "
+    "AND datname = current_database() AND usename = current_user AND state = 'active' "
+    "AND wait_event = 'ClientRead' AND query_start < now() - make_interval(secs => ?)"
+)
 _BAD_URL = (
     "the database's URL cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with "
     "any @ / % in the password as %40 %2F %25, or leave the password out and set PGPASSWORD"
@@ -57,15 +69,16 @@ class Postgres:
         port = f":{given['port']}" if "port" in given else ""
         self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
         self._settings: dict[str, Any] = {**_UNLESS_IN_URL, **given, "client_encoding": "UTF8"}
-        self._lock = 0
+        self._schema, self._lock = "", 0
         self._reached = False
+        self._kept_waiting = False
 
     def connect(self) -> Connection:
         db = Session(psycopg.connect(autocommit=True, **self._settings))
         try:
             # The server's own timeout is for a process that freezes while it is being sent a long result.
-            db.hold_back(f"SET tcp_user_timeout = {STALL_S * 1000:.0f}; SET extra_float_digits = 3")
-            db.hold_back("SET bytea_output = hex; SET client_min_messages = error")
+            settings = {**_SETTINGS, "tcp_user_timeout": _ms(STALL_S)}
+            db.executemany("SELECT set_config(?, ?, false)", settings.items())
             [(schema, encoding)] = db.execute("SELECT current_schema(), current_setting('server_encoding')")
             if not isinstance(schema, str):
                 raise Unavailable(
@@ -73,7 +86,10 @@ class Postgres:
                 )
             if encoding not in ("UTF8", "SQL_ASCII"):
                 raise Unavailable(self.name, f"its encoding is {encoding!s}. Create one with ENCODING 'UTF8'")
-            self._lock = zlib.crc32(schema.encode()) >> 1
+            self._schema, self._lock = schema, zlib.crc32(schema.encode()) >> 1
+            if self._kept_waiting:
+                self._kept_waiting = False
+                db.execute(_END_STALLED, (_LOCK_CLASS, self._lock, STALL_S))
             migrate(db, self, _TYPES)
         except BaseException:
             db.close()
@@ -101,28 +117,43 @@ class Postgres:
         db.execute("CLOSE scan")
 
     def begin_write(self, db: Connection) -> None:
+        self._begin(db, overlapping=False)
+
+    def begin_overlap(self, db: Connection, locks: Iterable[str]) -> Overlap:
+        """Start a transaction that overlaps others of its kind, and none of `begin_write`'s."""
+        return Overlap(self._begin(db, overlapping=True), self._schema, locks)
+
+    def _begin(self, db: Connection, overlapping: bool) -> Session:
         assert isinstance(db, Session)
-        # At this level each statement sees what was committed while the lock was waited for.
-        db.hold_back(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; "
-            f"SET LOCAL idle_in_transaction_session_timeout = {STALL_S * 1000:.0f}; "
-            f"SET LOCAL lock_timeout = {LOCK_WAIT_S * 1000:.0f}; "
-            f"SELECT pg_advisory_xact_lock({_LOCK_CLASS}, {self._lock})"
-        )
+        db.prepares = overlapping
+        # At this level each statement sees what was committed while a lock was waited for.
+        db.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+        db.execute(_TIMEOUTS, (_ms(STALL_S), _ms(LOCK_WAIT_S)))
+        db.execute(f"SELECT pg_advisory_xact_lock{'_shared' * overlapping}(?, ?)", (_LOCK_CLASS, self._lock))
+        return db
 
     def begin_read(self, db: Connection) -> None:
-        assert isinstance(db, Session)
-        db.hold_back("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
     def reclaim(self, db: Connection) -> None:
-        db.execute(f"VACUUM {', '.join(self.tables(db))}")
+        db.execute(f"VACUUM {', '.join(self.tables(db))}").fetchall()
 
     def replaced(self) -> bool:
         return False
 
     def lost(self, error: Exception) -> bool:
         """A server that was never reached is more likely misnamed than restarting."""
+        if isinstance(error, psycopg.errors.LockNotAvailable):  # `connect` ends a holder that has frozen
+            self._kept_waiting = True
+            return True
         return self._reached and isinstance(error, psycopg.OperationalError) and not error.sqlstate
+
+    def is_conflict(self, error: Exception) -> bool:
+        """Whether a transaction failed only because others overlapped it."""
+        if isinstance(error, psycopg.errors.InvalidTextRepresentation):
+            return CONFLICT in str(error)
+        # The server is out of memory when its table of locks is full.
+        return isinstance(error, psycopg.errors.DeadlockDetected | psycopg.errors.OutOfMemory)
 
     def blames_statement(self, error: Exception) -> bool:
         return isinstance(error, psycopg.Error) and (error.sqlstate or "").startswith(_STATEMENT_FAULTS)
@@ -132,3 +163,7 @@ class Postgres:
         # Beyond its first line, a message may quote the statement and so the users' text.
         said = error.diag.message_primary or str(error).strip().partition("\n")[0]
         return Unavailable(self.name, *_ADVICE.get(error.sqlstate or "", [" ".join(said.split())]))
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1000:.0f}"

@@ -1,130 +1,188 @@
-"""A PostgreSQL connection that takes the store's statements, and sends them in few round trips.
+"""A PostgreSQL connection that takes the store's statements, and sends them through psycopg's pipeline.
 
-Every other writer waits while one holds the lock. So a statement that returns no rows is held back, and
-goes with the next that does, or with the commit. A message of several statements cannot have parameters,
-so libpq quotes the values into it.
+A statement waits until some result is read or the transaction ends, so many share one round trip. This uses
+the pipeline of `psycopg.pq`, because `Connection.pipeline` sends each statement by itself. The server would
+then keep a shared budget's row locked until Python got round to sending the commit.
 """
 
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import count
 
 import psycopg
-from psycopg import pq
+from psycopg import generators, pq
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader, PyFormat, Transformer
+from psycopg.types.numeric import Int4, Int8
 
 from tuppence.store.database.backend import SqlValue
 
-_MESSAGE_BYTES = 1 << 20
-_PLACE = re.compile(r"\?(?=[^']*(?:'[^']*'[^']*)*$)")  # one that is outside quotes
-_SILENT = re.compile(r"(INSERT|UPDATE|DELETE) (?!.* RETURNING )", re.DOTALL)
+_MOST_UNSENT_BYTES = 1 << 20
+_MOST_PREPARED = 300
+_SENT_AT_ONCE = ("COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE")
 
 _Row = tuple[SqlValue, ...]
+_Shape = tuple[bytes, tuple[int, ...]]  # a statement, and the types of its parameters
 
 
-class ResultRows:
-    def __init__(self, rows: list[_Row], count: Callable[[], int]) -> None:
-        self._rows, self._count = iter(rows), count
+class Statement:
+    """Reading its result sends it, with all that came before it."""
+
+    def __init__(self, session: "Session", sql: str, values: Sequence[SqlValue]) -> None:
+        self._session, self._rows = session, iter(list[_Row]())
+        dumper = session.transformer
+        self.parameters = dumper.dump_sequence([*map(_adapted, values)], [PyFormat.BINARY] * len(values))
+        self.shape: _Shape = _numbered(sql), tuple(dumper.types or ())
+        self.ends_packet = False
+        self._count: int | None = None
+
+    def answer(self, result: pq.abc.PGresult) -> None:
+        self._count = result.command_tuples or 0
+        if result.ntuples:
+            (loader := self._session.transformer).set_pgresult(result)
+            self._rows = iter(loader.load_rows(0, result.ntuples, tuple))
+            loader.set_pgresult(None)
 
     @property
     def rowcount(self) -> int:
-        return self._count()
+        return self._sent()
 
     def fetchone(self) -> _Row | None:
-        return next(self._rows, None)
+        return next(iter(self), None)
 
     def fetchall(self) -> list[_Row]:
-        return list(self._rows)
+        return list(self)
 
     def __iter__(self) -> Iterator[_Row]:
+        self._sent()
         return self._rows
+
+    def _sent(self) -> int:
+        if self._count is None:
+            self._session.send()
+        assert self._count is not None, "it was rolled back before it was sent"
+        return self._count
 
 
 class Session:
     def __init__(self, connection: psycopg.Connection) -> None:
+        for name, loader in _LOADERS.items():
+            connection.adapters.register_loader(name, loader)
+        connection.pgconn.enter_pipeline_mode()
+        self.transformer = Transformer(connection)
+        self.prepares = False  # a plan that is kept suits statements that go by key, and not reports
         self._connection = connection
-        self._quote = pq.Escaping(connection.pgconn).escape_literal
-        self._held: list[bytes] = []
-        self._held_bytes = 0
+        self._unsent: list[Statement] = []
+        self._unsent_bytes = 0
+        self._in_one_packet = False
+        self._prepared: dict[_Shape, bytes] = {}
+        self._names = count()
 
-    def hold_back(self, sql: str) -> None:
-        self._hold(sql.encode())
-
-    def execute(self, sql: str, values: Sequence[SqlValue] = (), /) -> ResultRows:
-        silent, first, rest = _parsed(sql)
+    def execute(self, sql: str, values: Sequence[SqlValue] = (), /) -> Statement:
         if sql.startswith("ROLLBACK"):
-            self._held, self._held_bytes = [], 0
-        statement = first + b"".join(self._literal(v) + after for v, after in zip(values, rest, strict=True))
-        self._hold(statement)
-        if silent:
-            return ResultRows([], lambda: self._count(statement))
-        result = self._send()
-        readers = list(enumerate(_READERS.get(result.ftype(n), _text) for n in range(result.nfields)))
-        rows = [
-            tuple(None if (cell := result.get_value(row, n)) is None else read(cell) for n, read in readers)
-            for row in range(result.ntuples)
-        ]
-        return ResultRows(rows, lambda: result.command_tuples or 0)
+            self._unsent, self._in_one_packet = [], False
+        elif self._unsent_bytes > _MOST_UNSENT_BYTES and not self._in_one_packet:
+            self.send()
+        self._unsent.append(statement := Statement(self, sql, values))
+        self._unsent_bytes += len(sql) + sum(map(len, filter(None, statement.parameters)))
+        if sql.startswith(_SENT_AT_ONCE):
+            self.send()
+        return statement
 
     def executemany(self, sql: str, rows: Iterable[Sequence[SqlValue]], /) -> None:
         for row in rows:
             self.execute(sql, row)
 
+    def keep_together(self) -> None:
+        """Have the statements from here to the commit reach the server at one moment."""
+        self._in_one_packet = True
+        if self._unsent:
+            self._unsent[-1].ends_packet = True
+
+    def send(self) -> None:
+        statements, self._unsent, self._unsent_bytes, self._in_one_packet = self._unsent, [], 0, False
+        wire, wait = self._connection.pgconn, self._connection.wait
+        asked = self._queue(statements)
+        wire.pipeline_sync()
+        wait(generators.send(wire))
+        failure = None
+        for request in asked:
+            results = wait(generators.fetch_many(wire))
+            if not results or results[0].status == pq.ExecStatus.FATAL_ERROR:
+                error = psycopg.errors.error_from_result(results[0]) if results else None
+                if not (error and error.sqlstate) or error.sqlstate.startswith(("08", "57P", "25P03")):
+                    raise psycopg.OperationalError("the connection was lost")
+                failure = failure or error
+            if isinstance(request, Statement):
+                if not failure:
+                    request.answer(results[0])
+            elif failure:
+                del self._prepared[request]
+        wait(generators.fetch_many(wire))  # the answer to the sync
+        if failure:
+            raise failure
+
     def close(self) -> None:
         self._connection.close()
 
-    def _hold(self, statement: bytes) -> None:
-        if self._held_bytes > _MESSAGE_BYTES:
-            self._send()
-        self._held.append(statement)
-        self._held_bytes += len(statement)
-
-    def _count(self, statement: bytes) -> int:
-        assert self._held and self._held[-1] is statement, "read rowcount once, before the next statement"
-        return self._send().command_tuples or 0
-
-    def _send(self) -> pq.abc.PGresult:
-        message, self._held, self._held_bytes = b";\n".join(self._held), [], 0
-        wire = self._connection.pgconn
-        result = wire.exec_(message)
-        if wire.status == pq.ConnStatus.BAD:
-            raise psycopg.OperationalError("the connection was lost")
-        if result.status == pq.ExecStatus.FATAL_ERROR:
-            error = psycopg.errors.error_from_result(result)
-            if not error.sqlstate or error.sqlstate.startswith(("08", "57P", "25P03")):
-                raise psycopg.OperationalError("the connection was lost")
-            raise error
-        return result
-
-    def _literal(self, value: SqlValue) -> bytes:
-        if isinstance(value, str):
-            # PostgreSQL's text cannot hold NUL. This escape leaves texts in the same sort order.
-            return self._quote(value.encode().replace(b"\1", b"\1\2").replace(b"\0", b"\1\1"))
-        if value is None:
-            return b"NULL"
-        if isinstance(value, int):
-            return b"(%d)" % value
-        if isinstance(value, float):
-            return b"NULL" if math.isnan(value) else b"'%s'::float8" % float.__repr__(value).encode()
-        return b"decode('%s', 'hex')" % memoryview(value).hex().encode()
+    def _queue(self, statements: list[Statement]) -> list[Statement | _Shape]:
+        """Returns what the server will answer, in order. A shape stands for preparing it."""
+        wire, asked = self._connection.pgconn, list[Statement | _Shape]()
+        for statement in statements:
+            (sql, types), parameters = statement.shape, statement.parameters
+            binary = [pq.Format.BINARY] * len(parameters)
+            name = self._prepared.get(statement.shape) if self.prepares else None
+            if self.prepares and not name and len(self._prepared) < _MOST_PREPARED:
+                name = self._prepared[statement.shape] = b"s%d" % next(self._names)
+                wire.send_prepare(name, sql, types)
+                asked.append(statement.shape)
+            if name:
+                wire.send_query_prepared(name, parameters, binary)
+            else:
+                wire.send_query_params(sql, parameters, types, binary)
+            asked.append(statement)
+            if statement.ends_packet:  # or libpq's buffer might fill, and go, half-way through the rest
+                wire.flush()
+        return asked
 
 
 @lru_cache(maxsize=512)
-def _parsed(sql: str) -> tuple[bool, bytes, list[bytes]]:
-    first, *rest = (part.encode() for part in (_PLACE.split(sql) if "'" in sql else sql.split("?")))
-    return bool(_SILENT.match(sql)), first, rest
+def _numbered(sql: str) -> bytes:
+    """With $1, $2 and so on for each ? that is outside quotes."""
+    numbers, parts = count(1), sql.split("'")
+    for index in range(0, len(parts), 2):
+        first, *rest = parts[index].split("?")
+        parts[index] = first + "".join(f"${next(numbers)}{after}" for after in rest)
+    return "'".join(parts).encode()
 
 
-def _text(cell: bytes) -> str:
-    text = cell.decode()
-    return re.sub("\1([\1\2])", lambda found: chr(ord(found[1]) - 1), text) if "\1" in text else text
+def _adapted(value: SqlValue) -> SqlValue:
+    if isinstance(value, str):
+        # PostgreSQL's text cannot hold NUL. This escape leaves texts in the same sort order.
+        return value.replace("\1", "\1\2").replace("\0", "\1\1")
+    if isinstance(value, int):  # psycopg would choose 16 bits for a small one, and sums would overflow
+        return Int4(value) if -(2**31) <= value < 2**31 else Int8(value)
+    if isinstance(value, float):
+        return None if math.isnan(value) else float(value)
+    return value
 
 
-# By the number of the type. Each gives what SQLite would: a sum of integers is an integer, and truth is 1.
-_READERS: dict[int, Callable[[bytes], SqlValue]] = {
-    16: lambda cell: int(cell == b"t"),
-    17: lambda cell: bytes.fromhex(cell[2:].decode()),
-    **dict.fromkeys((20, 21, 23), int),
-    **dict.fromkeys((700, 701), float),
-    1700: lambda cell: float(cell) if b"." in cell else int(cell),
-}
+class _TextLoader(Loader):
+    def load(self, data: Buffer) -> str:
+        text = str(data, "utf-8")
+        return text.replace("\1\1", "\0").replace("\1\2", "\1") if "\1" in text else text
+
+
+class _TruthLoader(Loader):
+    def load(self, data: Buffer) -> int:
+        return int(data == b"t")
+
+
+class _SumLoader(Loader):
+    def load(self, data: Buffer) -> int | float:
+        return float(digits) if b"." in (digits := bytes(data)) else int(digits)
+
+
+# Each gives what SQLite would: a sum of integers is an integer, and truth is 1.
+_LOADERS: dict[str, type[Loader]] = {"text": _TextLoader, "bool": _TruthLoader, "numeric": _SumLoader}

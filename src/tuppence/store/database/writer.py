@@ -8,18 +8,22 @@ import secrets
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from tuppence.errors import StoreError
 from tuppence.store.database.backend import Backend, Connection, Unavailable, with_reconnects
+from tuppence.store.database.overlap import MOST_LOCKS, MustWriteAlone, Overlap, Server
 
 T = TypeVar("T")
 Outcome = tuple[object, Exception | None]
+Locks = Collection[str] | None  # with None a job writes alone. `overlap.py` explains the others
 
 UPKEEP_INTERVAL_S = 0.1
 MAX_GROUP = 2000
+MAX_OVERLAPPING_GROUP = 256  # jobs, or their locks if those are more
+OVERLAPPING_TRIES = 3
 RETRY_S = 0.5
 
 log = logging.getLogger("tuppence.store")
@@ -45,6 +49,7 @@ class _Job(NamedTuple):
     loop: asyncio.AbstractEventLoop | None
     done: Callable[[Any, Exception | None], None]
     then: Callable[[], object] | None = None
+    locks: Locks = None
 
 
 class Writer:
@@ -79,21 +84,28 @@ class Writer:
         work: Callable[[Connection], object],
         done: Callable[[Any, Exception | None], None],
         loop: asyncio.AbstractEventLoop | None = None,
+        locks: Locks = None,
     ) -> None:
         """Call `done` with the result or the error once it is on disk: on `loop`, or else on this thread."""
-        self._jobs.append(_Job(work, loop, done))
+        self._jobs.append(_Job(work, loop, done, None, locks))
         self._bell.put(None)
 
-    def write(self, work: Callable[[Connection], T]) -> Future[T]:
+    def write(self, work: Callable[[Connection], T], locks: Locks = None) -> Future[T]:
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()  # a write cannot be called back
         self.submit(
-            work, lambda value, error: future.set_exception(error) if error else future.set_result(value)
+            work,
+            lambda value, error: future.set_exception(error) if error else future.set_result(value),
+            locks=locks,
         )
         return future
 
     def write_soon(
-        self, work: Callable[[Connection], T], then: Callable[[], object] | None = None, delay: float = 0
+        self,
+        work: Callable[[Connection], T],
+        then: Callable[[], object] | None = None,
+        delay: float = 0,
+        locks: Locks = None,
     ) -> asyncio.Future[T]:
         """`write` for an event loop, which a whole group wakes only once.
 
@@ -111,7 +123,7 @@ class Writer:
             else:
                 future.set_result(value)
 
-        self._jobs.append(_Job(work, loop, done, then))
+        self._jobs.append(_Job(work, loop, done, then, locks))
         if self._ringing is not loop:  # the loop's other ready tasks first add their jobs to the group
             self._ringing = loop
             loop.call_later(delay, self._ring)
@@ -139,6 +151,10 @@ class Writer:
             self._bell.get()
         closing = self._closing
         group = [self._jobs.popleft() for _ in range(min(len(self._jobs), MAX_GROUP))]
+        if self._backend.shared and group:
+            size = _of_one_kind(group)
+            self._jobs.extendleft(reversed(group[size:]))
+            del group[size:]
         self._deliver(group, self._perform(group))
         return not closing or bool(self._jobs)
 
@@ -177,6 +193,10 @@ class Writer:
             raise
 
     def _write(self, db: Connection, group: list[_Job]) -> list[Outcome]:
+        # One that is in doubt goes alone, so that it waits for its earlier self to end.
+        may_overlap = self._backend.shared and group[0].locks is not None and not self._in_doubt
+        if may_overlap and (outcomes := self._write_overlapping(db, group)):
+            return outcomes
         self._backend.begin_write(db)
         if self._in_doubt:  # the connection broke at the commit, which may have gone through all the same
             noted = "SELECT 1 FROM commits WHERE writer = ? AND number = ?"
@@ -192,6 +212,24 @@ class Writer:
                 return [(None, failure)]
         self._backend.begin_write(db)  # savepoints cost time, so they are used only once a job has failed
         return self._commit(db, [self._in_savepoint(db, job) for job in group])
+
+    def _write_overlapping(self, db: Connection, group: list[_Job]) -> list[Outcome] | None:
+        """None if the group must be written alone, which is also how a job's failure is dealt with."""
+        server, locks = cast(Server, self._backend), {lock for job in group for lock in job.locks or ()}
+        for _ in range(OVERLAPPING_TRIES if len(locks) <= MOST_LOCKS else 0):
+            overlap = server.begin_overlap(db, locks)
+            try:
+                return self._commit(db, self._run(overlap, group), overlap)
+            except MustWriteAlone:
+                conflict = False
+            except Exception as error:
+                if not (conflict := server.is_conflict(error)):
+                    self._own_failure(error)
+            db.execute("ROLLBACK")
+            locks, self._in_doubt = overlap.locked, None
+            if not conflict:
+                break
+        return None
 
     def _in_savepoint(self, db: Connection, job: _Job) -> Outcome:
         db.execute("SAVEPOINT job")
@@ -221,9 +259,13 @@ class Writer:
             raise error
         return self._backend.explain(error)
 
-    def _commit(self, db: Connection, outcomes: list[Outcome]) -> list[Outcome]:
+    def _commit(
+        self, db: Connection, outcomes: list[Outcome], overlap: Overlap | None = None
+    ) -> list[Outcome]:
         if self._backend.shared:
             db.execute(_NOTE_COMMIT, (self._id, self._number, time.time()))
+            if overlap:
+                overlap.finish()
             self._in_doubt = outcomes
         db.execute("COMMIT")
         return outcomes
@@ -251,6 +293,18 @@ class Writer:
             else:
                 with contextlib.suppress(RuntimeError):  # the loop has closed, and nobody waits
                     loop.call_soon_threadsafe(_tell, finished)
+
+
+def _of_one_kind(jobs: list[_Job]) -> int:
+    """How many of the first jobs go together. Those between two that write alone go with them."""
+    if jobs[0].locks is None:
+        return max(number for number, job in enumerate(jobs, 1) if job.locks is None)
+    weight = 0
+    for index, job in enumerate(jobs):
+        weight += len(job.locks or ()) or 1
+        if job.locks is None or (index and weight > MAX_OVERLAPPING_GROUP):
+            return index
+    return len(jobs)
 
 
 def _tell(finished: list[tuple[_Job, Outcome]]) -> None:

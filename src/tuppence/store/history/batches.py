@@ -10,6 +10,7 @@ from tuppence.events import RunCreated
 from tuppence.json_types import Json
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.overlap import holding
 from tuppence.store.history import events
 from tuppence.store.owners import Owner
 from tuppence.store.texts import dumps, pack
@@ -105,7 +106,8 @@ def replace_rows(db: Connection, batch: str, new: Iterable[BatchRow]) -> None:
 
 
 def set_run(db: Connection, batch: str, number: int, run_id: str) -> None:
-    db.execute("UPDATE batch_rows SET run_id = ? WHERE batch = ? AND number = ?", (run_id, batch, number))
+    query = "UPDATE batch_rows SET run_id = ? WHERE batch = ? AND number = ?"
+    holding(db, f"batch {batch}").execute(query, (run_id, batch, number))
 
 
 def past_runs(db: Connection, batch: str, after: str, most: int) -> list[PastRun]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from tuppence.events import (
     AttemptFailed,
@@ -14,6 +15,7 @@ from tuppence.events import (
 )
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import insert_all, insert_into
+from tuppence.store.database.overlap import holding_run, holding_runs
 from tuppence.store.texts import dumps, pack, unpack
 
 Unwritten = tuple[float, str, str, str]  # the time, type and path of an event, and its data as JSON
@@ -35,7 +37,7 @@ def rows(db: Connection, run_id: str, after: int, new: Sequence[Unwritten]) -> l
 
 
 def insert(db: Connection, rows: Sequence[EventRow]) -> None:
-    insert_all(db, _INSERT, rows)
+    insert_all(holding_runs(db, map(itemgetter(0), rows)), _INSERT, rows)
 
 
 def append(db: Connection, run_id: str, path: str, event: BaseEvent) -> Entry:
@@ -46,14 +48,15 @@ def append(db: Connection, run_id: str, path: str, event: BaseEvent) -> Entry:
 
 
 def last_seq(db: Connection, run_id: str) -> int:
-    return db.execute("SELECT max(seq) FROM events WHERE run_id = ?", (run_id,)).fetchone()[0] or 0
+    query = "SELECT max(seq) FROM events WHERE run_id = ?"
+    return holding_run(db, run_id).execute(query, (run_id,)).fetchone()[0] or 0
 
 
 def read(db: Connection, run_id: str, after: int = 0, limit: int = 2**62) -> Iterator[Entry]:
     """A run's events in order. They are numbered from 1 with no gaps, so `after` is a count."""
     query = "SELECT type, path, data, at FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?"
     for start in range(after, after + limit, _PAGE):
-        rows = db.execute(query, (run_id, start, min(_PAGE, after + limit - start))).fetchall()
+        rows = holding_run(db, run_id).execute(query, (run_id, start, min(_PAGE, after + limit - start))).fetchall()
         for type, path, data, at in rows:
             yield Entry(run_id, path, parse_event(type, unpack(db, data)), at)
         if len(rows) < _PAGE:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tuppence.events import Verdict
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.overlap import holding_run
 from tuppence.store.texts import dumps
 
 _CANCEL = "cancel"  # any other subject is the id of a request for approval
@@ -29,13 +30,13 @@ def post_cancel(db: Connection, run_id: str) -> None:
 
 
 def read(db: Connection, run_id: str) -> Mail:
-    rows = db.execute("SELECT subject, data FROM inbox WHERE run_id = ?", (run_id,))
+    rows = holding_run(db, run_id).execute("SELECT subject, data FROM inbox WHERE run_id = ?", (run_id,))
     found = {subject: json.loads(data) for subject, data in rows}
     return Mail(found.pop(_CANCEL, None) is not None, found)
 
 
 def remove(db: Connection, run_id: str, subject: str) -> None:
-    db.execute("DELETE FROM inbox WHERE run_id = ? AND subject = ?", (run_id, subject))
+    holding_run(db, run_id).execute("DELETE FROM inbox WHERE run_id = ? AND subject = ?", (run_id, subject))
 
 
 def remove_cancel(db: Connection, run_id: str) -> None:

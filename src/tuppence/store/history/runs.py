@@ -12,6 +12,14 @@ from tuppence.status import ENDED, UNFINISHED, Status
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import insert_into, select_in
+from tuppence.store.database.overlap import (
+    holding,
+    holding_run,
+    holding_runs,
+    insert_if_absent,
+    overlap_of,
+    write_alone,
+)
 from tuppence.store.spending import unsettled
 from tuppence.store.texts import digest, iso_time, storable
 
@@ -77,23 +85,28 @@ class RunBusy(UsageError):
 
 
 COLUMNS = ", ".join(RunRow._fields)
-_INSERT = insert_into("runs", RunRow._fields) + " ON CONFLICT DO NOTHING"
+_INSERT = insert_into("runs", RunRow._fields)
+_INSERT_IF_NEW = f"{_INSERT} ON CONFLICT DO NOTHING"
+_KEEP_DEFINITION = "INSERT INTO definitions (hash, body) VALUES (?, ?) ON CONFLICT DO NOTHING"
 _LAST_EVENT = "(SELECT max(seq) FROM events WHERE run_id = runs.id)"
 
 
 def create(db: Connection, row: RunRow, frozen: str) -> None:
-    if not db.execute(_INSERT, row).rowcount:
+    if overlap_of(db):  # to save a round trip. If this fails, it is written alone and explained below
+        holding_run(db, row.id).execute(_INSERT, row)
+    elif not db.execute(_INSERT_IF_NEW, row).rowcount:
         raise RunExists(f"a run with the id {row.id} exists. Resume it, or choose another id")
     _keep_definition(db, row.definition, frozen)
 
 
 def _keep_definition(db: Connection, hash: str, frozen: str) -> None:
-    db.execute("INSERT INTO definitions (hash, body) VALUES (?, ?) ON CONFLICT DO NOTHING", (hash, frozen))
+    insert_if_absent(db, _KEEP_DEFINITION, [(hash, frozen)])
 
 
 def definition(db: Connection, hash: str) -> str:
-    body: str = db.execute("SELECT body FROM definitions WHERE hash = ?", (hash,)).fetchone()[0]
-    return body
+    if not (row := holding(db).execute("SELECT body FROM definitions WHERE hash = ?", (hash,)).fetchone()):
+        write_alone(db)  # this very transaction may have kept it
+    return str(row[0])
 
 
 def select(db: Connection, where: str, values: Sequence[SqlValue] = ()) -> list[RunRow]:
@@ -122,7 +135,7 @@ def _interrupted(db: Connection, row: RunRow) -> RunRow:
 
 
 def find(db: Connection, run_id: str) -> RunRow | None:
-    return next(iter(select(db, "WHERE id = ?", (storable(run_id, 1000),))), None)
+    return next(iter(select(holding_run(db, run_id), "WHERE id = ?", (storable(run_id, 1000),))), None)
 
 
 def get(db: Connection, run_id: str) -> RunRow:
@@ -196,7 +209,7 @@ def event_counts(db: Connection, ids: Sequence[str]) -> dict[str, int]:
 
 
 def event_counts_by_epoch(db: Connection, ids: Sequence[str]) -> dict[tuple[str, int], int]:
-    rows = select_in(db, f"SELECT id, epoch, {_LAST_EVENT} FROM runs WHERE id IN", ids)
+    rows = select_in(holding_runs(db, ids), f"SELECT id, epoch, {_LAST_EVENT} FROM runs WHERE id IN", ids)
     return {(id, epoch): count for id, epoch, count in rows}
 
 
@@ -206,7 +219,7 @@ def set_definition(db: Connection, run_id: str, frozen: str) -> None:
 
 
 def set_budget(db: Connection, run_id: str, budget: int | None) -> None:
-    db.execute("UPDATE runs SET budget = ? WHERE id = ?", (budget, run_id))
+    holding_run(db, run_id).execute("UPDATE runs SET budget = ? WHERE id = ?", (budget, run_id))
 
 
 def set_pool(db: Connection, run_id: str, pool: str | None) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tuppence.events import KeptOutput, TurnRecalled
 from tuppence.status import Status
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.overlap import holding, holding_run
 from tuppence.store.history import runs
 from tuppence.store.history.runs import RunRow
 from tuppence.store.texts import dumps, pack, unpack
@@ -18,9 +19,10 @@ _EARLIER = (
 def join(db: Connection, run: RunRow) -> None:
     """Give a run the next place in its conversation."""
     conversation = _conversation_of(run)
-    last = db.execute("SELECT max(number) FROM turns WHERE workflow = ? AND conversation = ?", conversation)
+    own = holding(db, f"conversation {conversation}")
+    last = own.execute("SELECT max(number) FROM turns WHERE workflow = ? AND conversation = ?", conversation)
     number = (last.fetchone()[0] or 0) + 1
-    db.execute(
+    own.execute(
         "INSERT INTO turns (workflow, conversation, number, run_id, at) VALUES (?, ?, ?, ?, ?)",
         (*conversation, number, run.id, run.created_at),
     )
@@ -28,7 +30,8 @@ def join(db: Connection, run: RunRow) -> None:
 
 def recall(db: Connection, run: RunRow, window: int) -> TurnRecalled | str:
     """The last `window` exchanges and the first turn's kept outputs; or the id of a turn to wait for."""
-    key = (*_conversation_of(run), run.id)
+    # It needs no lock. A turn's owner lets go after its commit, so the later queries see what it said.
+    db, key = holding(db), (*_conversation_of(run), run.id)
     unfinished = runs.select(db, f"WHERE id IN (SELECT run_id {_EARLIER} AND exchange IS NULL)", key)
     for earlier in unfinished:
         # A placed run that was interrupted is about to be taken up again.
@@ -56,7 +59,7 @@ def previous_at(db: Connection, run: RunRow) -> float | None:
 
 def finish(db: Connection, run_id: str, message: str, reply: str, kept: Mapping[str, KeptOutput]) -> None:
     user = text_user(run_id)
-    db.execute(
+    holding_run(db, run_id).execute(
         "UPDATE turns SET exchange = ?, kept = ? WHERE run_id = ?",
         (pack(db, user, dumps([message, reply])), pack(db, user, dumps(kept)) if kept else None, run_id),
     )

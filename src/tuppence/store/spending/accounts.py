@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import select_in
+from tuppence.store.database.overlap import add_to_totals
 from tuppence.store.spending.ledger import day_of
 
 _DAY_S = 86_400
@@ -149,9 +150,9 @@ def set_limit(db: Connection, account: Account, limit: int) -> None:
     )
 
 
-def add(db: Connection, amounts: Iterable[tuple[str, int, int]]) -> None:
+def add(db: Connection, amounts: Sequence[tuple[str, int, int]]) -> None:
     """Each is a key, and what to add to its spend and to its holds."""
-    db.executemany(_ADD, amounts)
+    add_to_totals(db, _ADD, amounts, key_size=1)
 
 
 def raise_spent(db: Connection, spent: Mapping[str, int]) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
+from tuppence.store.database.overlap import overlap_of
 from tuppence.json_types import JsonObject
 from tuppence.money import dollars, to_usd
 from tuppence.store import notifications
@@ -19,6 +20,8 @@ from tuppence.store.texts import iso_time
 from tuppence.workflow.webhooks import Topic
 
 WARNING_PERCENT = 80
+
+_REACHED = "SELECT 1 FROM accounts WHERE name = ? AND spent >= ?"
 
 Figures = Callable[[list[str]], Mapping[str, tuple[int | None, int, int]]]
 
@@ -53,6 +56,8 @@ def after_charges(db: Connection, watches: Iterable[str], figures: Figures) -> N
             for topic, threshold in _levels(limit):
                 if spent >= threshold:
                     _tell(db, to, topic, account._replace(limit=limit), spent)
+                elif overlap := overlap_of(db):  # two charges that each fall short may reach it together
+                    overlap.retry_if(_REACHED, (account.key, threshold))
 
 
 def after_refusal(db: Connection, to: Sequence[Recipient], full: Balance, call: CallRow) -> None:

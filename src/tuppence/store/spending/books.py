@@ -3,11 +3,12 @@
 Calls that start or end at the same moment share a commit. Here they share its statements too.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from pydantic_core import from_json, to_json
 
+from tuppence.store.database.overlap import MustWriteAlone, Overlap, holding_run
 from tuppence.store.database.backend import Connection, Cursor, SqlValue
 from tuppence.store.database.bulk import Bulk, insert_into, select_in
 from tuppence.store.spending import accounts, alerts, ledger
@@ -20,13 +21,17 @@ _CHARGE_RUN = (
 )
 _COST = CallRow._fields.index("cost")
 
+_Figures = tuple[int | None, int, int]  # an account's limit, spend and holds
+
 
 class Books:
     """A connection. Any other statement first writes what is pending, so it never sees the difference."""
 
+    overlap: Overlap | None = None
+
     def __init__(self, db: Connection) -> None:
         self._db, self.close = db, db.close
-        self._read: dict[str, tuple[int | None, int, int]] = {}  # an account's limit, spend and holds
+        self._read: dict[str, _Figures] = {}
         self._spent, self._held = defaultdict[str, int](int), defaultdict[str, int](int)  # to be added
         self._taken: list[tuple[str | None, ...]] = []
         self._settled: dict[str, CallRow | None] = {}
@@ -75,7 +80,7 @@ class Books:
     def flush(self) -> None:
         if not self._in_use:
             return
-        db, spent, held = Bulk(self._db), self._spent, self._held
+        db, spent, held, self._in_use = Bulk(self._db), self._spent, self._held, False
         db.executemany(_HOLD, self._taken)
         calls, watches, columns = [], set(), "RETURNING id, accounts, run_id, worst_case, watch"
         released = select_in(db, "DELETE FROM holds WHERE id IN", [*self._settled], columns)
@@ -90,21 +95,27 @@ class Books:
             if call:
                 calls.append(call)
             if call and run_id:
-                db.execute(_CHARGE_RUN, (cost, call.estimated, int(call.unpriced), call.run_id))
-        accounts.add(db, [(key, spent[key], amount) for key, amount in held.items()])
+                charge = cost, call.estimated, int(call.unpriced), call.run_id
+                holding_run(db, call.run_id).execute(_CHARGE_RUN, charge)
+        self._add([(key, spent[key], amount) for key, amount in held.items()])
         if calls:
             ledger.record(db, calls)
         if watches:
-            alerts.after_charges(db, watches, lambda keys: accounts.figures(db, keys))
+            alerts.after_charges(db, watches, self._figures)
         for pending in (self._read, spent, held, self._taken, self._settled):
             pending.clear()
-        self._in_use = False
+
+    def _add(self, amounts: list[tuple[str, int, int]]) -> None:
+        accounts.add(self._db, amounts)
+
+    def _figures(self, keys: list[str]) -> dict[str, _Figures]:
+        return accounts.figures(self._db, keys)
 
     def _without_room(self, payers: Sequence[Account], keys: list[str], amount: int | None) -> Balance | None:
         """An account that could never pay comes before one that lacks room only because of other holds."""
         self._in_use = True
         if unread := [key for key in keys if key not in self._read]:
-            self._read |= accounts.figures(self._db, unread)
+            self._read |= self._figures(unread)
         crowded = None
         for payer, key in zip(payers, keys, strict=True):
             stored_limit, spent, held = self._read[key]
@@ -116,3 +127,60 @@ class Books:
             if spent + held + amount > limit:
                 crowded = crowded or Balance(payer, key, limit, spent, held)
         return crowded
+
+
+class OverlappingBooks(Books):
+    """It decides on figures that it reads without a lock, and the commit checks that they left enough room.
+
+    As the jobs' connection, it also turns away any statement that has not said why it may overlap.
+    """
+
+    overlap: Overlap
+
+    def __init__(self, overlap: Overlap) -> None:
+        super().__init__(overlap)
+        self.overlap, overlap.flush, overlap.before_commit = overlap, self.flush, self._check_room
+        self._stored: dict[str, _Figures] = {}
+        self._more_spent, self._more_held = Counter[str](), Counter[str]()  # these wait for the commit
+        self._room: dict[str, int] = {}  # the least that any hold left, which is what others may have taken
+
+    def execute(self, sql: str, values: Sequence[SqlValue] = (), /) -> Cursor:
+        raise MustWriteAlone
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[SqlValue]], /) -> None:
+        if list(rows):
+            raise MustWriteAlone
+
+    def take(self, worst_case: CallRow, payers: Sequence[Account], owner: str, run_id: str, watch: str | None = None) -> Balance | None:
+        if (full := super().take(worst_case, payers, owner, run_id, watch)) or not worst_case.cost:
+            return full
+        for payer in payers:
+            stored_limit, spent, held = self._read[key := payer.key(worst_case.started_at)]
+            if (limit := stored_limit if payer.limit is None else payer.limit) is not None:
+                room = limit - spent - held - self._held[key]
+                self._room[key] = min(room, self._room.get(key, room))
+        return None
+
+    def _add(self, amounts: list[tuple[str, int, int]]) -> None:
+        super()._add(amounts)
+        for key, spent, held in amounts:
+            self._more_spent[key] += spent
+            self._more_held[key] += held
+
+    def _figures(self, keys: list[str]) -> dict[str, _Figures]:
+        self._stored |= super()._figures([key for key in keys if key not in self._stored])
+        return {key: self._with_own_changes(key) for key in keys}
+
+    def _with_own_changes(self, key: str) -> _Figures:
+        limit, spent, held = self._stored[key]
+        return limit, spent + self._more_spent[key], held + self._more_held[key]
+
+    def _check_room(self) -> None:
+        for key, room in self._room.items():
+            _, spent, held = self._with_own_changes(key)
+            most = min(spent + held + room, 2**63 - 1)
+            self.overlap.retry_if("SELECT 1 FROM accounts WHERE name = ? AND spent + held > ?", (key, most))
+
+
+def books_on(db: Connection) -> Books:
+    return OverlappingBooks(db) if isinstance(db, Overlap) else Books(db)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.overlap import holding
 from tuppence.store.spending import accounts, holds
 from tuppence.store.spending.accounts import Account, AccountKind, Period
 from tuppence.store.spending.ledger import CallRow, day_of
@@ -51,14 +52,15 @@ def register(db: Connection, budgets: Sequence[Budget], workflow: str) -> None:
     """Note the entries that a workflow, or the gateway, now spends under. New ones catch up."""
     now, workflow = time.time(), storable(workflow, 1000)
     query = "SELECT id, file FROM budgets WHERE workflow = ?"
-    before = dict[str, str](db.execute(query, (workflow,)).fetchall())
+    own = holding(db, f"budgets {workflow}")  # enough to renew entries. A new one catches up alone
+    before = dict[str, str](own.execute(query, (workflow,)).fetchall())
     lowest = {budget.id: budget for budget in sorted(budgets, key=lambda budget: -budget.limit)}
     if new := [budget for id, budget in lowest.items() if id not in before]:
         catching_up = CatchingUp(registered(db), budgets, workflow)
         for budget in new:
             accounts.raise_spent(db, catching_up.spent(db, budget, now))
             holds.add_payer(db, partial(_key_in_flight, budget, catching_up.workflows(budget), now))
-    db.executemany(
+    own.executemany(
         "INSERT INTO budgets (id, workflow, file, entry, used_at) VALUES (?, ?, ?, ?, ?) ON CONFLICT "
         "(id, workflow) DO UPDATE SET file = excluded.file, entry = excluded.entry, "
         "used_at = excluded.used_at",

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 
+from tuppence.store.database.overlap import holding, write_alone
 from tuppence.store.database.backend import Connection
 from tuppence.store.notifications import Recipient
 from tuppence.store.owners import JOB
@@ -27,7 +28,7 @@ def take(
 
     An account that could never pay is returned before one that lacks room only because of other holds.
     """
-    books = db if isinstance(db, Books) else Books(db)
+    books = _books(db)
     watch = alerts.watch_for(notify, payers, worst_case) if notify else None
     refusal = books.take(worst_case, payers, owner, worst_case.run_id if in_a_run else "", watch)
     if books is not db:
@@ -39,10 +40,17 @@ def take(
 
 def settle(db: Connection, call_id: str, call: CallRow | None) -> None:
     """Release a hold, and charge what the call cost. None is a call that was not billed."""
-    books = db if isinstance(db, Books) else Books(db)
+    books = _books(db)
     books.settle(call_id, call)
     if books is not db:
         books.flush()
+
+
+def _books(db: Connection) -> Books:
+    if isinstance(db, Books):
+        return db
+    write_alone(db)  # only the transaction's own books have their figures checked at the commit
+    return Books(db)
 
 
 def charge_in_full(db: Connection, call_id: str) -> None:
@@ -73,7 +81,7 @@ def of_run(db: Connection, run_id: str) -> list[CallRow]:
 def holders(db: Connection) -> list[tuple[str | None, str, str]]:
     """The owner of each run that has holds, with the run's id; and of each other hold, with the call's."""
     query = "SELECT DISTINCT owner, run_id, CASE WHEN run_id = '' THEN id ELSE '' END FROM holds"
-    return db.execute(f"{query} WHERE {_OF_PROCESSES}").fetchall()
+    return holding(db).execute(f"{query} WHERE {_OF_PROCESSES}").fetchall()
 
 
 def held_by_processes(db: Connection, key: str) -> int:

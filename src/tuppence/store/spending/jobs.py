@@ -10,6 +10,7 @@ from tuppence.json_types import JsonObject
 from tuppence.store import texts, waits
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import insert_into, select_in
+from tuppence.store.database.overlap import holding
 from tuppence.store.spending.ledger import CallRow
 from tuppence.store.spending.unsent import UnsentCall
 from tuppence.store.waits import Awaited
@@ -132,7 +133,7 @@ def every(db: Connection) -> list[JobRow]:
 
 
 def any_exists(db: Connection) -> bool:
-    return bool(db.execute("SELECT 1 FROM jobs LIMIT 1").fetchone())
+    return bool(holding(db).execute("SELECT 1 FROM jobs LIMIT 1").fetchone())
 
 
 def of_run(db: Connection, run_id: str) -> list[JobRow]:

@@ -11,7 +11,8 @@ from tuppence.events import CallFinished
 from tuppence.money import Money
 from tuppence.providers.protocol import Usage
 from tuppence.store.database.backend import Connection
-from tuppence.store.database.bulk import insert_into
+from tuppence.store.database.bulk import insert_all, insert_into
+from tuppence.store.database.overlap import add_to_totals, after_totals, holding
 
 TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
 
@@ -105,13 +106,14 @@ def finished(call: CallRow, error: str | None = None) -> CallFinished:
 
 def record(db: Connection, calls: Iterable[CallRow]) -> None:
     calls = list(calls)
-    db.executemany(_INSERT, [(*call, day_of(call.started_at)) for call in calls])
+    insert_all(holding(db), _INSERT, [(*call, day_of(call.started_at)) for call in calls])
     _roll_up(db, calls, 1)
 
 
 def retract(db: Connection, ids: Iterable[str]) -> list[CallRow]:
     """Take rows out of the ledger and its totals, and return them."""
-    rows = (db.execute(f"DELETE FROM calls WHERE id = ? RETURNING {COLUMNS}", (id,)).fetchall() for id in ids)
+    query = f"DELETE FROM calls WHERE id = ? RETURNING {COLUMNS}"
+    rows = (_holding_call(db, id).execute(query, (id,)).fetchall() for id in ids)
     calls = [CallRow(*found[0]) for found in rows if found]
     _roll_up(db, calls, -1)
     return calls
@@ -126,13 +128,18 @@ def has_prefix(db: Connection, model: str, prefix: str, since: float) -> bool:
 
 def mark_overhead(db: Connection, ids: Iterable[str], kind: int) -> None:
     unmarked = "SELECT 1 FROM calls WHERE id = ? AND overhead < ?"
-    if ids := [id for id in ids if db.execute(unmarked, (id, kind)).fetchone()]:
+    if ids := [id for id in ids if _holding_call(db, id).execute(unmarked, (id, kind)).fetchone()]:
         record(db, [call._replace(overhead=kind) for call in retract(db, ids)])
 
 
 def unmark_failed(db: Connection, id: str) -> None:
-    if db.execute("SELECT 1 FROM calls WHERE id = ? AND overhead = ?", (id, FAILED)).fetchone():
+    failed = "SELECT 1 FROM calls WHERE id = ? AND overhead = ?"
+    if _holding_call(db, id).execute(failed, (id, FAILED)).fetchone():
         record(db, [call._replace(overhead=0) for call in retract(db, [id])])
+
+
+def _holding_call(db: Connection, id: str) -> Connection:
+    return holding(db, f"call {id}")
 
 
 def _roll_up(db: Connection, calls: list[CallRow], sign: int) -> None:
@@ -146,9 +153,10 @@ def _roll_up(db: Connection, calls: list[CallRow], sign: int) -> None:
     sums: list[tuple[str | int, ...]] = [
         (*key, *[sign * sum(each) for each in zip(*rows, strict=True)]) for key, rows in totals.items()
     ]
-    db.executemany(_ROLL_UP, sums)
+    add_to_totals(db, _ROLL_UP, sums, key_size=5)
     if sign < 0:
-        db.executemany(
+        after_totals(
+            db,
             "DELETE FROM spend WHERE day = ? AND workflow = ? AND step = ? AND model = ? AND overhead = ? "
             "AND calls = 0",
             list(totals),

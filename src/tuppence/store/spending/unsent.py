@@ -8,6 +8,7 @@ from tuppence.json_types import JsonObject
 from tuppence.money import Money, basis_of, to_usd
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import insert_into
+from tuppence.store.database.overlap import holding
 from tuppence.store.spending.spend import KIND, Selection
 from tuppence.store.texts import storable
 
@@ -32,7 +33,7 @@ _INSERT = insert_into("unsent_calls", UnsentCall._fields)
 
 
 def record(db: Connection, calls: Iterable[UnsentCall]) -> None:
-    db.executemany(_INSERT, list(calls))
+    holding(db).executemany(_INSERT, list(calls))
 
 
 @dataclass(slots=True)

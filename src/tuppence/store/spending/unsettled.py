@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tuppence.money import Money
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.overlap import holding_run
 from tuppence.store.spending.ledger import CallRow
 
 
@@ -40,7 +41,10 @@ def lost_by_account(db: Connection) -> Counter[str]:
 
 def calls(db: Connection, run_id: str | None = None) -> Unsettled:
     query = "SELECT owner, run_id, worst_case FROM holds"
-    rows = db.execute(query) if run_id is None else db.execute(f"{query} WHERE run_id = ?", (run_id,))
+    if run_id is None:
+        rows = db.execute(query)
+    else:
+        rows = holding_run(db, run_id).execute(f"{query} WHERE run_id = ?", (run_id,))
     found, is_alive = Unsettled([], []), cache(partial(owners.is_alive, db))
     for owner, its_run, worst_case in rows.fetchall():
         call = CallRow(*json.loads(worst_case))

@@ -1,6 +1,7 @@
 """Storing spans, and charging the calls that they report. The result does not depend on their order."""
 
 import json
+import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count, islice
@@ -14,6 +15,7 @@ from tuppence.money import Money
 from tuppence.store import pruned, texts
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import Bulk, insert_into, select_in
+from tuppence.store.database.overlap import add_to_totals, after_totals, holding, overlap_of, write_alone
 from tuppence.store.spending import ledger
 from tuppence.store.spending.ledger import CallRow
 from tuppence.store.tracing import other_apps
@@ -82,6 +84,7 @@ class _TableTotals:
 
     def __init__(self, table: str, keys: tuple[str, ...], figures: tuple[str, str, str]) -> None:
         self._rows: dict[tuple[str, ...], tuple[int, int, int]] = {}
+        self._key_size = len(keys)
         self._add = (
             f"{insert_into(table, keys + figures)} ON CONFLICT ({', '.join(keys)}) "
             f"DO UPDATE SET {', '.join(f'{name} = {table}.{name} + excluded.{name}' for name in figures)}"
@@ -93,8 +96,10 @@ class _TableTotals:
         self._rows[key] = (number + sign, failures + sign * failed, ms + sign * round(seconds * 1000))
 
     def write(self, db: Connection) -> None:
-        db.executemany(self._add, [(*key, *figures) for key, figures in self._rows.items()])
-        db.executemany(self._tidy, [key for key, figures in self._rows.items() if figures[0] <= 0])
+        add_to_totals(
+            db, self._add, [(*key, *figures) for key, figures in self._rows.items()], self._key_size
+        )
+        after_totals(db, self._tidy, [key for key, figures in self._rows.items() if figures[0] <= 0])
 
 
 class _LabelEncoder:
@@ -154,6 +159,7 @@ _FIRST_REPORT = (
     "SELECT trace_id, parent, app, name FROM spans WHERE response = ? "
     f"AND substr(response, 1, {len(BACKGROUND)}) = '{BACKGROUND}' LIMIT 1"  # as the index has it
 )
+_NUMBER_IN_USE = "SELECT 1 FROM spans WHERE trace BETWEEN ? AND ? ORDER BY trace LIMIT 1"
 _SAVE = f"{insert_into('traces', TraceRow._fields)} ON CONFLICT (id) DO UPDATE SET " + ", ".join(
     f"{name} = excluded.{name}" for name in TraceRow._fields[1:]
 )
@@ -161,12 +167,12 @@ _SAVE = f"{insert_into('traces', TraceRow._fields)} ON CONFLICT (id) DO UPDATE S
 
 def add(db: Connection, spans: Iterable[SpanRecord]) -> int:
     """Store spans and bring the ledger in step. Returns how many were new: a span sent again is ignored."""
-    db = Bulk(db)
     by_trace = defaultdict(list)
     for span in _beside_first_reports(db, _without_local_calls(db, _without_local_runs(db, list(spans)))):
         by_trace[span.trace_id].append(span)
+    db = Bulk(holding(db, *map(_chunk_owner, by_trace)))
     stored = {row[0]: TraceRow(*row) for row in select_in(db, f"{SELECT_TRACES} WHERE id IN", [*by_trace])}
-    numbers = count((db.execute("SELECT max(trace) FROM spans").fetchone()[0] or 0) + 1)
+    numbers = count(_first_free_number(db, len(by_trace)))
     days, encoder = _DailyTotals(), _LabelEncoder()
     trees: dict[str, SpanTree] = {}
     summaries, rows, others = [], [], other_apps.of_traces(db, [*stored])
@@ -191,6 +197,20 @@ def add(db: Connection, spans: Iterable[SpanRecord]) -> int:
         days.trace(1, summary)
     days.write(db)
     return len(rows)
+
+
+def locks_of(spans: Iterable[SpanRecord]) -> set[str]:
+    return {_chunk_owner(span.trace_id) for span in spans}
+
+
+def _first_free_number(db: Connection, needed: int) -> int:
+    """Writes that overlap would all find the same highest number, so each picks a free range at random."""
+    if overlap := overlap_of(db):
+        first = secrets.randbits(62)
+        if overlap.execute(_NUMBER_IN_USE, (first, first + needed)).fetchone():
+            write_alone(db)
+        return first
+    return int(db.execute("SELECT max(trace) FROM spans").fetchone()[0] or 0) + 1
 
 
 def find(db: Connection, trace_id: str) -> TraceRow | None:
@@ -240,6 +260,7 @@ def _json(value: object) -> str:
 
 
 def _chunk_owner(trace_id: str) -> str:
+    """It also names the trace's lock."""
     return f"trace {trace_id}"
 
 
@@ -249,7 +270,7 @@ def _without_local_runs(db: Connection, spans: list[SpanRecord]) -> list[SpanRec
         origin
         for origin in {span.origin for span in spans}
         if origin
-        and db.execute("SELECT 1 FROM events WHERE run_id = ? AND at = ? LIMIT 1", origin).fetchall()
+        and holding(db).execute("SELECT 1 FROM events WHERE run_id = ? AND at = ? LIMIT 1", origin).fetchall()
     }
     return [span for span in spans if span.origin not in here]
 
@@ -258,7 +279,7 @@ def _without_local_calls(db: Connection, spans: list[SpanRecord]) -> list[SpanRe
     """Drops a traced app's reports of calls that a gateway on this database has charged."""
     if not (ids := [span.gateway_call for span in spans if span.gateway_call]):
         return spans
-    tables = ("calls", "holds", "unsent_calls")
+    db, tables = holding(db), ("holds", "calls", "unsent_calls")  # a hold may become a call meanwhile
     here = {id for table in tables for (id,) in select_in(db, f"SELECT id FROM {table} WHERE id IN", ids)}
     return [
         span._replace(report=None, response=None) if span.gateway_call in here else span for span in spans
