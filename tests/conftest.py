@@ -81,6 +81,7 @@ NOT_QUICK = (
     "tests/providers/test_ollama.py",
     "tests/server/gateway/test_clients.py",
     "tests/server/gateway/test_real_models.py",
+    "tests/store/test_overlap.py",
     "tests/store/test_postgres.py",
     "tests/test_install.py",
     # They start many processes, wait on real clocks, or work through very many or very large inputs.

@@ -1,9 +1,13 @@
-"""Each store-N.sqlite was written by a release, and store-N.json is what that release showed of it."""
+"""Each store-N.sqlite was written by a release, and store-N.json is what that release showed of it.
+
+Where a release also wrote postgres-N.sql, the tests on PostgreSQL start from that.
+"""
 
 import contextlib
 import json
 import shutil
 
+import psycopg
 import pytest
 
 from tests.released import shop
@@ -23,13 +27,18 @@ pytestmark = pytest.mark.databases("sqlite", "postgres")
 @pytest.fixture(params=sorted(shop.HERE.glob("store-*.sqlite")), ids=lambda file: file.stem, autouse=True)
 def released(request, database, db, tmp_path, monkeypatch):
     """The test's store holds a release's history."""
-    copy = shutil.copyfile(request.param, db if database == "sqlite" else tmp_path / "released.db")
-    if database == "postgres":
-        command("copy", db, "--db", copy)
+    file = request.param
+    if database == "sqlite":
+        shutil.copyfile(file, db)
+    elif (dump := shop.HERE / f"{file.stem.replace('store', 'postgres')}.sql").exists():
+        with psycopg.connect(db) as connection:
+            connection.execute((file := dump).read_text(encoding="utf-8"))
+    else:
+        command("copy", db, "--db", shutil.copyfile(file, tmp_path / "released.db"))
     shop.write_files(tmp_path)
     shop.looked_up.clear()
     monkeypatch.chdir(tmp_path)
-    return request.param
+    return file
 
 
 @pytest.fixture
@@ -60,7 +69,7 @@ def test_today_s_format_has_a_stored_database_and_every_earlier_one_is_migrated(
 def test_the_commands_show_all_that_they_showed(released, db):
     then = json.loads(released.with_suffix(".json").read_text(encoding="utf-8"))
     assert result("show", "interrupted")["cost_basis"] == "estimated"
-    if released.stem == "store-1":  # that release left the holds of a dead process out of its figures
+    if released.stem.endswith("-1"):  # that release left the holds of a dead process out of its figures
         with open_store() as store:
             store.write_sync(lambda db: db.execute("DELETE FROM holds"))
     assert as_much_as(then, shop.shown(db)) == then

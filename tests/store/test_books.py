@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from tuppence.store.database.overlap import overlap_of
 from tuppence.store.spending import accounts, holds
 from tuppence.store.spending.accounts import Account
 from tuppence.store.spending.ledger import CallRow
@@ -37,12 +38,13 @@ def test_any_mix_in_one_transaction_agrees_with_plain_arithmetic(seed):
                 holds.settle(db, id, None if cost is None else call(id, cost))
             spent.update({p: spent[p] + (cost or 0) for p in paying})
             charged.update({} if cost is None else {id: cost})
-        else:
+        elif not overlap_of(db):
             assert [b[3:] for b in accounts.balances(db, payers)] == [(spent[p], held(p)) for p in payers]
 
     with open_store() as store:
         for group in range(6):
-            store.write_sync(lambda db: [act(db, f"{group} {n}") for n in range(60)])  # noqa: B023
+            locks = () if group % 2 else None
+            store.writer.write(lambda db: [act(db, f"{group} {n}") for n in range(60)], locks).result()  # noqa: B023
         assert (
             dict(store.read_sync(lambda db: db.execute("SELECT id, cost FROM calls").fetchall())) == charged
         )

@@ -15,6 +15,7 @@ from tuppence.store.database import backend
 from tuppence.store.database import postgres as postgres_backend
 from tuppence.store.database.location import locate
 from tuppence.store.database.migrations import MIGRATIONS
+from tuppence.store.database.overlap import holding
 from tuppence.store.database.postgres_session import Session
 from tuppence.store.store import Store, open_store
 
@@ -38,6 +39,10 @@ def cut_connections(postgres, db):
 def test_values_come_back_as_they_went(text, whole, number, data):
     row = (text, whole, number, data, None)
     assert query("SELECT ?, ?, ?, ?, ?, '?', 1-?", *row, -1) == [(*row, "?", 2)]
+
+
+def test_values_are_parameters_and_never_part_of_a_statement():
+    assert query("SELECT current_query(), ?", "text") == [("SELECT current_query(), $1", "text")]
 
 
 def test_processes_that_start_together_migrate_once_and_never_overlap_their_writes(db):
@@ -69,8 +74,9 @@ def test_broken_connections_are_replaced_without_a_word(postgres, db):
     assert query("SELECT count(*) FROM runs") == [(2,)]
 
 
+@pytest.mark.parametrize("locks", [None, ["a"]])
 @pytest.mark.parametrize("arrived", [True, False])
-def test_a_commit_that_was_never_answered_happens_exactly_once(monkeypatch, arrived):
+def test_a_commit_that_was_never_answered_happens_exactly_once(monkeypatch, arrived, locks):
     execute, cuts = Session.execute, [1]
 
     def cut_at_commit(self, sql, values=()):
@@ -81,12 +87,13 @@ def test_a_commit_that_was_never_answered_happens_exactly_once(monkeypatch, arri
         return execute(self, sql, values)
 
     def add_one(tx):
-        return tx.execute("UPDATE owners SET lease_until = lease_until + 1 RETURNING lease_until").fetchone()
+        add = "UPDATE owners SET lease_until = lease_until + 1 RETURNING lease_until"
+        return holding(tx, "a").execute(add).fetchone()
 
     with open_store() as store:
         store.write_sync(add_owner("a"))
         monkeypatch.setattr(Session, "execute", cut_at_commit)
-        assert (store.write_sync(add_one), cuts) == ((1,), [])
+        assert (store.writer.write(add_one, locks).result(), cuts) == ((1,), [])
     assert query("SELECT lease_until FROM owners") == [(1,)]
 
 

@@ -1,0 +1,1 @@
+"""How work on one PostgreSQL database grows with the number of processes."""
