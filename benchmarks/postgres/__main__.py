@@ -136,7 +136,7 @@ class Bench:
             done = workers.work(PROCESSES, 8, 600)
         [(spent, held)] = query("SELECT spent, held FROM accounts WHERE name LIKE 'budget %'", db=self.db)
         print(
-            f"{kind.name}: {done} answered under a budget for {LAST_CALLS}, which has spent {spent / 1000 / BILL:g}"
+            f"{kind.name}: a budget for {LAST_CALLS} let {done} through, and paid for {spent / 1000 / BILL:g}"
         )
         return done <= LAST_CALLS and (spent, held) == (done * BILL * 1000, 0)
 
@@ -154,8 +154,9 @@ class Bench:
             done = workers.work(1, BUSY, 2 * self.options.seconds)
             ours, servers, commits, log, size = ((b - a) / done for a, b in zip(before, usage(), strict=True))
         print(
-            f"{kind.name}, each of {done:,}: {ours * 1000:.2f} ms of the process's CPU, {servers * 1000:.2f} ms of "
-            f"PostgreSQL's, 1/{1 / commits:.0f} of a commit, {log / 1000:.1f} KB of log, {size / 1000:.1f} KB stored"
+            f"{kind.name}, each of {done:,}: {ours * 1000:.2f} ms of the process's CPU, "
+            f"{servers * 1000:.2f} ms of PostgreSQL's, 1/{1 / commits:.0f} of a commit, "
+            f"{log / 1000:.1f} KB of log, {size / 1000:.1f} KB stored"
         )
 
     def commit_ms(self):
@@ -178,9 +179,7 @@ def main():
         command = [sys.executable, "-m", "benchmarks.postgres.delay", "{port}", postgres.port, DELAY_S]
         with contenders.started("The delay", command) as proxy:
             bench = Bench(postgres, int(proxy.url.split(":")[2].partition("/")[0]), provider, options)
-            print(
-                f"| Work | Shared budget | One process | Four | Ratio | {os.cpu_count()} cores busy | Load average |"
-            )
+            print("| Work | Shared budget | One process | Four | Ratio | CPU in use | Load |")
             print("|---|---|--:|--:|--:|--:|--:|")
             met = [bench.scaling(kind, limit) for kind in kinds for limit in (None, 1000)]
             met += map(bench.race, kinds)

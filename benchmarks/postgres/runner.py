@@ -1,4 +1,4 @@
-"""A process that runs a workflow over and over. Each line of its input is a number of tasks and of seconds."""
+"""Runs a workflow over and over. Each line of its input is a number of tasks and of seconds."""
 
 import asyncio
 import itertools

@@ -1,4 +1,4 @@
-"""Writes that overlap on PostgreSQL. Each Store has a writer and a connection of its own, as a process has."""
+"""Writes that overlap on PostgreSQL. Each Store has a connection of its own, as a process has."""
 
 import contextlib
 import json
@@ -13,16 +13,19 @@ from functools import partial
 import pytest
 
 from tests.support.commands import until
+from tests.support.documents import pdf
 from tests.support.flows import flow, query, write
 from tests.support.gateway import PRICE, gateway
 from tests.support.provider import Provider
 from tests.support.spender import ALL, CENT, TEAMS, call
 from tests.support.studies import command
+from tuppence import File
 from tuppence.gate.limits import SharedPermit
-from tuppence.store import cache, ownership, texts
+from tuppence.store import cache, files, ownership, texts
 from tuppence.store.database import postgres as postgres_backend
 from tuppence.store.database.overlap import MOST_LOCKS, holding, overlap_of, write_alone
 from tuppence.store.database.writer import Writer
+from tuppence.store.notifications import Recipient
 from tuppence.store.spending import accounts, holds
 from tuppence.store.spending.accounts import Account
 from tuppence.store.store import Store
@@ -122,6 +125,33 @@ def test_room_that_a_write_frees_later_does_not_excuse_its_earlier_hold(stores):
         assert overlapping(stores[1], taking("quick", two)) is None
     assert slow.result()[0].account == two
     assert query("SELECT spent, held FROM accounts") == [(CENT, CENT)]
+
+
+def test_two_charges_that_reach_a_warning_only_together_send_it_once(stores, alone):
+    budget, to = Account("ten", 10 * CENT), [Recipient("URL", None, "", ["budget.warning"])]
+
+    def charge(db, id, cents):
+        assert not holds.take(db, call(id, cost=cents * CENT), [budget], "me", False, to)
+        holds.settle(db, id, call(id, cost=cents * CENT))
+
+    with paused(stores[0], partial(charge, id="slow", cents=4)):
+        overlapping(stores[1], partial(charge, id="quick", cents=4))
+        assert (query("SELECT 1 FROM notifications"), alone) == ([], [])
+    alone.clear()
+    overlapping(stores[1], partial(charge, id="later", cents=1))
+    [(body,)] = query("SELECT body FROM notifications")
+    assert (json.loads(body)["data"]["spent_usd"], alone) == (0.08, [])
+
+
+def test_a_file_that_two_runs_bring_at_once_is_stored_once(stores, postgres, alone, tmp_path):
+    (path := tmp_path / "terms.pdf").write_bytes(pdf("Terms"))
+    add = partial(files.add, files=[File(path)])
+    with paused(stores[0], partial(add, used_by="slow")):
+        later = stores[1].writer.write(partial(add, used_by="quick"), ())
+        waits_for_a_lock(postgres)
+    later.result()
+    assert query("SELECT count(*), (SELECT count(*) FROM file_uses) FROM file_pieces") == [(1, 2)]
+    assert alone == []
 
 
 @pytest.mark.parametrize(

@@ -312,7 +312,9 @@ class Batch:
         try:
             given = self._rows.start_of(self._spool.values(number), self._definition)
             result = None if others else await self._begin(number, run_id, given)
-            result = result or await store.write(lambda db: self._submit(db, entry, run_id, given, others), locks=())
+            result = result or await store.write(
+                lambda db: self._submit(db, entry, run_id, given, others), locks=()
+            )
             result = result or register.result_of(await self._execute(run_id, self._definition))
             if result.status == Status.OVER_BUDGET or result.queued == run_id:  # the store has the budget
                 result = await store.read(lambda db: register.stored_result(db, run_id))

@@ -145,7 +145,9 @@ class Service:
             run_id = row.id
         else:
             run_id = await self._admit(
-                lambda db: earlier(db) or create(db), size_of([start.input, start.history], VALUE_BYTES), locks=()
+                lambda db: earlier(db) or create(db),
+                size_of([start.input, start.history], VALUE_BYTES),
+                locks=(),
             )
         admission.accepted_run.set(run_id)
         return run_id

@@ -6,12 +6,12 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from tuppence.store.database.overlap import holding, write_alone
 from tuppence.errors import StoreError
 from tuppence.files.facts import PIECE, BadFile, FileFacts
 from tuppence.files.file import File
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import Bulk, insert_into
+from tuppence.store.database.overlap import holding
 from tuppence.store.store import Store
 
 if TYPE_CHECKING:
@@ -27,21 +27,22 @@ _USED = (
 
 def add(db: Connection, files: Iterable[File], used_by: str) -> None:
     for file in files:
-        hash = file._facts.hash
-        if not holding(db).execute(_FACTS, (hash,)).fetchone():
-            # Its lock is taken only now, because every run may be given the same file.
-            if (own := holding(db, f"file {hash}")) is not db and own.execute(_FACTS, (hash,)).fetchone():
-                write_alone(db)
-            own.execute(insert_into("files", FileFacts._fields), file._facts)
-            rows = ((hash, number, piece) for number, piece in enumerate(file._pieces()))
-            try:
-                while some := list(islice(rows, _AT_ONCE)):
-                    Bulk(own).executemany(
-                        "INSERT INTO file_pieces (hash, number, data) VALUES (?, ?, ?)", some
-                    )
-            except BadFile as refusal:
-                raise BadFile(f"{file.name} {refusal}") from None
+        if not holding(db).execute(_FACTS, (hash := file._facts.hash,)).fetchone():
+            _store(holding(db, f"file {hash}"), file)  # locked only now, as every run may be given one file
         _use(db, hash, used_by)
+
+
+def _store(db: Connection, file: File) -> None:
+    if not db.execute(
+        f"{insert_into('files', FileFacts._fields)} ON CONFLICT DO NOTHING", file._facts
+    ).rowcount:
+        return
+    rows = ((file._facts.hash, number, piece) for number, piece in enumerate(file._pieces()))
+    try:
+        while some := list(islice(rows, _AT_ONCE)):
+            Bulk(db).executemany("INSERT INTO file_pieces (hash, number, data) VALUES (?, ?, ?)", some)
+    except BadFile as refusal:
+        raise BadFile(f"{file.name} {refusal}") from None
 
 
 def upload(db: Connection, file: File, key_name: str | None) -> None:

@@ -10,11 +10,11 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tuppence.store.database.overlap import holding
 from tuppence.json_types import JsonObject
 from tuppence.store import waits
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import insert_into
+from tuppence.store.database.overlap import holding
 from tuppence.store.texts import digest, dumps, iso_time, storable
 from tuppence.store.waits import Awaited
 from tuppence.workflow.webhooks import Topic, Webhook

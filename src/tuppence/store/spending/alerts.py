@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from tuppence.store.database.overlap import overlap_of
 from tuppence.json_types import JsonObject
 from tuppence.money import dollars, to_usd
 from tuppence.store import notifications
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.overlap import overlap_of
 from tuppence.store.notifications import Notice, Recipient
 from tuppence.store.spending.accounts import Account, AccountKind, Balance
 from tuppence.store.spending.ledger import CallRow

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 from pydantic_core import from_json, to_json
 
-from tuppence.store.database.overlap import MustWriteAlone, Overlap, holding_run
 from tuppence.store.database.backend import Connection, Cursor, SqlValue
 from tuppence.store.database.bulk import Bulk, insert_into, select_in
+from tuppence.store.database.overlap import MustWriteAlone, Overlap, holding_run
 from tuppence.store.spending import accounts, alerts, ledger
 from tuppence.store.spending.accounts import Account, Balance
 from tuppence.store.spending.ledger import CallRow
@@ -151,7 +151,14 @@ class OverlappingBooks(Books):
         if list(rows):
             raise MustWriteAlone
 
-    def take(self, worst_case: CallRow, payers: Sequence[Account], owner: str, run_id: str, watch: str | None = None) -> Balance | None:
+    def take(
+        self,
+        worst_case: CallRow,
+        payers: Sequence[Account],
+        owner: str,
+        run_id: str,
+        watch: str | None = None,
+    ) -> Balance | None:
         if (full := super().take(worst_case, payers, owner, run_id, watch)) or not worst_case.cost:
             return full
         for payer in payers:

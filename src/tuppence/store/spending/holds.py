@@ -3,8 +3,8 @@
 import json
 from collections.abc import Callable, Sequence
 
-from tuppence.store.database.overlap import holding, write_alone
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.overlap import holding, write_alone
 from tuppence.store.notifications import Recipient
 from tuppence.store.owners import JOB
 from tuppence.store.spending import accounts, alerts
