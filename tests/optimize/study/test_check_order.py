@@ -68,6 +68,16 @@ def test_a_fitted_confidence_that_misses_the_target_is_seldom_accepted():
     assert sum(level < 0.6 for level in passed) <= 5
 
 
+def test_the_careful_level_leaves_room_for_a_loss_that_other_rows_would_bring():
+    """A quarter of the allowed loss is two of these rows. The model is wrong at 0.72, 0.52 and below 0.3."""
+    sure = [0.97] * 30 + [0.72, 0.52] + [0.62] * 20 + [0.42] * 10 + [0.22] * 20
+    trials = [
+        Trial(Replay("", answers={"step": StepAnswer("", "", 1, each, False)}), each in (0.97, 0.62, 0.42))
+        for each in sure
+    ]
+    assert levels("step", trials, [Trial(Replay(""), 1.0)] * 82, 0.9) == [0.6, 0.35]
+
+
 def test_an_option_that_would_pass_is_seldom_dropped_and_a_bad_one_nearly_always():
     draw, base = random.Random(1), [Trial(Replay("", cost=100), 1.0)] * 160
 
