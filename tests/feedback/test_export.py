@@ -273,7 +273,7 @@ def test_an_uncaptured_call_gives_its_feedback_and_is_not_run(tmp_path):
         served.chat()
     assert [(row["input"], row["expected"]) for row in exported()] == [(None, "better")]
     assert "`capture` was off: 1" in command("export").stderr
-    with pytest.raises(UsageError, match="the gateway did not capture them"):
+    with pytest.raises(UsageError, match="the calls were not captured"):
         evaluated(file := write(tmp_path, SAY), to_file(tmp_path / "rows.csv"))
     tuppence.feedback(ECHO.run_sync("a").run_id, score=1)
     found = evaluated(file, to_file(tmp_path / "rows.csv"))
@@ -286,7 +286,7 @@ def test_an_uncaptured_call_gives_its_feedback_and_is_not_run(tmp_path):
         ("{,json,", "rows.csv:2: 'input' is not valid JSON"),
         ("a,yaml,", "'tuppence_input' is text, json or missing"),
         ("a,text,[1]", "'history' must be a JSON list"),
-        ("a,text,", "there is no column 'text'"),
+        ("a,text,", "there is no column 'text'\n.*this export are plain text"),
     ],
 )
 def test_a_damaged_export_is_refused_before_anything_runs(cells, cause, tmp_path):

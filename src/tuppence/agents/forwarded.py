@@ -21,7 +21,10 @@ def output_of(request: Forwarded, reply: Reply) -> Json:
         raise ValueError("its answer was empty")
     if wanted is None or reply.tool_calls:
         return reply.text
-    value = structured.decode(reply.text)
+    try:
+        value = structured.decode(reply.text)
+    except ValueError as error:
+        raise ValueError(f"its answer is not JSON ({error})") from None
     if isinstance(schema := wanted.get("schema"), dict) and (fault := _misfit(value, schema)):
         raise ValueError(f"its answer does not fit the schema: {fault}")
     return value

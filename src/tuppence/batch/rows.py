@@ -93,7 +93,7 @@ class Rows:
             taken += 1
             yield row
         if uncaptured and not taken:
-            raise UsageError(f"{self.path}: no row has an input, since the gateway did not capture them")
+            raise UsageError(f"{self.path}: no row has an input, since the calls were not captured")
         if uncaptured:
             self.notes.append(
                 f"calls in {self.path} that were not captured, and are left out: {uncaptured:,}"
@@ -142,6 +142,8 @@ class Rows:
             alike = [column for column in columns if column in found]
             if not alike:
                 hint = suggest(name, columns, "columns")
+                if exported.MARK in columns and [*self.fields] == ["input"]:
+                    hint = "the inputs of this export are plain text, which a workflow reads as {{.input}}"
                 faults.append(Fault(f"there is no column '{name}'", str(self.path), line, hint))
             elif len(alike) > 1 and line:
                 message = f"{len(alike)} columns are named '{name}'"

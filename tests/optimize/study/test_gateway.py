@@ -284,6 +284,7 @@ def test_a_cascade_falls_back_on_the_apps_own_model_and_does_not_ask_it_again(pr
     found = report(*FROM_GATEWAY, "--out", "cheaper.yaml", candidates=CHEAP, quality=0.8)
     assert written() == {"assign": {"find": {"cascade": [CHEAP, f"openai:{STRONG}"]}}}
     assert 0.5 < found["steps"][0]["check"]["saving"] < 0.9
+    assert "its answer is not JSON" in found["notes"][0]
     assert [asked.model for asked in provider.requests[sent:]] == ["gpt-4o-mini"] * 24
     asked = asked_with_the_file(provider, [chat(201), chat(204)])
     assert [each.model for each in asked] == ["gpt-4o-mini", "gpt-4o-mini", STRONG]
