@@ -214,6 +214,10 @@ def test_a_button_that_arrives_under_a_resting_pointer_takes_no_click(page, serv
     page.mouse.click(*spot)
     expect(card(page, new).get_by_role("alert")).to_contain_text("nothing was sent")
     assert server.settled(new)["status"] == "waiting"
+    update(page)
+    page.evaluate("sessionStorage.clear()")  # as if a second had passed
+    page.mouse.click(*spot)
+    expect(card(page, new).locator(".verdict")).to_have_text("Approved")
 
 
 def test_typed_text_outlasts_a_reload_and_signing_in_again(page, server, waiting):

@@ -1,7 +1,10 @@
 """The money on the pages: that it keeps its basis, and is what the commands and the API say."""
 
+import contextlib
 import json
 import re
+import shutil
+import sqlite3
 import time
 from pathlib import Path
 
@@ -144,3 +147,10 @@ def test_the_gateways_calls_are_not_called_traced_and_its_aliases_can_be_swapped
             tags = re.findall(r'class="tag">(\w+)', served.http.get(page).text)
             assert set(tags) == {"gateway"}, page
         assert "in place of" in words(served, "/flow?name=gateway&model=spare")
+
+
+def test_runs_that_an_earlier_release_pruned_are_counted_from_their_calls(tmp_path):
+    shutil.copy(Path(__file__).parents[2] / "released" / "store-1.sqlite", db := tmp_path / "old.db")
+    with contextlib.closing(sqlite3.connect(db, isolation_level=None)) as old:
+        [(workflow,)] = old.execute("DELETE FROM runs WHERE id = 'completed' RETURNING workflow").fetchall()
+    assert query("SELECT workflow, kind, number FROM pruned", db=db) == [(workflow, "run", 1)]

@@ -73,7 +73,7 @@ def _draw(drawing: Drawing, narrowest: float) -> tuple[str, float, float]:
     spots = {edge: _middle(route) for edge, route in zip(drawing.edges, routes, strict=True)}
     for (upper, lower), route in zip(back, layout.routes[len(routes) :], strict=True):
         aside = 0.3 * narrowest  # so that it does not hide the edge that leads down
-        route = [(x + aside * (n in (0, len(route) - 1)), y) for n, (x, y) in enumerate(route)]
+        route = [(x + aside * (n in (0, 1, len(route) - 1)), y) for n, (x, y) in enumerate(route)]
         line = "".join(_curve(*pair) for pair in pairwise(route))
         parts.append(_loop(line, f"M{route[0][0]:.0f} {route[0][1]:.0f}l-4 7h8z"))
         spots[lower, upper] = _middle(route)
@@ -86,7 +86,7 @@ def _draw(drawing: Drawing, narrowest: float) -> tuple[str, float, float]:
     ]
     parts += [
         f'<text class="times" x="{spots[edge][0]:.0f}" y="{spots[edge][1] + 3:.0f}">'
-        f"<title>{_xml(' → '.join(edge))}: </title>{_xml(label)}</text>"
+        f"<title>{_xml(' → '.join(edge))}: {_xml(label)}</title>{_xml(label)}</text>"
         for edge, label in drawing.labels.items()
     ]
     return "\n".join(parts), layout.width, layout.height

@@ -119,10 +119,20 @@ addEventListener("pointermove", ({ clientX: x, clientY: y }) => {
   if (arrived && (aimedAt !== arrived.name || Date.now() - arrived.at > SETTLE_MS)) arrived = null;
 });
 
+// A pointer that was at rest when the page loaded tells of its place only in this way.
+addEventListener("pointerover", ({ clientX: x, clientY: y }) => {
+  if (pointer) return;
+  pointer = { x, y };
+  aimedAt = nameOf(underPointer(BUTTON));
+});
+
+addEventListener("scroll", () => {
+  aimedAt = nameOf(underPointer(BUTTON));
+});
+
 addEventListener("updating", () => {
   const form = underPointer("[data-action]");
   anchor = form && { form, top: form.getBoundingClientRect().top };
-  aimedAt = nameOf(underPointer(BUTTON)) ?? aimedAt;
 });
 
 addEventListener("updated", ({ detail }) => {
@@ -133,7 +143,7 @@ addEventListener("updated", ({ detail }) => {
   }
   if (anchor?.form.isConnected && !detail.moved) scrollBy(0, anchor.form.getBoundingClientRect().top - anchor.top);
   const name = nameOf(underPointer(BUTTON));
-  if (name && name !== aimedAt) arrived = { name, at: Date.now() };
+  if (name && name !== aimedAt && name !== arrived?.name) arrived = { name, at: Date.now() };
 });
 
 // The last click is kept for the tab, since the second half of a double click may land on another page.
@@ -147,7 +157,7 @@ addEventListener("click", (event) => {
   if (repeated || event.detail > 1) event.preventDefault();
   else if (arrived?.name === nameOf(button)) {
     event.preventDefault();
-    arrived = null;
+    [aimedAt, arrived] = [arrived.name, null];
     tell(button.form, { problem: "This moved under the pointer, so nothing was sent. Check it, and click again." });
   }
 }, true);
