@@ -2,8 +2,7 @@ id: invoices
 description: Reads the supplier and the total from an invoice, and has a person check them.
 
 models:
-  # The embedded model reads in tiles of 512 pixels, so a larger image takes several times as long.
-  default: {model: "local:vision", max_image_size: 512}
+  default: local:vision
 
 steps:
   - id: read
@@ -16,6 +15,7 @@ steps:
         total: {type: number}
       required: [supplier, total]
       additionalProperties: false
+    max_image_size: 1024
     temperature: 0
     max_tokens: 80
 

@@ -128,8 +128,8 @@ def test_a_bad_file_is_refused_with_its_cause(data, cause):
 
 def test_a_file_that_is_too_large_is_not_read(tmp_path):
     with (tmp_path / "large.pdf").open("wb") as file:
-        file.truncate(100_000_001)
-    with pytest.raises(UsageError, match="has 100,000,001 bytes; the limit is 100,000,000"):
+        file.truncate(250_000_001)
+    with pytest.raises(UsageError, match="has 250,000,001 bytes; the limit is 250,000,000"):
         File(tmp_path / "large.pdf")
 
 

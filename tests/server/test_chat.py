@@ -80,7 +80,8 @@ def test_no_message_is_dropped(client, sent):
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "client's tools"),
         ({"response_format": {"type": "json_object"}}, "output_schema"),
         ({"messages": [{"role": "assistant", "content": "hi"}]}, "must be the user's"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "only text"),
+        ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "only text"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "as a data URL"),
     ],
 )
 def test_what_a_workflow_cannot_honour_is_refused(client, options, cause):

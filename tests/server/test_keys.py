@@ -21,6 +21,8 @@ ROUTES = {
     "POST /v1/runs": {CALL},
     "GET /v1/runs/x": {CALL, *READERS},
     "GET /v1/runs/x/events": {CALL, *READERS},
+    "GET /v1/runs/x/files/x": {CALL, *READERS},
+    "POST /v1/files": {CALL},
     "POST /v1/runs/x/cancel": {CALL},
     "POST /v1/runs/x/resume": {CALL},
     "POST /v1/runs/x/approve": {APPROVE},

@@ -6,14 +6,14 @@ from dataclasses import replace
 from tuppence.agents.host import HostAttempt
 from tuppence.errors import StepError
 from tuppence.files import references
-from tuppence.files.file import MEDIA_PARTS, in_part
+from tuppence.files.file import has_media, in_part
 from tuppence.files.references import MARK
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers import file_forms
 from tuppence.providers.protocol import FilePart, Message, TextPart, text_parts
 from tuppence.workflow.definition import ModelSpec
 from tuppence.workflow.templates import Names, evaluate, to_text
-from tuppence.workflow.values import kind_of
+from tuppence.workflow.values import MissingField, kind_of
 
 MAX_FILES = 100  # in one message
 _RETURNED = "These are the files that the tools returned."
@@ -21,7 +21,11 @@ _RETURNED = "These are the files that the tools returned."
 
 def named_by(expressions: Sequence[str], names: Names) -> list[JsonObject]:
     """What a step's `files` stand for."""
-    return [file for written in expressions for file in files_in(evaluate(written, names), written)]
+    try:
+        return [file for written in expressions for file in files_in(evaluate(written, names), written)]
+    except MissingField as error:
+        cause = str(error).partition("; for an object")[0]
+        raise MissingField(f"`files`: {cause}. Give the run a file, as with --file", permanent=True) from None
 
 
 def files_in(value: Json, written: str) -> list[JsonObject]:
@@ -51,7 +55,7 @@ async def written(attempt: HostAttempt, prompt: object) -> str:
     if isinstance(prompt, str):
         return prompt
     value = await attempt.stored(prompt)
-    if _has_media(value):
+    if has_media(value):
         from tuppence.files.decoder import in_turn
 
         value = await attempt.stored(await in_turn(lambda: _with_files(value)))
@@ -59,12 +63,6 @@ async def written(attempt: HostAttempt, prompt: object) -> str:
         return to_text(value)
     texts = (part.get("text", part) if isinstance(part, dict) and "type" in part else part for part in value)
     return "\n".join(map(to_text, texts))
-
-
-def _has_media(value: Json) -> bool:
-    if isinstance(value, dict):
-        return value.get("type") in MEDIA_PARTS or any(map(_has_media, value.values()))
-    return isinstance(value, list) and any(map(_has_media, value))
 
 
 def _with_files(value: Json) -> object:

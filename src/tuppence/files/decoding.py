@@ -43,6 +43,7 @@ def picture(file: IO[bytes], width: int, height: int) -> tuple[str, bytes]:
     """An image upright and at this size, with its media type. One that is so already is left as it is."""
     with _image(file) as image:
         plain = image.mode in ("RGB", "L", "P", "1") and not image.has_transparency_data
+        plain &= image.format in ("PNG", "JPEG")  # Gemini takes no GIF, and llama.cpp no WebP
         plain &= getattr(image, "n_frames", 1) == 1 and not image.getexif()
         if plain and image.size == (width, height) and file.seek(0, io.SEEK_END) <= MAX_IMAGE_BYTES:
             file.seek(0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tuppence.errors import UsageError
 
 PDF = "application/pdf"
-MAX_FILE_BYTES = 100_000_000
+MAX_FILE_BYTES = 250_000_000
 MAX_PIXELS = 64_000_000
 MAX_PAGES = 1000
 PIECE = 2**16  # bytes that are read or stored at a time

@@ -108,6 +108,14 @@ def in_part(part: object) -> File | None:
     return None
 
 
+def has_media(value: Json) -> bool:
+    """Whether messages have a part that is an image or a document, in any provider's form."""
+    if isinstance(value, dict):
+        is_one = value.get("type") in (*MEDIA_PARTS, "blob", "uri") or value.keys() & {"inlineData", "fileData"}
+        return bool(is_one) or any(map(has_media, value.values()))
+    return isinstance(value, list) and any(map(has_media, value))
+
+
 def beside(text: Json, fields: Mapping[str, Sequence[File]]) -> dict[str, object]:
     """The input of a run that is given files. Several under one name are a list."""
     said = text if isinstance(text, dict) else {"text": text}

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from tuppence.files.file import has_media
 from tuppence.agents.forwarded_question import question_of
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.start import Start
@@ -201,6 +202,8 @@ class TracedStudy:
             if all(misfits := [misfit(self._models, name, request) for name in self._settings.candidates]):
                 raise OtherKind(f"no candidate can take them: {misfits[0]}")
             sample, answer = self._replays.sample_of(request), request.answer()
+        elif has_media(call.content["input"]):
+            raise OtherKind("they have images or documents, which only a call through the gateway replays")
         elif (start := _start(call.messages)) and call.answer and not items.did_more_than_answer(attributes):
             sample, answer = Sample(digest(dumps(call.messages)), start), call.answer
         else:

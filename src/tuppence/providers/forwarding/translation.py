@@ -174,7 +174,7 @@ def _parts(content: list[Any], role: str, spec: ModelConfig) -> tuple[Part, ...]
 def _image(image: str | Mapping[str, Any], spec: ModelConfig) -> MediaPart:
     """One at an address is refused, since the client library would fetch it from this machine."""
     url = image if isinstance(image, str) else image["url"]
-    if provider_of(spec).embedded:
+    if provider_of(spec).sees(spec.name) is False:
         raise _Untranslatable("a part of type `image_url`")
     if not (start := _DATA_URL.match(url)):
         raise _Untranslatable("an `image_url` that is not a data URL of a PNG, JPEG, WebP or GIF")

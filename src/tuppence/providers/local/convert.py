@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 # Pixels. An image is read in tiles of 512, each of which takes seconds, and the published 2048 makes 17.
-_LONGEST_SIDE = 512
+_LONGEST_SIDE = 1024
 _Q8 = gguf.GGMLQuantizationType.Q8_0
 
 
