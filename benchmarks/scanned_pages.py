@@ -28,7 +28,10 @@ LINES = [f"Line {number}: flour, yeast and salt, delivered on Monday, 12.50" for
 
 def draw(folder, count):
     (folder / "pages").mkdir()
-    blank, whole = opened(picture((1654, 2339), lines=LINES, letters=40)).convert("L"), pdfium.PdfDocument.new()
+    blank, whole = (
+        opened(picture((1654, 2339), lines=LINES, letters=40)).convert("L"),
+        pdfium.PdfDocument.new(),
+    )
     for number in range(count):
         ImageDraw.Draw(page := blank.copy()).text((80, 2200), f"Page {number}", font_size=40)
         page.save(path := folder / "pages" / f"{number:04}.jpg", quality=50)
@@ -65,7 +68,10 @@ def measure(folder, model, label, step, *words):
                         peaks[process.pid] = max(peaks.get(process.pid, 0), peak_of(process))
                 time.sleep(0.2)
     each = " + ".join(f"{peak / 1e6:.0f}" for peak in peaks.values())
-    print(f"{label}: {len(set(pages))} different pages sent, {each} = {sum(peaks.values()) / 1e6:.0f} MB", flush=True)
+    print(
+        f"{label}: {len(set(pages))} different pages sent, {each} = {sum(peaks.values()) / 1e6:.0f} MB",
+        flush=True,
+    )
 
 
 def main():
@@ -79,7 +85,9 @@ def main():
         paged = step | {"for_each": "input.file | pages", "files": "item"}
         label = f"One PDF of {(folder / 'pages.pdf').stat().st_size / 1e6:.0f} MB"
         measure(folder, args.model, label, paged, "run", ".", "--file", "pages.pdf", "--db", "a.db")
-        measure(folder, args.model, "A folder", step, "batch", ".", "pages", "--out", "out.csv", "--db", "b.db")
+        measure(
+            folder, args.model, "A folder", step, "batch", ".", "pages", "--out", "out.csv", "--db", "b.db"
+        )
 
 
 if __name__ == "__main__":

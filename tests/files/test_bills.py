@@ -1,7 +1,7 @@
 """Budgets and estimates, against a provider that bills for files as the providers' documentation says.
 
-The formulas are from the guides to vision and PDFs of Anthropic, OpenAI and Google. The provider measures what
-it is sent, and uses nothing of `providers.images`.
+The formulas are from the guides to vision and PDFs of Anthropic, OpenAI and Google. The provider measures
+what it is sent, and uses nothing of `providers.images`.
 """
 
 import asyncio

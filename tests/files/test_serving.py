@@ -25,7 +25,9 @@ def keys():
 @pytest.fixture
 def http(provider, keys):
     model = provider.model("anthropic:claude-sonnet-4-6", price={"input": 3, "output": 15})
-    with serving(flow({"id": "ask", "memory": True}, models={"default": model}), api_key="admin-secret") as server:
+    with serving(
+        flow({"id": "ask", "memory": True}, models={"default": model}), api_key="admin-secret"
+    ) as server:
         yield server.http
 
 
@@ -92,6 +94,16 @@ def test_a_bad_upload_is_refused(http, keys):
         assert reply.status_code == 400 and cause in reply.text
     assert http.post("/v1/files", files={"file": picture()}, headers=keys["a"]).status_code == 415
     assert http.post("/v1/files", content=picture(), headers=keys["r"]).status_code == 403
+
+
+def test_the_last_message_of_a_chat_request_has_its_image(provider):
+    parts = [{"type": "text", "text": "Colour?"}, {"type": "image_url", "image_url": data_url(picture())}]
+    with serving(
+        flow({"id": "ask", "input": "{{last_message}}"}, models={"default": provider.model()})
+    ) as server:
+        chat(server.http, {}, {"role": "system", "content": "Be brief"}, {"role": "user", "content": parts})
+    (asked,) = provider.requests
+    assert (carried(asked.body), asked.prompt) == ([picture()], "Colour?\n\n[file.png]")
 
 
 def test_a_chat_requests_images_reach_the_model_in_their_own_turns(http, keys, provider):

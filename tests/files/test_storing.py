@@ -30,7 +30,10 @@ def prune(before, *run_ids):
 
 def test_a_run_goes_on_in_a_copy_of_its_store_without_the_original_file(db, tmp_path):
     (path := tmp_path / "scan.png").write_bytes(LARGE)
-    steps = {"id": "ok", "approval": "Read it?"}, {"id": "read", "depends_on": "ok", "files": "input", "input": "Read"}
+    steps = (
+        {"id": "ok", "approval": "Read it?"},
+        {"id": "read", "depends_on": "ok", "files": "input", "input": "Read"},
+    )
     with Provider("Done") as provider:
         waiting = flow(*steps, models={"default": provider.model()})
         waiting.run_sync(File(path), run_id="r", db=tmp_path / "old.db")
@@ -57,7 +60,10 @@ def test_an_upload_that_no_run_has_is_pruned_by_its_age():
 
 
 def test_a_rerun_keeps_the_file_that_it_takes_over():
-    steps = {"id": "draw", "call": lambda ctx: File(picture()), "reuse": True}, {"id": "ask", "depends_on": "draw"}
+    steps = (
+        {"id": "draw", "call": lambda ctx: File(picture()), "reuse": True},
+        {"id": "ask", "depends_on": "draw"},
+    )
     with Provider("Done") as provider:
         models = {"default": provider.model()}
         flow(*steps, models=models).run_sync(run_id="a")

@@ -192,10 +192,13 @@ class Batch:
         rows = map(self._spool.values, range(1, self.tally.rows + 1))
         return [*filter(None, map(row_files.fault_of, rows))]
 
-    def results(self) -> Iterator[tuple[int, RowResult]]:
-        """Each row's line in the file, and its result."""
+    def results(self) -> Iterator[tuple[str, RowResult]]:
+        """Each row's line in the file, or its name in the folder, and its result."""
         for number in range(1, self.tally.rows + 1):
-            yield self._spool.entry(number).line, self._spool.result(number)
+            place = f"line {self._spool.entry(number).line}"
+            if self._rows.format == "folder":
+                place = str(*row_files.cells_of(self._spool.values(number)).values())
+            yield place, self._spool.result(number)
 
     def _table(self) -> Iterator[tuple[JsonObject, RowResult]]:
         for number in range(1, self.tally.rows + 1):

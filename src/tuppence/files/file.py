@@ -111,7 +111,10 @@ def in_part(part: object) -> File | None:
 def has_media(value: Json) -> bool:
     """Whether messages have a part that is an image or a document, in any provider's form."""
     if isinstance(value, dict):
-        is_one = value.get("type") in (*MEDIA_PARTS, "blob", "uri") or value.keys() & {"inlineData", "fileData"}
+        is_one = value.get("type") in (*MEDIA_PARTS, "blob", "uri") or value.keys() & {
+            "inlineData",
+            "fileData",
+        }
         return bool(is_one) or any(map(has_media, value.values()))
     return isinstance(value, list) and any(map(has_media, value))
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tuppence.files.file import has_media
 from tuppence.events import CallFinished, CallStarted, MessageRecord, parse_event
+from tuppence.files.file import has_media
 from tuppence.json_types import Json
 from tuppence.providers.forwarding.apis import APIS
 from tuppence.store.database.backend import Connection
@@ -55,6 +55,8 @@ def in_traces(db: Connection, app: str, step: str, limit: int) -> Iterator[PastC
         messages = [MessageRecord(role=each["role"], content=each["content"]) for each in call.messages]
         api = _APIS.get(str(call.settings.get("api")))
         wanted = api.answer_format(call.settings) if api else None
-        if not (call.settings.get("tools") or call.settings.get("functions") or has_media(call.content["input"])):
+        if not (
+            call.settings.get("tools") or call.settings.get("functions") or has_media(call.content["input"])
+        ):
             schema = None if wanted is None else wanted.get("schema") or {}
             yield PastCall(messages, schema, call.answer, *traces.model_and_cost(db, call))

@@ -117,11 +117,11 @@ def _waiting(batch: Batch, db: str | None) -> Iterator[str]:
 
 
 def _examples(batch: Batch, status: str, db: str | None) -> Iterator[str]:
-    for line, result in islice((row for row in batch.results() if row[1].status == status), _SHOWN):
-        text = result.error or status
+    for place, result in islice((row for row in batch.results() if row[1].status == status), _SHOWN):
+        text, place = result.error or status, one_line(place, 200)
         if result.approval:
             step, request = result.approval
             approve = o.command(f"approve {result.run_id} {request}", db)
-            yield f"  line {line}: {step} waits for approval: {approve}"
+            yield f"  {place}: {step} waits for approval: {approve}"
         else:
-            yield f"  line {line}: {one_line(text, 300)}" + (f" (run {result.run_id})" * bool(result.run_id))
+            yield f"  {place}: {one_line(text, 300)}" + (f" (run {result.run_id})" * bool(result.run_id))

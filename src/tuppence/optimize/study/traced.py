@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from tuppence.files.file import has_media
 from tuppence.agents.forwarded_question import question_of
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.start import Start
@@ -15,6 +14,7 @@ from tuppence.evaluate.intervals import Z, mean_score
 from tuppence.evaluate.replays import Replay, StepAnswer
 from tuppence.evaluate.request_replays import STEP, RequestReplays
 from tuppence.evaluate.samples import REPEATED, Sample
+from tuppence.files.file import has_media
 from tuppence.optimize.study import findings
 from tuppence.optimize.study.app_search import MAX_TURNS, AppSearch, AppStep, TracedRow, misfit, variant_on
 from tuppence.optimize.study.check_order import check_order, why_not

@@ -102,9 +102,13 @@ class ChatRequest(PublishedBody):
         )
         history, files = [[*turn] for turn in start.history or ()], list[File]()
         for turn, own in zip(reversed(history), reversed(earlier), strict=False):
-            turn[0] = _joined([turn[0], *(to_text(jsonable(file, files)) for file in own)])
-        input = jsonable(beside(to_text(start.input), {"file": last}), files) if last else start.input
-        return replace(start, input=input, history=history, files=files)
+            turn[0] = _naming(turn[0], own)
+            files += own
+        if last:
+            said = to_text(start.input) if start.last_message is None else start.last_message
+            input = jsonable(beside(to_text(start.input), {"file": last}), files)
+            start = replace(start, input=input, last_message=_naming(said, last))
+        return replace(start, history=history, files=files)
 
     def ignored(self, definition: Definition) -> list[str]:
         """What the client sent that this workflow decides for itself."""
@@ -123,6 +127,11 @@ class ChatRequest(PublishedBody):
 
     def _extra(self, name: str) -> object:
         return (self.model_extra or {}).get(name)
+
+
+def _naming(text: str, files: list[File]) -> str:
+    """A text with references to files, so that a model which is given it sees them."""
+    return _joined([text, *(to_text(file._reference) for file in files)])
 
 
 def _file(part: PartBody) -> File:
