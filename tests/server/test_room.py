@@ -1,7 +1,9 @@
 """Bodies and unread replies are limited together, and clients that dawdle give way."""
 
 import contextlib
+import gc
 import socket
+import tracemalloc
 from http.client import HTTPResponse, IncompleteRead
 
 import pytest
@@ -92,9 +94,16 @@ def test_unread_replies_share_a_limit_and_a_stalled_reader_gives_way(monkeypatch
     assert [record.levelname for record in caplog.records if record.levelno > 20] == ["WARNING"]
 
 
-def test_a_reader_that_takes_nothing_is_cut_off_in_the_end(monkeypatch, caplog):
+def test_a_reader_that_takes_nothing_is_cut_off_and_its_reply_freed(monkeypatch, caplog):
     with serving(ECHO) as server:
         run_id = server.http.post("/v1/runs", json={"input": "x" * 7 * MB, "wait": True}).json()["run_id"]
         monkeypatch.setattr(unread, "PATIENCE_S", 0.05)
-        with stalled(server, "GET", f"/v1/runs/{run_id}"):
-            until(lambda: "was cut off" in caplog.text)
+        gc.disable()
+        tracemalloc.start()
+        try:
+            with stalled(server, "GET", f"/v1/runs/{run_id}"):
+                until(lambda: "was cut off" in caplog.text)
+                until(lambda: tracemalloc.get_traced_memory()[0] < 5 * MB, patience=20)
+        finally:
+            tracemalloc.stop()
+            gc.enable()

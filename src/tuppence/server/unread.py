@@ -1,6 +1,7 @@
 """Bounds the memory of replies that their clients have yet to read. The gateway counts its own."""
 
 import logging
+import traceback
 
 from fastapi import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -50,8 +51,9 @@ class UnreadReplies:
         try:
             await self._app(scope, receive, send_within_room)
             return
-        except* _CutOff:  # a stream sends from a task of its own
-            pass
+        except* _CutOff as group:  # a stream sends from a task of its own
+            for error in group.exceptions:  # its frames hold the reply, in a cycle that is collected late
+                traceback.clear_frames(error.__traceback__)
         if started:
             cut_off_on_purpose.set(True)
             log.warning("a reply to %a was cut off, as it or others were not being read", scope["path"])
