@@ -109,6 +109,13 @@ def test_each_failure_is_told_of_but_a_rejection_only_once(receiver):
     assert receiver.types == ["run.failed"] * 3
 
 
+def test_a_run_that_an_internal_error_ends_is_told_of(receiver, monkeypatch):
+    monkeypatch.setattr("tuppence.engine.run.run_steps", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        flow(ASK, notify=NOTIFY).run_sync()
+    assert ["ZeroDivisionError" in message["data"]["error"] for message in receiver.got] == [True]
+
+
 def test_a_message_is_sent_again_under_its_id_until_it_is_taken(receiver):
     receiver.statuses = [503, 302, 404]
     flow(ASK, notify=NOTIFY).run_sync()

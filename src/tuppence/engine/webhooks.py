@@ -81,6 +81,7 @@ class WebhookWaiter:
         self._store = store
         self.workflows: set[str] = set()
         self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)  # one message at a time to an address
+        self._reading = asyncio.Lock()
         self._paused: dict[str, float] = {}  # until when an address that has just failed is left alone
 
     def due(self, db: Connection, within: float = 0) -> list[str]:
@@ -96,7 +97,9 @@ class WebhookWaiter:
         return bool(ours) and not _setup_fault(message.url_env, message.secret_env)
 
     async def serve(self, subject: str) -> float | None:
-        if not (found := await self._store.read(partial(notifications.find, id=subject))):
+        async with self._reading:  # one at a time, so that messages keep their order
+            found = await self._store.read(partial(notifications.find, id=subject))
+        if not found:
             return None
         message, body = found
         async with self._turns[name := message.url_env]:
