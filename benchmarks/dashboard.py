@@ -27,7 +27,7 @@ from tuppence.testing import ScriptedModel
 CHEAP, STRONG = "openai:gpt-6-luna", "anthropic:claude-sonnet-5"
 STEPS = {"classify": CHEAP, "look-up": CHEAP, "reply": STRONG, "check": CHEAP}
 WORKFLOWS = ("support", "triage", "research", "billing")
-PERIOD_S, AT_ONCE, ROUNDS = 29 * 86_400, 5000, 7
+PERIOD_S, AT_ONCE, ROUNDS = 29 * 86_400, 5000, 3
 
 
 def originals(db):
@@ -102,9 +102,9 @@ def prepare(stack, db, calls):
 
 
 def timed(client, address):
-    started = time.perf_counter()
+    started = time.process_time()
     client.get(address).raise_for_status()
-    return 1000 * (time.perf_counter() - started)
+    return 1000 * (time.process_time() - started)
 
 
 def main():
@@ -113,7 +113,7 @@ def main():
     sizes = parser.parse_args().calls
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         servers = [prepare(stack, Path(folder) / f"{n}.db", calls) for n, calls in enumerate(sizes)]
-        print(f"Milliseconds, the median of {ROUNDS}, the two sizes in turn. `first` is the larger's first.")
+        print(f"CPU milliseconds, the median of {ROUNDS}, the sizes in turn. `first` is the larger's first.")
         print(f"{'page':22}{sizes[0]:>11,}{sizes[1]:>11,}{'ratio':>8}{'first':>8}")
         for name in servers[0][1]:
             rounds = [[timed(client, pages[name]) for client, pages in servers] for _ in range(ROUNDS)]

@@ -14,6 +14,7 @@ from tests.support.provider import FORMATS, KEY, Answer, Provider
 from tests.tracing.samples import calls, rows
 from tuppence.providers import prices
 from tuppence.providers.protocol import Usage
+from tuppence.store import activity
 from tuppence.store.spending import spend
 from tuppence.store.store import open_store
 from tuppence.store.tracing import traces
@@ -175,6 +176,7 @@ def test_each_retry_of_the_sdk_is_a_call_and_refusals_are_free(store, tracer):
     assert [call.estimated for call in calls(store)] == [1, 0]
     errors = rows(store, "SELECT error FROM spans WHERE generic = 1 ORDER BY started_at")
     assert errors == [("429",), ("ReadTimeout",), (None,)]
+    assert [entry.status for entry in store.read_sync(lambda db: activity.page(db, 9))[0]] == ["completed"]
 
 
 @each_api
