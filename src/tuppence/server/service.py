@@ -44,6 +44,7 @@ from tuppence.workflow.values import size_of
 MAX_RUNS = 1000
 MAX_INPUTS = 256 * 2**20  # characters, over all the runs that clients have started and that are unfinished
 POLL_S = 0.25  # for runs that another process executes
+MAX_READS = 4  # of runs' events at a time, or threads read large runs faster than they can be sent
 SWEEP_S = 2.0
 CANCEL_WAIT_S = 5.0
 
@@ -83,6 +84,7 @@ class Service:
         self._broken: set[str] = set()  # executing these raised, so they wait for a resume or a restart
         self._listeners: dict[str, list[Listener]] = {}
         self._suspects_turn = asyncio.Lock()
+        self.reading = asyncio.Semaphore(MAX_READS)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -193,7 +195,8 @@ class Service:
                 await asyncio.wait_for(self.wait(run_id), CANCEL_WAIT_S)
 
     async def result(self, run_id: str) -> RunResult:
-        return await self.store.read(lambda db: stored.StoredRun.load(db, run_id).result())
+        async with self.reading:
+            return await self.store.read(lambda db: stored.StoredRun.load(db, run_id).result())
 
     async def wait(self, run_id: str) -> RunResult:
         """A run's result once it stops, in whichever process. It is unfinished if the server stops first."""

@@ -46,9 +46,10 @@ async def follow(service: Service, run_id: str, after: int, key: NamedKey | None
         while True:
             news.clear()
             read_at = time.time()
-            row, page, caught_up = await service.store.read(
-                partial(_read, run_id=run_id, after=after, key=key)
-            )
+            async with service.reading:
+                row, page, caught_up = await service.store.read(
+                    partial(_read, run_id=run_id, after=after, key=key)
+                )
             frames, after = _numbered(page, after, live), after + len(page)
             page.clear()
             if caught_up:
