@@ -1,9 +1,14 @@
+import json
+import sys
+
 import pytest
 
 from tests.support.flows import flow, write
 from tuppence import WorkflowError
+from tuppence.engine.review import review, review_configuration
 from tuppence.workflow.labels import declared_values, is_named, label_of, output_of
 from tuppence.workflow.loading import load
+from tuppence.workflow.loading.configuration import read_gateway
 
 LABEL = {"enum": ["refund", "fraud"]}
 
@@ -76,6 +81,26 @@ def test_prose_is_no_label():
 )
 def test_the_ways_to_name_a_label(field, value, name, named):
     assert is_named(field, value, [name]) is named
+
+
+def test_check_warns_of_a_student_that_could_not_work(tmp_path, monkeypatch):
+    routers = {"r": {"teacher": "local:tiny", "encoder": "./mine"}}
+    file, served = write(tmp_path, {"id": "a", "model": "r"}, routers=routers), tmp_path / "gateway.yaml"
+    served.write_text(json.dumps({"gateway": {"models": ["r"]}, "routers": routers}))
+
+    def warned():
+        found = review(load(file))
+        assert found == review_configuration(read_gateway([served], served=False))
+        return "".join(found)
+
+    assert "there is no such folder" in warned()
+    (tmp_path / "mine").mkdir()
+    for name, said in (("model.onnx", "no ONNX file"), ("tokenizer.json", "no tokenizer.json")):
+        assert said in warned()
+        (tmp_path / "mine" / name).touch()
+    assert not warned()
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "needs the `optimize` extra" in warned()
 
 
 def test_an_encoders_folder_lies_beside_the_file(tmp_path):

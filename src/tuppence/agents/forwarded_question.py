@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tuppence.gate.student.question import Question
-from tuppence.json_types import Json
+from tuppence.json_types import Json, JsonObject
 from tuppence.providers.forwarding.apis import EMBEDDINGS, text_of
 from tuppence.providers.forwarding.demand import HISTORY
 from tuppence.providers.forwarding.request import Forwarded
@@ -30,7 +30,7 @@ _UUID = re.compile(rb"-[\da-f]{4}-[\da-f]{4}-[\da-f]{4}-[\da-f]{12}")
 def question_of(request: Forwarded, app: str, step: str) -> Question | None:
     """None if a student could not answer it."""
     api, body = request.api, request.body
-    if api is EMBEDDINGS or any(map(body.get, _BEYOND)) or body.get("n") not in (None, 1):
+    if api is EMBEDDINGS or (sampling := sampling_of(body)) is None:
         return None
     turns = api.turns(body)
     if not all(_is_plain(turn) for turn in turns):
@@ -44,8 +44,15 @@ def question_of(request: Forwarded, app: str, step: str) -> Question | None:
     except Unlearnable:
         return None
     text = after_instructions([(str(turn["role"]), text_of(turn.get("content"))) for turn in turns])
-    setting: Json = [without_ids(api.instructions(body)).hex(), *map(body.get, _SETTINGS)]
+    setting: Json = [without_ids(api.instructions(body)).hex(), *sampling]
     return Question(app, step, setting, schema, text) if text.strip() else None
+
+
+def sampling_of(body: JsonObject) -> list[Json] | None:
+    """The settings that bear on a request's answer. None if it has some that no student can take."""
+    if any(map(body.get, _BEYOND)) or body.get("n") not in (None, 1):
+        return None
+    return [*map(body.get, _SETTINGS)]
 
 
 def without_ids(instructions: str) -> bytes:

@@ -7,11 +7,19 @@ from tuppence.engine.cache_review import caching_warnings
 from tuppence.engine.start import models_used, refs_used, refuse_unpriced
 from tuppence.engine.webhooks import setup_warnings
 from tuppence.errors import Fault, TuppenceError, WorkflowError
-from tuppence.gate.routing import models_behind, options_of
+from tuppence.gate.routing import models_behind, options_of, student_routers
 from tuppence.providers import prices
 from tuppence.providers.protocol import Usage
 from tuppence.providers.registry import provider_of
-from tuppence.workflow.definition import AgreeRouter, ByRouter, CascadeRouter, Definition, ModelRef, ModelSpec
+from tuppence.workflow.definition import (
+    AgreeRouter,
+    ByRouter,
+    CascadeRouter,
+    Definition,
+    ModelRef,
+    ModelSpec,
+    StudentRouter,
+)
 from tuppence.workflow.gateway import Configuration
 
 _TYPICAL = Usage(input_tokens=3000, output_tokens=1000)
@@ -44,7 +52,8 @@ def review_configuration(configuration: Configuration) -> list[str]:
         for spec in models_behind(configuration, name)
         if prices.cost(spec, _TYPICAL) is None
     )
-    return [*(configuration.only_for_runs() if configuration.gateway else ()), *unpriced]
+    idle = dict.fromkeys(text for each in student_routers(configuration) for text in _student_warnings(each))
+    return [*(configuration.only_for_runs() if configuration.gateway else ()), *unpriced, *idle]
 
 
 def _warnings(definition: Definition) -> Iterator[str]:
@@ -62,6 +71,13 @@ def _warnings(definition: Definition) -> Iterator[str]:
             yield f"the `notify` of {inner.id} is not used while it is a step of {definition.id}"
 
 
+def _student_warnings(router: StudentRouter) -> Iterator[str]:
+    from tuppence.gate.student.needs import lack
+
+    if reason := lack(router.encoder):
+        yield f"every call will go to the teacher, because {reason}"
+
+
 def _router_warnings(definition: Definition, ref: ModelRef | None) -> Iterator[str]:
     router = definition.resolve(ref)
     if isinstance(router, ModelSpec):
@@ -76,6 +92,8 @@ def _router_warnings(definition: Definition, ref: ModelRef | None) -> Iterator[s
                     yield f"{spec.model} gives no probabilities, so with `confidence` {name} always moves up"
     elif isinstance(router, AgreeRouter):
         pairs = [(low, router.otherwise) for low in router.agree]
+    elif isinstance(router, StudentRouter):
+        yield from _student_warnings(router)
     elif isinstance(router, ByRouter):
         tiers = [
             choice for tier in _TIERS for label, choice in router.choices.items() if label.lower() in tier

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tuppence.events import CallFinished, CallStarted, MessageRecord, parse_event
 from tuppence.files.file import has_media
-from tuppence.json_types import Json
+from tuppence.json_types import Json, JsonObject
 from tuppence.providers.forwarding.apis import APIS
 from tuppence.store.database.backend import Connection
 from tuppence.store.texts import unpack
@@ -22,6 +22,7 @@ class PastCall(NamedTuple):
     model: str
     cost: int | None
     definition: str = ""  # the hash of its run's; empty for a traced call
+    settings: JsonObject | None = None  # the rest of its request, if it went through the gateway
 
 
 def in_runs(db: Connection, workflow: str, step: str, limit: int) -> Iterator[PastCall]:
@@ -59,4 +60,5 @@ def in_traces(db: Connection, app: str, step: str, limit: int) -> Iterator[PastC
             call.settings.get("tools") or call.settings.get("functions") or has_media(call.content["input"])
         ):
             schema = None if wanted is None else wanted.get("schema") or {}
-            yield PastCall(messages, schema, call.answer, *traces.model_and_cost(db, call))
+            model, cost = traces.model_and_cost(db, call)
+            yield PastCall(messages, schema, call.answer, model, cost, settings=call.settings or None)

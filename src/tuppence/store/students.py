@@ -21,7 +21,7 @@ class StudentRow(NamedTuple):
     used_at: float
     calls: int = 0
     version: int = 0  # counts its studies
-    busy_until: float = 0.0  # no other process starts a study before this
+    busy_until: float = 0.0  # no other study starts before this, unless its process has died
     tally: str = "{}"
 
 
@@ -94,6 +94,20 @@ def add_examples(db: Connection, student: str, rows: Iterable[ExampleRow]) -> No
 def examples(db: Connection, student: str) -> list[ExampleRow]:
     query = f"SELECT {', '.join(ExampleRow._fields)} FROM student_examples WHERE student = ? ORDER BY number"
     return [ExampleRow(*row) for row in db.execute(query, (student,)).fetchall()]
+
+
+def label_given(db: Connection, student: str, input: str) -> str | None:
+    query = "SELECT label FROM student_examples WHERE student = ? AND input = ?"
+    row = db.execute(query, (student, input)).fetchone()
+    return str(row[0]) if row else None
+
+
+def keep_newest_examples(db: Connection, student: str, count: int) -> None:
+    db.execute(
+        "DELETE FROM student_examples WHERE student = ? AND number <= "
+        "(SELECT number FROM student_examples WHERE student = ? ORDER BY number DESC LIMIT 1 OFFSET ?)",
+        (student, student, count),
+    )
 
 
 def drop_examples(db: Connection, student: str, rows: Iterable[ExampleRow], phrases_before: int) -> None:

@@ -1,15 +1,22 @@
 """The bounds and the tally, on guesses whose chance of being wrong is known."""
 
+import itertools
 import math
 import random
 
+import numpy as np
 import pytest
 
-from tuppence.gate.student import bound, examples
+from tuppence.gate.student import bound, examples, numerics
 from tuppence.gate.student.price import PriceEstimate
-from tuppence.gate.student.tally import MAX_EXAMPLES, Guess, Outdated, Reason, StudentTally
+from tuppence.gate.student.tally import MAX_EXAMPLES, Arrival, Guess, Outdated, Reason, StudentTally
 
 YES, NO = {"$": "true"}, {"$": "false"}
+_numbers = itertools.count()
+
+
+def new_input():
+    return Arrival(f"{next(_numbers):08x}")
 
 
 def play(calls, chance_of_a_mistake, seed=0, tally=None, teacher=True):
@@ -18,7 +25,7 @@ def play(calls, chance_of_a_mistake, seed=0, tally=None, teacher=True):
     for _ in range(calls):
         guess = Guess(draw.choice([YES, NO]), 0.002 + 0.5 * draw.random() ** 2)
         wrong = draw.random() < chance_of_a_mistake(guess.doubt)
-        check = tally.decide(guess, draw.random(), 0.95)
+        check = tally.decide(guess, draw.random(), 0.95, new_input())
         if check and teacher:
             tally.teach((NO if guess.label == YES else YES) if wrong else guess.label, check, 0.95)
         yield not check, not check and wrong
@@ -56,6 +63,10 @@ def test_the_promise_holds_and_is_used_whatever_the_scale_of_the_doubts(factor):
         assert answered > 900
 
 
+def test_an_easy_step_is_taken_over_although_its_checks_find_no_mistake():
+    assert bound.most_wrong(bound.Doubts(answered=3, checked=1, caught=0)) < 45
+
+
 def test_audits_alone_hold_a_student_whose_surest_guesses_are_its_worst():
     answered, wrong = map(sum, zip(*play(20_000, lambda doubt: 0.3 if doubt < 0.04 else 0), strict=True))
     assert answered and wrong <= 1000 + bound.MARGIN + 100 - 1000 / 25
@@ -67,8 +78,51 @@ def test_audits_never_stop_and_the_interval_has_the_truth():
     fewest, likely, most = tally.wrong()
     assert fewest < wrong < most <= 300 and fewest <= likely <= most
     sure, draw = Guess(YES, 1e-6), random.Random(0)
-    checks = [tally.decide(sure, draw.random(), 0.95) for _ in range(1000)]
+    checks = [tally.decide(sure, draw.random(), 0.95, new_input()) for _ in range(1000)]
     assert 10 <= sum(bool(check and check.reason == Reason.AUDIT) for check in checks) <= 40
+
+
+def repeat(tally, times, guess, label):
+    """One input again and again. Returns how often the student answered it."""
+    draw, input, answered = random.Random(0), new_input(), 0
+    for _ in range(times):
+        if check := tally.decide(guess, draw.random(), 0.95, input):
+            tally.teach(label, check, 0.95, again=bool(input.told))
+            input = input._replace(told=label)
+        answered += not check
+    return answered
+
+
+def test_checks_of_one_input_say_next_to_nothing_about_others():
+    tally = StudentTally()
+    assert repeat(tally, 3000, Guess(YES, 0.4), YES) > 2400
+    assert sum(band.checked for band in tally.bands) == pytest.approx(0.4, abs=0.1)
+    assert tally.repeats.checked < 6
+
+
+def test_an_input_that_keeps_coming_is_not_answered_wrongly_twice():
+    tally = StudentTally()
+    list(play(2000, lambda doubt: doubt / 2, tally=tally))
+    caught = sum(band.caught for band in tally.bands)
+    assert repeat(tally, 100, Guess(YES, 0.001), NO) == 1
+    assert sum(band.caught for band in tally.bands) == caught + 1 and not tally.outdated
+
+
+def test_calls_with_one_input_that_are_under_way_together_make_one_check():
+    tally, input = StudentTally(), new_input()
+    checks = [tally.decide(Guess(YES, 0.1), 1, 0.95, input) for _ in range(8)]
+    for at, check in enumerate(checks):
+        tally.teach(NO, check, 0.95, again=at > 0)
+    assert sum(band.caught for band in tally.bands) == 1
+
+
+def test_examples_that_were_picked_for_being_hard_do_not_raise_the_doubts_of_sure_guesses():
+    draw = np.random.default_rng(0)
+    odds, hard = draw.uniform(-5, 0, 4000), draw.random(4000) < 0.8
+    wrong = draw.random(4000) < 1 / (1 + np.exp(-odds - hard))
+    curves = numerics.fit_doubts(np.column_stack([odds, np.full(4000, 5)]), wrong, hard)
+    sure, unsure = numerics.doubts_by(curves, np.array([[-4, 5], [-1, 5]]))
+    assert sure == pytest.approx(0.018, abs=0.008) and unsure == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_good_stretch_does_not_pay_for_a_bad_one():

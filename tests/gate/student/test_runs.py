@@ -2,9 +2,13 @@
 
 import json
 import random
+import subprocess
+import sys
+import time
 from typing import Literal
 
 import pytest
+from PIL import Image
 from pydantic import BaseModel
 from typer.testing import CliRunner
 
@@ -25,11 +29,12 @@ from tests.support.students import (
     unhurried_teacher,
 )
 from tests.support.studies import command
-from tuppence import Agent
+from tuppence import Agent, File
 from tuppence.cli.app import app
 from tuppence.cli.costs.students import _cells
 from tuppence.gate.student.encoder import Encoder
 from tuppence.gate.student.standing import LabelStanding
+from tuppence.gate.student.stored import with_tally
 from tuppence.store import students as stored
 from tuppence.store.store import open_store
 from tuppence.testing import ScriptedModel
@@ -225,6 +230,60 @@ def test_two_processes_share_one_student_through_a_crash(tmp_path):
     (student,) = students()
     assert (other.returncode, again.returncode) == (0, 0)
     assert 300 <= student.tally.seen <= 310 and student.tally.answered > 30
+
+
+def test_a_study_waits_for_another_process_only_while_that_lives(db):
+    code = "from tuppence.store.owners import Owner; print(Owner().id, flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with Provider(teacher) as provider, subprocess.Popen([sys.executable, "-c", code], **pipes) as other:
+        classify(provider, messages(1))
+        ((row, tally),) = students()
+        tally.studier = other.stdout.readline().decode().strip()
+        busy = with_tally(row, tally)._replace(busy_until=time.time() + 3600)
+        with open_store(db) as store:
+            store.write_sync(lambda tx: stored.save(tx, busy))
+        classify(provider, messages(10, 1))
+        assert students()[0].row.version == row.version
+        other.kill()
+        other.wait()
+        classify(provider, messages(1, 2))
+    assert students()[0].row.version > row.version
+
+
+@pytest.mark.databases("sqlite", "postgres")
+def test_examples_do_not_pile_up_while_studies_fail(monkeypatch, caplog):
+    monkeypatch.setattr("tuppence.gate.student.student.MAX_STORED", 110)
+    monkeypatch.setattr("tuppence.gate.student.student.TURN_S", 3600)
+    monkeypatch.setattr("tuppence.gate.student.learner.Learner.study", lambda *args: 1 / 0)
+    with Provider(teacher) as provider:
+        classify(provider, messages(103))
+    assert query("SELECT min(number), count(*) FROM student_examples") == [(91, 13)]
+    assert caplog.text.count("could not study") == 1
+
+
+def test_a_few_inputs_that_repeat_are_answered_and_are_one_check_each():
+    texts = messages(40) * 5
+    with Provider(teacher) as provider:
+        result = classify(provider, texts)
+    tally = students()[0].tally
+    assert sum(by_student(result)) > 60 and share_right(result, texts) == 1 and tally.repeats.checked
+    assert sum(each.checked for each in tally.labels[".intent"].values()) < 40
+
+
+def test_a_call_with_a_file_is_neither_answered_nor_learnt_from(tmp_path):
+    Image.new("RGB", (8, 8)).save(picture := tmp_path / "a.png")
+
+    def ask(texts, file=None, **keys):
+        keys |= {"for_each": "input.texts", "files": "input.file"}
+        return by_student(classify(provider, {"texts": texts, "file": file}, **keys))
+
+    with Provider(teacher) as provider:
+        ask(messages(5), File(picture), model=provider.model("compatible:strong", price=PRICE))
+        ask(messages(2, 3), model=provider.model("compatible:strong", price=PRICE))
+        assert any(ask(messages(120, 1)))
+        (before,) = students()
+        assert not any(ask(messages(20, 2), File(picture)))
+    assert students() == [before] and before.tally.recalled == 2
 
 
 def test_without_its_encoder_calls_go_to_the_teacher_with_a_warning(tmp_path):

@@ -20,6 +20,8 @@ ROUTERS = {
 }
 OFFERED = {"offered": ["openai:*", "anthropic:*"]}
 FORMAT = {"type": "json_schema", "json_schema": {"name": "intent", "schema": SCHEMA}}
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA"}}
+PDF = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,AA"}}
 
 
 @pytest.fixture(autouse=True)
@@ -77,14 +79,10 @@ def test_a_students_answer_has_each_providers_shape(tmp_path):
 def test_each_step_has_its_own_student_and_other_calls_have_none(tmp_path):
     text = messages(1)[0]
     prose = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"properties": {"why": {}}}}}
-    image = [
-        {"type": "text", "text": text},
-        {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA"}},
-    ]
     others = [
         {"tools": [{"type": "function", "function": {"name": "look"}}]},
         {"response_format": prose},
-        {"messages": turns(image)},
+        *({"messages": turns([{"type": "text", "text": text}, part])} for part in (IMAGE, PDF)),
         {"logprobs": True},
         {"n": 2},
     ]
@@ -103,12 +101,19 @@ def test_it_starts_from_captured_calls(tmp_path):
         with gateway(provider, tmp_path, capture=True, **OFFERED) as served:
             for text in messages(60, 1):
                 served.chat(MODEL, messages=turns(text), response_format=FORMAT)
+            for text, other in zip(
+                messages(3, 3), ({"temperature": 2}, {"stop": "a"}, {"n": 2}), strict=True
+            ):
+                served.chat(MODEL, messages=turns(text), response_format=FORMAT, **other)
+            for text, part in zip(messages(2, 4), (IMAGE, PDF), strict=True):
+                parts = [{"type": "text", "text": text}, part]
+                assert served.chat(MODEL, messages=turns(parts), response_format=FORMAT).status_code == 200
         with gateway(provider, tmp_path, routers=ROUTERS, **OFFERED) as served:
 
             def ask(text):
                 return served.chat(MODEL, messages=turns(text), response_format=FORMAT).json()
 
             ask(messages(1, 2)[0])
-            until(lambda: students()[0].tally.recalled == 60)
+            assert until(lambda: students()[0].tally.recalled) == 60
             reply, text = until_unsent(provider, ask)
     assert json.loads(reply["choices"][0]["message"]["content"]) == {"intent": intent_of(text)}

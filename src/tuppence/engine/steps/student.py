@@ -21,7 +21,7 @@ from tuppence.gate.routing import STUDENT, AskTeacher, Candidate, models_behind
 from tuppence.gate.student.question import Question
 from tuppence.gate.student.tally import Referral
 from tuppence.json_types import Json
-from tuppence.providers.protocol import FilePart, Reply, Request
+from tuppence.providers.protocol import Reply, Request, TextPart
 from tuppence.store import past_calls
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import runs
@@ -142,7 +142,7 @@ class StepQuestioner:
     def _why_not(self) -> str | None:
         if (self._run.replay and not self._evaluates) or stand_ins:
             return "a student takes no part in a test or in the optimiser's replay"
-        if any(isinstance(part, FilePart) for message in self._asked.messages for part in message.parts):
+        if not all(isinstance(part, TextPart) for message in self._asked.messages for part in message.parts):
             return "a student reads only text, and this question has a file"
         try:  # `check` has refused these, except for an agent that a function makes
             declared_values(self.question.schema)

@@ -8,7 +8,8 @@ classifier was refitted, which calls were sent to the teacher, or how often anyb
 k times its doubt, for one unknown k. For any x > 0, a guess then makes the bet
 x ** wrong * exp((1 - x) * k * doubt), whose mean is at most 1. `_Bets.winnings` is the logarithm of the
 product of these, averaged over x. There is one such product for the checked guesses, and one for the
-student's own answers. A count of wrong answers is ruled out if the two together reach 1 / RISK,
+student's own answers. Bold bets settle a small count soonest, and timid ones a large count, so the money is
+split among a few pairs of them. A count of wrong answers is ruled out if it has grown to 1 / RISK in all,
 whatever k is.
 
 `charge` uses the random audits alone, and assumes nothing of the guesses. Let W count the wrong answers, and
@@ -26,10 +27,15 @@ MARGIN = math.log(1 / RISK) / STAKE
 
 
 class _Bets(NamedTuple):
-    """A gamma distribution of x. Any would be valid: these are tightest for some thousands of calls."""
+    """A gamma distribution of x. Any would be valid."""
 
     shape: float
     rate: float
+
+    @classmethod
+    def around(cls, stake: float) -> "_Bets":
+        """The logarithm of x is about `stake`, give or take half of it."""
+        return cls(shape := 4 / stake**2, shape / math.exp(stake))
 
     def winnings(self, mistakes: float, expected: float) -> float:
         shape, rate = self
@@ -37,7 +43,11 @@ class _Bets(NamedTuple):
         return gammas + expected + shape * math.log(rate) - (shape + mistakes) * math.log(rate + expected)
 
 
-_ON_MORE, _ON_FEWER = _Bets(20, 15), _Bets(24, 30)
+_Pair = tuple[_Bets, _Bets]  # on the student's answers, and on the checked guesses
+# The first suits an easy step, whose checks find next to no mistakes. The others suit ten, up to thousands.
+_STAKES = ((0.4, 0.8), (0.6, 0.14), (0.2, 0.1), (0.07, 0.08), (0.025, 0.06))
+_ON_MORE = [(_Bets.around(own), _Bets.around(-other)) for own, other in _STAKES]
+_ON_FEWER = [(_Bets.around(-own), _Bets.around(other)) for own, other in _STAKES]
 
 
 class Doubts(NamedTuple):
@@ -51,13 +61,13 @@ def most_wrong(doubts: Doubts) -> float:
     if not (answered and checked):
         return math.inf if answered else 0.0
     far = 2 * (caught + 10) * (answered / checked + 0.1)
-    while not _ruled_out(far, doubts, _ON_MORE, _ON_FEWER):
+    while not _ruled_out(far, doubts, _ON_MORE):
         far *= 2
-    return _edge(far, doubts, _ON_MORE, _ON_FEWER)
+    return _edge(far, doubts, _ON_MORE)
 
 
 def fewest_wrong(doubts: Doubts) -> float:
-    return _edge(0.0, doubts, _ON_FEWER, _ON_MORE) if doubts.answered and doubts.checked else 0.0
+    return _edge(0.0, doubts, _ON_FEWER) if doubts.answered and doubts.checked else 0.0
 
 
 def charge(chance: float) -> float:
@@ -65,22 +75,26 @@ def charge(chance: float) -> float:
     return math.log(chance / (1 - (1 - chance) * math.exp(STAKE))) / STAKE
 
 
-def _edge(far: float, doubts: Doubts, own: _Bets, other: _Bets) -> float:
+def _edge(far: float, doubts: Doubts, pairs: list[_Pair]) -> float:
     """The count between the likeliest one and `far` past which all are ruled out. It errs towards `far`."""
     near = doubts.caught * doubts.answered / doubts.checked
     while abs(far - near) > 0.05 + far / 10_000:
-        if _ruled_out(middle := (near + far) / 2, doubts, own, other):
+        if _ruled_out(middle := (near + far) / 2, doubts, pairs):
             far = middle
         else:
             near = middle
     return far
 
 
-def _ruled_out(wrong: float, doubts: Doubts, own: _Bets, other: _Bets) -> bool:
-    """`own` are the bets on the student's answers, and `other` those on the checked guesses."""
+def _ruled_out(wrong: float, doubts: Doubts, pairs: list[_Pair]) -> bool:
+    money = sum(math.exp(min(50, _least_winnings(wrong, doubts, *pair))) for pair in pairs)
+    return money / len(pairs) >= 1 / RISK
+
+
+def _least_winnings(wrong: float, doubts: Doubts, own: _Bets, other: _Bets) -> float:
     answered, checked, caught = doubts
     # The winnings are convex in k. Their slope is zero where 1 = u / (k + a) + v / (k + b).
     u, v = (own.shape + wrong) / (answered + checked), (other.shape + caught) / (answered + checked)
     a, b = own.rate / answered, other.rate / checked
     k = max(0.0, (u + v - a - b + math.sqrt((u - a - v + b) ** 2 + 4 * u * v)) / 2)
-    return own.winnings(wrong, k * answered) + other.winnings(caught, k * checked) >= math.log(1 / RISK)
+    return own.winnings(wrong, k * answered) + other.winnings(caught, k * checked)

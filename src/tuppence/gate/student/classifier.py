@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from tuppence.gate.student.numerics import (
@@ -61,6 +61,7 @@ class LearntField(NamedTuple):
     by_meaning: Floats  # a row for each example, and then for each name
     by_words: Floats  # a row for each example
     weights: Floats  # of the kinds of evidence
+    mistakes: Floats  # how many examples were wrongly given each value, when they were left out
     doubts: Floats  # the curves for the chance of a mistake
 
 
@@ -88,7 +89,8 @@ class Classifier:
             evidence = _evidence(*scores, vectors, field, np.zeros_like(scores[0]))
             chances = softmax(evidence @ field.weights)
             best = chances.argmax(1)
-            sure *= 1 - doubts_by(field.doubts, _signs(chances, evidence, nearest))
+            signs = _signs(chances, evidence, nearest, field.mistakes, np.zeros(len(inputs), bool))
+            sure *= 1 - doubts_by(field.doubts, signs)
             sure *= best != field.values.index(_OTHER)
             for label, column in zip(labels, best, strict=True):
                 if (value := field.values[column]) not in (_OTHER, _ABSENT):
@@ -119,7 +121,10 @@ class Classifier:
         about, centre, vectors, vocabulary, rarity, *rest = arrays
         skilled, examples, named = json.loads(about.tobytes())
         words = sparse.csr_array(tuple(rest[:3]), shape=(len(vocabulary), examples))
-        fields = [LearntField(*each, *rest[3 + 7 * at : 10 + 7 * at]) for at, each in enumerate(named)]
+        size = len(LearntField._fields) - 2
+        if len(rest) != 3 + size * len(named):
+            raise ValueError("these are not a classifier's arrays")
+        fields = [LearntField(*each, *rest[3 + size * at :][:size]) for at, each in enumerate(named)]
         return cls(centre, vectors.astype(np.float32), vocabulary, rarity, words, fields, skilled)
 
 
@@ -167,12 +172,16 @@ def fit(
         duals, left_out = zip(
             by_meaning.solve(np.vstack([own, *extra]) - prior), by_words.solve(own - prior), strict=True
         )
-        field = LearntField(name, some, own.sum(0), names, vectors[:size].T @ own, *duals, prior, prior)
+        field = LearntField(
+            name, some, own.sum(0), names, vectors[:size].T @ own, *duals, prior, prior, prior
+        )
         evidence = _evidence(left_out[0][:size] + prior, left_out[1] + prior, vectors[:size], field, own)
         weights = fit_choice(evidence, chosen)
         chances = softmax(evidence @ weights)
-        doubts = fit_doubts(_signs(chances, evidence, nearest), chances.argmax(1) != chosen, hard)
-        fields.append(field._replace(weights=weights, doubts=doubts))
+        wrong = chances.argmax(1) != chosen
+        mistakes = marks[chances.argmax(1)[wrong]].sum(0)
+        doubts = fit_doubts(_signs(chances, evidence, nearest, mistakes, wrong), wrong, hard)
+        fields.append(field._replace(weights=weights, mistakes=mistakes, doubts=doubts))
         skilled |= any(_follows(scores[:size], own - prior) for scores in left_out)
     return Classifier(centre, vectors, vocabulary, rarity, words, fields, skilled)
 
@@ -235,13 +244,17 @@ def _evidence(meaning: Floats, words: Floats, vectors: Floats, field: LearntFiel
     )
 
 
-def _signs(chances: Floats, evidence: Floats, nearest: Floats) -> Floats:
-    """For each input, what may tell that its guess is wrong."""
+def _signs(
+    chances: Floats, evidence: Floats, nearest: Floats, mistakes: Floats, own: NDArray[np.bool_]
+) -> Floats:
+    """For each input, what may tell that its guess is wrong. `own` marks those that are among `mistakes`."""
     ranked = np.sort(np.pad(chances, ((0, 0), (1, 0))), axis=1).clip(1e-4, 1 - 1e-4)
     best, second = ranked[:, -1], ranked[:, -2]
     meaning, _, centre, *_ = evidence[np.arange(len(best)), chances.argmax(1)].T
     odds = np.log(best / (1 - best)), np.log(best / second)
-    return np.stack([*odds, 4 * meaning, 5 * centre, 5 * nearest, np.full_like(best, 5)], axis=1)
+    # Some values are given wrongly far more often than others, however sure the scores are.
+    record = np.log((mistakes[chances.argmax(1)] - own + 1) / (mistakes.mean() + 1))
+    return np.stack([*odds, 4 * meaning, 5 * centre, 5 * nearest, record, np.full_like(best, 5)], axis=1)
 
 
 def _follows(scores: Floats, centred: Floats) -> bool:

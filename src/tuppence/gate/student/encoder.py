@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from tuppence.gate.student.bert import Bert
+from tuppence.gate.student.needs import WEIGHTS, weights_in
 from tuppence.gate.student.numerics import Floats, unit
 from tuppence.providers.local.catalog import HubFile
 from tuppence.providers.local.weights import download
@@ -19,10 +20,6 @@ DEFAULT = "Xenova/all-MiniLM-L6-v2"
 WINDOW = 126  # tokens, which any such model can read at once
 MAX_WINDOWS = 64
 _REVISIONS = {DEFAULT: "751bff37182d3f1213fa05d7196b954e230abad9"}
-_WEIGHTS = (  # the quickest first
-    *("onnx/model_quantized.onnx", "onnx/model_quint8_avx2.onnx", "onnx/model.onnx", "model.onnx"),
-    "model.safetensors",
-)
 
 
 class Encoder:
@@ -52,9 +49,7 @@ class Encoder:
 def _files(name: str) -> tuple[Path, Callable[[str], Path]]:
     """The weights, and a way to the other files. What has been downloaded is used with no network."""
     if os.path.isabs(name):
-        if weights := next((path for file in _WEIGHTS if (path := Path(name, file)).is_file()), None):
-            return weights, Path(name).joinpath
-        raise ValueError("there is no ONNX file or model.safetensors in that folder")
+        return weights_in(Path(name)), Path(name).joinpath
 
     from huggingface_hub import list_repo_files, try_to_load_from_cache
 
@@ -63,11 +58,11 @@ def _files(name: str) -> tuple[Path, Callable[[str], Path]]:
     def fetch(file: str) -> Path:
         return download(HubFile(name, revision, file), name, lambda *_: None)
 
-    there = [f for f in _WEIGHTS if isinstance(try_to_load_from_cache(name, f, revision=revision), str)]
+    there = [f for f in WEIGHTS if isinstance(try_to_load_from_cache(name, f, revision=revision), str)]
     if not there:
         fetch("tokenizer.json")  # its error says best what is wrong with a name or the network
         offered = list_repo_files(name, revision=revision)
-        if not (there := [file for file in _WEIGHTS if file in offered]):
+        if not (there := [file for file in WEIGHTS if file in offered]):
             raise ValueError("it has no ONNX file or model.safetensors")
     return fetch(there[0]), fetch
 

@@ -13,6 +13,7 @@ Hashes = NDArray[np.uint32]
 
 _FLOORS = (0, 0.02, 0.035, 0.055, 0.08, 0.11, 0.15, 0.2, 0.3)
 _EVIDENCE_FOR_A_FLOOR = 3.5  # as a logarithm of odds
+_SURELY_HARD = 0.4  # the doubt from which any earlier classifier would have doubted an input too
 _PENALTY = 0.5  # on large weights
 
 
@@ -99,7 +100,11 @@ def fit_doubts(signs: Floats, wrong: NDArray[np.bool_], hard: NDArray[np.bool_])
 
     The floor stands for mistakes that nothing foretells, as when the teacher itself wavers. Few examples
     cannot tell how high it is, so there is a curve for each of several, with a share by how well it fits.
+
+    An example that is here because it was doubted is wrong more often than an ordinary input with the same
+    signs. So the last weight is for not being `hard`, or sure guesses would be doubted far too much.
     """
+    signs = np.column_stack([signs, ~hard])
     weights, curves, losses = np.zeros(signs.shape[1]), [], []
     for floor in _FLOORS:
         loss = _surprise(signs, wrong, floor, weights)
@@ -125,8 +130,11 @@ def fit_doubts(signs: Floats, wrong: NDArray[np.bool_], hard: NDArray[np.bool_])
 
 
 def doubts_by(curves: Floats, signs: Floats) -> Floats:
-    shares, floors, weights = curves[:, 0], curves[:, 1], curves[:, 2:]
-    return ((floors + (1 - floors) * _logistic(signs @ weights.T)) @ shares).astype(np.float32)
+    shares, floors, scores = curves[:, 0], curves[:, 1], signs @ curves[:, 2:-1].T
+    if_hard, if_not = (
+        (floors + (1 - floors) * _logistic(scores + add)) @ shares for add in (0, curves[:, -1])
+    )
+    return (if_not + (if_hard - if_not) * np.minimum(1, if_hard / _SURELY_HARD)).astype(np.float32)
 
 
 def _logistic(scores: NDArray[np.floating]) -> NDArray[np.floating]:

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, TypeVar
 from tuppence.gate.routing import AskTeacher, Candidate, Unusable, models_behind
 from tuppence.gate.student.question import Questioner
 from tuppence.gate.student.stored import tally_of, with_tally
-from tuppence.gate.student.tally import Guess, Reason, Referral, StudentTally
+from tuppence.gate.student.tally import MAX_EXAMPLES, Arrival, Guess, Reason, Referral, StudentTally
 from tuppence.gate.student.workers import MAX_WAITING, NoEncoder, Workers
-from tuppence.store import students
+from tuppence.store import owners, students
 from tuppence.store.database.backend import Connection
 from tuppence.store.students import StudentRow
 from tuppence.store.texts import storable
@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-TURN_S = 20.0  # for which no other process begins a study
+TURN_S = 20.0  # for which no other process begins a study, unless this one dies
+MAX_STORED = 2 * MAX_EXAMPLES  # examples, which only pile up while studies fail
 MAX_LOADED = 32  # classifiers in memory
 
 _coins = random.SystemRandom()  # the promise rests on these, so no program's seed may fix them
@@ -92,16 +93,16 @@ class Student:
             except NoEncoder:
                 return Referral(Reason.NO_ENCODER)
             assert learner
-            return (await self._try(asker, router, learner, tally_of(row)))[1]
+            return (await self._try(asker, router, learner, row))[1]
 
     async def _try(
         self,
         asker: Questioner,
         router: StudentRouter,
         learner: "Learner",
-        scratch: StudentTally | None = None,
+        scratch: StudentRow | None = None,
     ) -> tuple["Reading | None", Candidate | Referral]:
-        """With `scratch`, it decides on that tally and leaves the stored one alone."""
+        """With `scratch`, it decides on a copy of that tally and leaves the stored one alone."""
         known, text = await self._knowledge(asker, router, learner), asker.question.text
         if not (known.classifier and learner.can_use(known.classifier)):
             return None, Referral(Reason.LEARNING)
@@ -112,18 +113,19 @@ class Student:
             return reading, Referral(Reason.MISFIT if guess.label else Reason.UNSURE, doubt=1.0)
         coin = 1.0 if scratch else _coins.random()
 
-        def decide(db: Connection | None, tally: StudentTally) -> Referral | int | None:
+        def decide(db: Connection, tally: StudentTally) -> Referral | int | None:
             tally.trouble = None
             if tally.epoch != known.epoch:
                 return Referral(Reason.LEARNING)
-            return tally.decide(guess, coin, router.agreement) or tally.save_on(len(text))
+            told = students.label_given(db, self._id, reading.hash)
+            input = Arrival(reading.hash, json.loads(told) if told else None)
+            return tally.decide(guess, coin, router.agreement, input) or tally.save_on(len(text))
 
-        change = partial(self._change, asker, router, decide)
-        decided = (
-            decide(None, scratch)
-            if scratch
-            else await asker.store.write(change, [students.lock_of(self._id)])
-        )
+        if scratch:
+            decided = await asker.store.read(lambda db: decide(db, tally_of(scratch)))
+        else:
+            change = partial(self._change, asker, router, decide)
+            decided = await asker.store.write(change, [students.lock_of(self._id)])
         if isinstance(decided, Referral):
             return reading, decided
         return reading, await asker.take(
@@ -145,13 +147,16 @@ class Student:
 
         def teach(db: Connection, tally: StudentTally) -> None:
             nonlocal due
-            tally.teach(label, check, router.agreement)
+            again = bool(reading and students.label_given(db, self._id, reading.hash))
+            tally.teach(label, check, router.agreement, again)
             tally.trouble = trouble
             costs = students.costs_of(db, calls)
             if costs and None not in costs:
                 tally.price.add(len(text), sum(filter(None, costs)))
             if reading:
                 students.add_examples(db, self._id, [reading.example(tally.examples, label, check.hard)])
+            if tally.examples % 100 == 0 and tally.studied + tally.news > MAX_STORED - 100:
+                students.keep_newest_examples(db, self._id, MAX_STORED - 100)
             due = tally.study_due and bool(reading)
 
         with asker.waiting():
@@ -209,13 +214,18 @@ class Student:
 
     async def _begin_study(self, asker: Questioner, router: StudentRouter, learner: "Learner") -> None:
         """Unless one is under way, here or in another process."""
-        from tuppence.gate.student.studying import Studying
+        from tuppence.gate.student.studying import Studying, lease_of
 
         def take_turn(db: Connection) -> bool:
             self._row = row = students.find(db, self._id) or self._enrol(asker, router, db)
-            if row.busy_until > time.time() or (row.version and not tally_of(row).study_due):
+            tally, owner, lease = tally_of(row), asker.store.owner, lease_of(self._id)
+            if row.version and not tally.study_due:
                 return False
-            students.save(db, row._replace(busy_until=time.time() + TURN_S))
+            if row.busy_until > time.time() and owners.is_alive(db, tally.studier, lease):
+                return False
+            tally.studier = owner.id
+            students.save(db, with_tally(row, tally)._replace(busy_until=time.time() + TURN_S))
+            owner.lease(db, lease)
             return True
 
         if (not self._studying or self._studying.done()) and await asker.store.write(take_turn):

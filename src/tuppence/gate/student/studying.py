@@ -16,6 +16,10 @@ from tuppence.workflow.labels import Label
 log = logging.getLogger("tuppence.student")
 
 
+def lease_of(student: str) -> str:
+    return f"study of {student}"
+
+
 class Studying(NamedTuple):
     store: Store
     id: str
@@ -27,6 +31,7 @@ class Studying(NamedTuple):
     def run(self) -> None:
         try:
             self._study()
+            self.store.owner.let_go(lease_of(self.id))
         except Exception as error:  # it goes on with what it knew, and tries again when its turn has run out
             log.warning("a student could not study its examples: %s", error)
 

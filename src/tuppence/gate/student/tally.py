@@ -29,12 +29,20 @@ _NONE = (0,) * (len(_BANDS) + 1)
 _LEANING = 30  # expected mistakes after which a band's own checks count for half
 _FEW = 5  # a label that the teacher has given no more often is new
 _MAX_SILENT = 50  # audits that may go out while the teacher answers none
+_LATELY = 100  # answered inputs that are remembered, so that one which keeps coming is noticed
 _ONE_CHANGED, _ALL_CHANGED = 12, 40  # the suspicion at which a value's examples, or all, are out of date
 
 
 class Guess(NamedTuple):
     label: Label
     doubt: float  # the classifier's estimate of the chance that the teacher would say something else
+
+
+class Arrival(NamedTuple):
+    """What is known of a call's input from earlier calls."""
+
+    hash: str
+    told: Label | None = None  # the teacher's last answer to the very same input
 
 
 class Reason(StrEnum):
@@ -47,6 +55,7 @@ class Reason(StrEnum):
     UNEASY = "the student is being checked after a mistake"
     SILENT = "the student's audits have not been answered"
     AUDIT = "a random audit of the student"
+    RECURRING = "the input keeps coming, and the teacher has not yet seen it"
     TOO_LONG = "the input is too long for the student"
     BUSY = "the student has too many calls in hand"
     MISFIT = "the student's answer would not fit the schema"
@@ -62,6 +71,7 @@ class Referral(NamedTuple):
     corrected: float = 0.0  # the doubt, in the light of recent checks
     chance: float = 1.0  # with which the teacher was asked. Below 1, this is an audit
     epoch: int = 0
+    repeat: bool = False  # the guess is what the teacher said to this input before
 
     @property
     def hard(self) -> bool:
@@ -115,6 +125,8 @@ class StudentTally:
     forfeited: float = 0.0  # allowance that was not used in time
     charged: float = 0.0  # by the audits' own bound, with what was forfeited there
     bands: list[Band] = field(default_factory=lambda: [Band() for _ in _NONE])
+    repeats: Band = field(default_factory=Band)  # the guesses for inputs that the teacher has answered before
+    lately: list[str] = field(default_factory=list)  # hashes of the other inputs that the student answered
     labels: dict[str, dict[str, LabelTally]] = field(default_factory=dict)  # by field and value
     newcomers: float = 0.0  # the share of the last few dozen calls whose label was new, or nearly so
     usual_newcomers: float = 1.0  # and of the last few hundred
@@ -133,6 +145,7 @@ class StudentTally:
     examples: int = 0  # the number of the newest
     news: int = 0  # how much has been taught since the last study began
     studied: int = 0  # the examples that it had
+    studier: str | None = None  # the process that began the last study
 
     @property
     def seen(self) -> int:
@@ -145,17 +158,30 @@ class StudentTally:
             FIRST_STUDY + min(self.studied, 14), share * self.studied
         )
 
-    def decide(self, guess: Guess, coin: float, agreement: float) -> Referral | None:
-        """None means that the student answers. `coin` is drawn evenly from 0 to 1."""
+    def decide(self, guess: Guess, coin: float, agreement: float, input: Arrival) -> Referral | None:
+        """None means that the student answers. `coin` is drawn evenly from 0 to 1.
+
+        The first bound needs mistakes that come independently, but a guess for one input is wrong every
+        time or never. So the teacher soon sees an input that recurs. After that only its own wavering can
+        make the guess wrong, and `repeats` measures that apart from the rest.
+        """
         if guess.doubt > _MOST_DOUBT:
             reason = Reason.ALWAYS_ASK if guess.doubt > 1 else Reason.UNSURE
             return Referral(reason, guess.label, 1.0, 1.0, 1.0, self.epoch)
-        band, doubt = self._band(guess.doubt), self._corrected(guess.doubt)
-        if objection := self._objection(guess.label, doubt):
-            return Referral(objection, guess.label, guess.doubt, doubt, 1.0, self.epoch)
-        if coin < (chance := min(0.6, self._least_audits * max(1.0, math.sqrt(doubt / 0.04)))):
+        if input.told not in (None, guess.label):
+            return Referral(Reason.UNSURE, doubt=1.0)
+        if repeat := input.told is not None:
+            band, doubt = self.repeats, guess.doubt * (self.repeats.seen + 1) / (self.repeats.expected + 1)
+        else:
+            band, doubt = self._band(guess.doubt), self._corrected(guess.doubt)
+        recurs = not repeat and input.hash[:8] in self.lately
+        if objection := Reason.RECURRING if recurs else self._objection(guess.label, doubt):
+            return Referral(objection, guess.label, guess.doubt, doubt, 1.0, self.epoch, repeat)
+        if coin < (chance := self._audit_chance(doubt)):
             self.silent += 1
-            return Referral(Reason.AUDIT, guess.label, guess.doubt, doubt, chance, self.epoch)
+            return Referral(Reason.AUDIT, guess.label, guess.doubt, doubt, chance, self.epoch, repeat)
+        if not repeat:
+            self.lately = [*self.lately[1 - _LATELY :], input.hash[:8]]
         band.answered += doubt
         self.answered, self.agreement = self.answered + 1, agreement
         self._meet(new=False)
@@ -164,8 +190,8 @@ class StudentTally:
         self._earn(agreement)
         return None
 
-    def teach(self, label: Label, check: Referral, agreement: float) -> None:
-        """The teacher has answered a call."""
+    def teach(self, label: Label, check: Referral, agreement: float, again: bool = False) -> None:
+        """The teacher has answered a call. `again` means that it had answered the same input before."""
         self.silent, self.agreement = 0, agreement
         self.reason = self.reason if check.chance < 1 else check.reason
         self.formless += not label
@@ -176,7 +202,12 @@ class StudentTally:
             each.taught += 1
         self._meet(new := any(each.taught <= _FEW for each in given.values()))
         self.news += new
-        if check.label and check.doubt <= _MOST_DOUBT:
+        if check.chance < 1:
+            self.audited += 1
+            self.audits_agreed += check.label == label
+            self.charged += (check.label != label) * bound.charge(check.chance)
+        # Of several calls with one new input that were under way together, only the first is a check.
+        if check.label and check.doubt <= _MOST_DOUBT and (check.repeat or not again):
             self._compare(check, label, given, new)
         if label:  # or an app's chat would earn mistakes for its classifier
             self._earn(agreement)
@@ -207,7 +238,7 @@ class StudentTally:
         fewest, most = (
             min(edge(self._doubts()), self.answered) for edge in (bound.fewest_wrong, bound.most_wrong)
         )
-        return fewest, min(max(sum(band.caught * band.unseen for band in self.bands), fewest), most), most
+        return fewest, min(max(sum(band.caught * band.unseen for band in self._all), fewest), most), most
 
     def _objection(self, label: Label, doubt: float) -> Reason | None:
         if self.silent >= _MAX_SILENT:
@@ -235,21 +266,18 @@ class StudentTally:
     def _compare(
         self, check: Referral, label: Label, given: dict[tuple[str, str], LabelTally], new: bool
     ) -> None:
-        band, wrong = self._band(check.doubt), check.label != label
+        band, wrong = self.repeats if check.repeat else self._band(check.doubt), check.label != label
         band.checked += check.corrected
         band.caught += wrong
         fading = 0.98 if band.seen + band.expected > 200 else 1.0
         band.seen, band.expected = fading * band.seen + wrong, fading * band.expected + check.doubt
-        if check.chance < 1:
-            self.audited += 1
-            self.audits_agreed += not wrong
-            self.charged += wrong * bound.charge(check.chance)
         guessed, at = self._of(check.label), bisect(_BANDS, check.doubt)
-        for value, each in given.items():
-            each.checked += 1
-            each.missed = each.missed if value in guessed else _one_more(each.missed, at)
-        for value, each in guessed.items():
-            each.mistaken = each.mistaken if value in given else _one_more(each.mistaken, at)
+        if not check.repeat:
+            for value, each in given.items():
+                each.checked += 1
+                each.missed = each.missed if value in guessed else _one_more(each.missed, at)
+            for value, each in guessed.items():
+                each.mistaken = each.mistaken if value in given else _one_more(each.mistaken, at)
         self.news += 4 * (wrong and check.doubt < _BANDS[1])  # a surprise brings the next study forward
         # A value that is new to the student is a new kind of input, and no change of mind.
         if check.epoch == self.epoch and not new:
@@ -265,7 +293,7 @@ class StudentTally:
             self.outdated.append(Outdated(suspicion.since, value))
             self.epoch += 1
             suspicion.score = 0.0
-            for band in () if value else self.bands:  # they have measured a classifier that is now gone
+            for band in () if value else self._all:  # they have measured a classifier that is now gone
                 band.seen = band.expected = 0.0
 
     def _corrected(self, doubt: float) -> float:
@@ -296,17 +324,24 @@ class StudentTally:
         return found
 
     def _doubts(self, one_more: float = 0.0) -> bound.Doubts:
-        answered, checked = sum(b.answered for b in self.bands), sum(b.checked for b in self.bands)
-        return bound.Doubts(answered + one_more, checked, sum(band.caught for band in self.bands))
+        answered, checked = sum(b.answered for b in self._all), sum(b.checked for b in self._all)
+        return bound.Doubts(answered + one_more, checked, sum(band.caught for band in self._all))
+
+    @property
+    def _all(self) -> list[Band]:
+        return [*self.bands, self.repeats]
 
     @property
     def _ample(self) -> float:
         return 2.5 * math.sqrt(self.earned + 1)
 
-    @property
-    def _least_audits(self) -> float:
-        """The chance of an audit for the surest guess. It falls with time, and rises if audits go badly."""
-        return max(LEAST_AUDITS, 3 / (self.earned + 6), 2.5 / max(1.0, self.audits_room()))
+    def _audit_chance(self, doubt: float) -> float:
+        """It falls with time, and rises if audits go badly.
+
+        A given number of audits tells most if each guess has a chance by the square root of its doubt.
+        """
+        usual = max(LEAST_AUDITS, 2 / (self.earned + 4), 2.5 / max(1.0, self.audits_room()))
+        return min(0.6, max(LEAST_AUDITS, usual * math.sqrt(doubt / 0.04)))
 
 
 def _one_more(counts: tuple[int, ...], at: int) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from tuppence.agents.forwarded import output_of
-from tuppence.agents.forwarded_question import after_instructions, instructing, without_ids
+from tuppence.agents.forwarded_question import after_instructions, instructing, sampling_of, without_ids
 from tuppence.gate.call import Call
 from tuppence.gate.routing import STUDENT, Candidate
 from tuppence.gate.student.question import Question
@@ -49,7 +49,10 @@ class RequestQuestioner:
 
     def history(self, db: Connection, limit: int) -> Iterator[tuple[str, str, str]]:
         question, told = self.question, without_ids(self._request.api.instructions(self._request.body))
+        sampling = sampling_of(self._request.body)
         for call in past_calls.in_traces(db, question.workflow, question.step, limit):
+            if call.settings and sampling_of(call.settings) != sampling:
+                continue
             turns = [(message["role"], message["content"]) for message in call.messages]
             instructions = "\n\n".join(content for _, content in turns[: instructing(turns)])
             if call.schema == question.schema and without_ids(instructions) == told:
