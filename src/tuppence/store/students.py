@@ -98,12 +98,12 @@ def examples(db: Connection, student: str) -> list[ExampleRow]:
 
 def label_given(db: Connection, student: str, input: str) -> str | None:
     query = "SELECT label FROM student_examples WHERE student = ? AND input = ?"
-    row = db.execute(query, (student, input)).fetchone()
+    row = holding(db, lock_of(student)).execute(query, (student, input)).fetchone()
     return str(row[0]) if row else None
 
 
 def keep_newest_examples(db: Connection, student: str, count: int) -> None:
-    db.execute(
+    holding(db, lock_of(student)).execute(
         "DELETE FROM student_examples WHERE student = ? AND number <= "
         "(SELECT number FROM student_examples WHERE student = ? ORDER BY number DESC LIMIT 1 OFFSET ?)",
         (student, student, count),
