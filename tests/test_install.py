@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import site
 import subprocess
@@ -39,7 +40,8 @@ def test_an_installed_copy_has_its_data_and_runs_an_example(tmp_path, source):
         "--no-build-isolation",
         "--no-cache",
     ]
-    subprocess.run([*UV, "pip", "install", *flags, source(tmp_path / "dist")], check=True)
+    origin = source(tmp_path / "dist")
+    subprocess.run([*UV, "pip", "install", *flags, origin], check=True)
     # -S keeps the checkout's own editable install out of sight, while its dependencies stay in it.
     env = os.environ | {"PYTHONPATH": os.pathsep.join([str(installed), *site.getsitepackages()])}
 
@@ -54,6 +56,15 @@ def test_an_installed_copy_has_its_data_and_runs_an_example(tmp_path, source):
         if file.suffix in (".jinja", ".html", ".css", ".js", ".typed")
     }
     assert source is from_git or all((installed / file).exists() for file in data)
+    # The advice on an extra names this copy's own source, which also shows that the checkout's is not in use.
+    ask = "import tuppence.errors as e; print(e.__file__); print(e.needs_extra('It', 'mcp'))"
+    said = subprocess.check_output([sys.executable, "-S", "-c", ask], cwd=tmp_path, env=env, text=True)
+    file, advice = said.splitlines()
+    assert Path(file).is_relative_to(installed)
+    assert shlex.split(advice.partition("Install it with: ")[2]) == [
+        *("uv", "pip", "install", "--python", sys.executable),
+        f"tuppence[mcp] @ git+file://localhost{ROOT}" if source is from_git else f"{origin}[mcp]",
+    ]
     tuppence("init", "research")
     result = json.loads(
         tuppence("run", "research", "Should a cafe open on Sundays?", "--model", "local:tiny", "--json")

@@ -58,5 +58,8 @@ class WorkflowError(UsageError):
 
 
 def needs_extra(what: str, extra: str) -> str:
-    """Tuppence is on no registry, so installing it by name could fetch somebody else's package."""
+    from tuppence.installation import extra_command
+
+    if command := extra_command(extra):
+        return f"{what} needs the `{extra}` extra. Install it with: {command}"
     return f'{what} needs the `{extra}` extra. In your clone of Tuppence, run: pip install ".[{extra}]"'

@@ -82,7 +82,7 @@ def test_trouble_with_a_server_fails_the_step_and_names_the_cause(server, tool, 
 
 @pytest.mark.parametrize(
     ("absent", "env", "advice"),
-    [("mcp", [], 'clone of Tuppence, run: pip install ".[mcp]"'), ("other", ["NOT_SET"], "set NOT_SET in")],
+    [("mcp", [], "the `mcp` extra. Install it with: "), ("other", ["NOT_SET"], "set NOT_SET in")],
 )
 def test_what_the_user_must_supply_is_neither_retried_nor_passed_over(absent, env, advice, monkeypatch):
     monkeypatch.setitem(sys.modules, absent, None)

@@ -111,7 +111,7 @@ def test_a_bad_file_gets_one_line(tmp_path, content, cause):
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    assert 'clone of Tuppence, run: pip install ".[local]"' in str(failure({"model": "local:large"}))
+    assert "the `local` extra. Install it with: " in str(failure({"model": "local:large"}))
 
 
 @pytest.mark.parametrize(

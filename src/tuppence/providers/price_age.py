@@ -26,7 +26,9 @@ def note(today: date | None = None) -> str | None:
     checked = last_checked()
     if not checked or (days := ((today or datetime.now(UTC).date()) - checked).days) <= STALE_DAYS:
         return None
+    from tuppence.installation import upgrade_command
+
     return (
         f"the installed price data is about {days:,} days old: the latest check that it records was on "
-        f"{checked}. Upgrade it with: pip install -U genai-prices"
+        f"{checked}. Upgrade it with: {upgrade_command('genai-prices')}"
     )
