@@ -16,7 +16,7 @@ from tuppence.workflow.loading import load
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
 REFERENCE = ROOT / "docs" / "reference" / "commands.md"
-BLOCK = re.compile(r"^(<!-- not run: .+ -->\n+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # On these pages every command can run as written. On the others, each is checked against the commands' flags.
 WALKTHROUGHS = ("running.md", "approvals.md", "conversations.md", "budgets.md", "feedback.md")
 
