@@ -12,13 +12,14 @@ from typer.testing import CliRunner
 from tuppence.cli.app import app
 from tuppence.testing import ScriptedModel
 from tuppence.workflow.loading import load
+from tuppence.workflow.loading.configuration import read_gateway
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
 REFERENCE = ROOT / "docs" / "reference" / "commands.md"
 BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # On these pages every command can run as written. On the others, each is checked against the commands' flags.
-WALKTHROUGHS = ("running.md", "approvals.md", "conversations.md", "budgets.md", "feedback.md")
+WALKTHROUGHS = ("running.md", "approvals.md", "conversations.md", "budgets.md", "feedback.md", "keys.md")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -67,6 +68,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
             elif language == "yaml" and re.search(r"^steps:", block, re.MULTILINE):
                 Path("workflow.yaml").write_text(block, encoding="utf-8")
                 load("workflow.yaml", import_code=False)
+            elif language == "yaml" and re.search(r"^gateway:", block, re.MULTILINE):
+                Path("gateway.yaml").write_text(block, encoding="utf-8")
+                read_gateway([Path("gateway.yaml")], served=False)
             elif language in ("console", "sh", "bash"):
                 for words, code in commands_in(block):
                     check_flags(words)
@@ -87,6 +91,21 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs" / "README.md").read_text(encoding="utf-8")
+    pages = {page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")}
+    assert {page for page in pages if f"]({page})" not in index} == {"README.md"}
+
+
+def test_the_tour_of_the_code_names_what_is_there():
+    tour = (ROOT / "docs" / "contributing" / "one-call.md").read_text(encoding="utf-8")
+    stops = re.findall(r"^\| `(\S+\.py)`: `(\w+)`", tour, re.MULTILINE)
+    assert stops
+    for file, name in stops:
+        source = (ROOT / "src" / "tuppence" / file).read_text(encoding="utf-8")
+        assert re.search(rf"(?:^|class |def ){name}\b", source, re.MULTILINE), (file, name)
 
 
 def command_reference():

@@ -43,7 +43,6 @@ def test_the_tutorial_caps_an_app_halves_its_bill_and_runs_a_workflow(tmp_path):
     (clone := tmp_path / "clone").mkdir()
     page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
     printed = "".join(follow(page, clone))
-    print(printed)
 
     bills = re.findall(r"app\.py spent \$([\d.]+).* on (\d) calls", printed)
     (whole, calls), (capped, fewer), (cached, sent) = ((float(usd), int(count)) for usd, count in bills)

@@ -662,6 +662,6 @@ def test_a_servers_quirk(row):
 
 
 def test_the_docs_name_every_server():
-    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/providers.md").read_text(encoding="utf-8")
     section = page.partition("## Compatible servers")[2].partition("\n## ")[0]
     assert {row.server for row in ROWS if row.server not in " ".join(section.split())} <= {"Any"}
