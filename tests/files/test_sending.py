@@ -169,6 +169,17 @@ def test_too_many_pages_for_one_request_are_refused(provider):
     assert not provider.requests
 
 
+def test_a_run_that_lacks_its_file_says_how_to_give_one(provider):
+    assert run(provider, "").error.endswith("Give the run a file, as with --file")
+
+
+def test_a_student_leaves_a_question_with_a_file_to_its_teacher(provider):
+    provider.script = '"yes"'
+    step = {**READ, "model": {"teacher": "default"}, "output_schema": {"enum": ["yes", "no"]}}
+    result = run(provider, {"file": File(picture())}, step)
+    assert "a student reads only text" in events(result.run_id, "routed")[0]["reason"]
+
+
 def test_text_is_never_read_as_a_path(provider, tmp_path):
     (path := tmp_path / "private.png").write_bytes(picture())
     for text in (str(path), f"{provider.url}/private.png"):

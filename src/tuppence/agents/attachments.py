@@ -21,11 +21,20 @@ _RETURNED = "These are the files that the tools returned."
 
 def named_by(expressions: Sequence[str], names: Names) -> list[JsonObject]:
     """What a step's `files` stand for."""
-    try:
-        return [file for written in expressions for file in files_in(evaluate(written, names), written)]
-    except MissingField as error:
-        cause = str(error).partition("; for an object")[0]
-        raise MissingField(f"`files`: {cause}. Give the run a file, as with --file", permanent=True) from None
+    found = []
+    for written in expressions:
+        try:
+            value = evaluate(written, names)
+        except StepError as error:
+            raise StepError(with_advice(str(error)), permanent=True) from None
+        found += files_in(value, written)
+    return found
+
+
+def with_advice(fault: str) -> str:
+    """For an expression of `files` that fails. The usual advice for a missing field is to give JSON."""
+    cause, advised, _ = fault.partition("; for an object")
+    return f"{cause}. Give the run a file, as with --file" if advised else fault
 
 
 def files_in(value: Json, written: str) -> list[JsonObject]:

@@ -1,14 +1,16 @@
 import json
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.support.provider import Provider
 from tests.support.studies import answering, models, moves, optimize, report, weak_at_solving
 from tuppence import Tracer
+from tuppence.cli.app import app
 from tuppence.errors import UsageError
 
 
-def trace(capture):
+def trace(capture, *more_parts):
     tracer = Tracer("bot", capture=capture)
     for n in range(101, 125):
         for task in ("tidy", "solve"):
@@ -20,6 +22,8 @@ def trace(capture):
                     ("user", f"{task} {n}"),
                 ]
                 prompt = [{"role": role, "content": text} for role, text in said]
+                if more_parts:
+                    prompt[-1]["content"] = [{"type": "text", "text": said[-1][1]}, *more_parts]
                 usage = {"input_tokens": 500, "output_tokens": 9}
                 span.record_cost(provider="openai", model="gpt-4o", **usage, prompt=prompt, answer=str(n))
     tracer.shutdown()
@@ -36,6 +40,14 @@ def test_a_traced_app_gets_a_verdict_for_each_step(tmp_path):
     assert "tidy moves from openai:gpt-4o to cheap" in shown
     assert len(provider.requests) == asked == 12 + 12 + 12
     assert [m["content"] for m in provider.requests[0].messages[:3]] == ["Keep {{braces}}.", "Hi", "Hello"]
+
+
+def test_a_traced_call_is_never_replayed_without_its_image(tmp_path):
+    trace(True, {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}})
+    with Provider(answering(weak_at_solving)) as provider:
+        (config := tmp_path / "models.yaml").write_text(json.dumps({"models": models(provider)}))
+        shown = CliRunner().invoke(app, ["optimize", "--app", "bot", "--config", str(config), "--candidates", "cheap"])
+    assert "images or documents" in f"{shown.output} {shown.exception}" and not provider.requests
 
 
 def test_traces_without_prompts_say_how_to_capture_them():
