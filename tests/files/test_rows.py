@@ -88,11 +88,10 @@ def test_an_eval_reads_a_columns_files_and_an_export_refers_to_stored_ones(provi
 
 
 def test_a_judge_sees_the_file_that_an_answer_is_about(provider, tmp_path):
-    command("run", ".", "--file", "inbox/a.png")
-    (tmp_path / "rubric.txt").write_text("Is it the width?")
-    command("eval", ".", "--judge", "default", "--rubric", "rubric.txt")
+    provider.script = '{"reason": "It is", "verdict": "pass"}'
+    command("eval", ".", "--data", "inbox", "--judge", "default", "--rubric", "Is it the width?")
     judged = [asked for asked in provider.requests if "Is it the width?" in json.dumps(asked.body)]
-    assert judged and {*map(width, judged)} == {"10"}
+    assert sorted(map(width, judged)) == ["10", "20"]
 
 
 def test_an_exported_input_is_never_a_path(provider, tmp_path):

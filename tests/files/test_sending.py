@@ -306,8 +306,9 @@ def test_a_rerun_pays_only_if_the_image_would_be_sent_differently(provider):
 def test_an_agent_with_memory_still_sees_an_earlier_turns_image(provider):
     chat = flow({"id": "ask", "memory": True}, models={"default": provider.model()})
     chat.run_sync({"text": "Look", "file": File(picture())}, conversation="c")
-    chat.run_sync("What colour was it?", conversation="c")
+    second = chat.run_sync("What colour was it?", conversation="c")
     assert carried(provider.requests[1].body["messages"][0]) == [picture()]
+    assert asyncio.run(chat.rerun(second.run_id)).status == "completed" and len(provider.requests) == 2
 
 
 def test_a_cache_mark_stands_before_a_file_that_changes(provider):

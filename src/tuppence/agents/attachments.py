@@ -13,7 +13,7 @@ from tuppence.providers import file_forms
 from tuppence.providers.protocol import FilePart, Message, TextPart, text_parts
 from tuppence.workflow.definition import ModelSpec
 from tuppence.workflow.templates import Names, evaluate, to_text
-from tuppence.workflow.values import MissingField, kind_of
+from tuppence.workflow.values import kind_of
 
 MAX_FILES = 100  # in one message
 _RETURNED = "These are the files that the tools returned."

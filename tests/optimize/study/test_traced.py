@@ -46,7 +46,10 @@ def test_a_traced_call_is_never_replayed_without_its_image(tmp_path):
     trace(True, {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}})
     with Provider(answering(weak_at_solving)) as provider:
         (config := tmp_path / "models.yaml").write_text(json.dumps({"models": models(provider)}))
-        shown = CliRunner().invoke(app, ["optimize", "--app", "bot", "--config", str(config), "--candidates", "cheap"])
+        shown = CliRunner().invoke(
+            app,
+            ["optimize", "--app", "bot", "--config", str(config), "--candidates", "cheap", "--budget", "1"],
+        )
     assert "images or documents" in f"{shown.output} {shown.exception}" and not provider.requests
 
 

@@ -29,7 +29,11 @@ def attached(
     for written in step.files:
         for size in (found := rendering.expression(written, names)).options or (found,):
             if not size.known:
-                faults = {BadInput(attachments.with_advice(why)) for why in size.unknowns if isinstance(why, BadInput)}
+                faults = {
+                    BadInput(attachments.with_advice(why))
+                    for why in size.unknowns
+                    if isinstance(why, BadInput)
+                }
                 unknowns |= faults or {f"the files in `{written[:60]}` are not known"}
                 continue
             try:

@@ -130,7 +130,10 @@ class Attempt:
         run = self.step.run
         with self.waiting():
             await run.journal.sync()  # a new run's files are written with its first events
-            return await run.store.read(lambda db: files.of_run(db, run.id, hash))
+            found = await run.store.read(lambda db: files.of_run(db, run.id, hash))
+            if found and run.conversing is not None:  # it may be an earlier turn's, and a rerun will need it
+                await run.store.write(lambda db: files.share(db, [hash], run.id, None))
+        return found
 
     async def read_file(self, part: FilePart) -> bytes:
         from tuppence.files.decoder import in_turn
