@@ -5,6 +5,7 @@ import pytest
 from tests.support.commands import tuppence, tuppence_json
 from tests.support.flows import flow, query, stored
 from tests.support.postgres import PASSWORD
+from tests.support.studies import command
 from tuppence import Tracer, UsageError
 from tuppence.store import copying
 from tuppence.store.database import migrations
@@ -106,3 +107,31 @@ def test_a_backup_can_still_be_renewed_after_a_migration_has_changed_its_rows(ol
     run(old, "second")
     copy(old, db)
     assert run_ids(db) == ["first", "second"]
+
+
+def test_a_backup_is_renewed_after_a_prune(old, db):
+    run(old, "paid")
+    flow({"id": "a", "value": 1}).run_sync(db=old, run_id="free")
+    with ScriptedModel("no"):
+        assert WAITS.run_sync(TEXT, db=old, run_id="refused", budget=1e-9).status == "over_budget"
+    tracer = Tracer("app", db=old)
+    with tracer.trace("step"):
+        pass
+    tracer.shutdown()
+    for run_id in ("second", "third"):
+        copy(old, db)
+        command("prune", "--older-than", "0s", "--unfinished", "--db", old)
+        run(old, run_id)
+        copy(old, db)
+        assert (run_ids(db), query("SELECT id FROM traces")) == ([run_id], [])
+
+
+@pytest.mark.parametrize("lost", ["calls", "runs"])
+def test_a_pruned_store_does_not_replace_the_backup_of_another(old, db, tmp_path, lost):
+    other = tmp_path / "other.db"
+    run(other, "z") if lost == "calls" else flow({"id": "a", "value": 1}, id="x").run_sync(db=other)
+    copy(other, db)
+    run(old, "a")
+    command("prune", "--older-than", "0s", "--unfinished", "--db", old)
+    with pytest.raises(UsageError, match=f"has {lost} that the source never had"):
+        copy(old, db)

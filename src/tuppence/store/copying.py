@@ -1,14 +1,19 @@
 """Copying a whole history into another database. It finds the tables itself, so none can be left out."""
 
+from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
+from typing import cast
 
 from tuppence.errors import StoreError, UsageError
 from tuppence.status import Status
+from tuppence.store import pruned
 from tuppence.store.database import contents
-from tuppence.store.database.backend import Connection
+from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import Bulk, insert_into
 from tuppence.store.history import runs
 from tuppence.store.spending import jobs
+from tuppence.store.spending.ledger import day_of
 from tuppence.store.store import Store
 
 _AT_ONCE = 512
@@ -38,12 +43,11 @@ def copy(source: Store, target: Store) -> dict[str, int] | None:
         copied = contents.as_copied(db)
         if copied == content:
             return None
-        used = any(db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone() for table in tables)
-        if used and not (copied and is_earlier_copy(origin, db, copied)):
-            raise UsageError(
-                f"{target.backend.name} has a history of its own, and two are never merged. "
-                "Copy into an empty database"
-            )
+        if any(db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone() for table in tables):
+            if not copied or contents.fingerprint(target.backend, db) != copied:
+                raise _never_merged(target, "has a history of its own")
+            if lost := _only_in(target, db, origin):
+                raise _never_merged(target, f"has {lost} that the source never had")
         counts = dict.fromkeys(tables, 0)
         for table in tables:
             db.execute(f"DELETE FROM {table}")
@@ -57,14 +61,30 @@ def copy(source: Store, target: Store) -> dict[str, int] | None:
         contents.note_copied(db, content)
         return counts
 
-    def is_earlier_copy(origin: Connection, db: Connection, copied: str) -> bool:
-        """Whether replacing the target loses nothing: it is as it was copied, and the source has it all."""
-        return contents.fingerprint(target.backend, db) == copied and all(
-            origin.execute(f"SELECT 1 FROM {table} WHERE id = ?", row[:1]).fetchone()
-            for table in ("runs", "traces", "calls")
-            for row in target.backend.scan(db, table)
-        )
-
     if source.location == target.location:
         raise UsageError("the source and the target are the same database")
     return source.read_sync(read)
+
+
+def _never_merged(target: Store, cause: str) -> UsageError:
+    return UsageError(
+        f"{target.backend.name} {cause}, and two histories are never merged. Copy into an empty database"
+    )
+
+
+def _only_in(target: Store, db: Connection, origin: Connection) -> str | None:
+    """What an earlier copy has that its source neither has nor has deleted since. No call is ever deleted."""
+
+    def missing(table: str) -> Iterator[dict[str, SqlValue]]:
+        columns = target.backend.columns(db, table)
+        for row in target.backend.scan(db, table):
+            if not origin.execute(f"SELECT 1 FROM {table} WHERE id = ?", row[:1]).fetchone():
+                yield dict(zip(columns, row, strict=True))
+
+    if any(missing("calls")):
+        return "calls"
+    deleted = pruned.by_day(origin) - pruned.by_day(db)
+    for table, name, time in (("runs", "workflow", "created_at"), ("traces", "app", "started_at")):
+        if Counter((str(row[name]), day_of(cast(float, row[time]))) for row in missing(table)) - deleted:
+            return table
+    return None

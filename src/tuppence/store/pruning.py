@@ -73,8 +73,8 @@ def _delete(db: Connection, row: RunRow, with_feedback: bool) -> bool:
     for table in ("events", "chunk_uses", "inbox"):
         db.execute(f"DELETE FROM {table} WHERE run_id = ?", (row.id,))
     db.execute("DELETE FROM runs WHERE id = ?", (row.id,))
-    if row.cost or row.status != Status.OVER_BUDGET:  # a run that was refused is in no average
-        pruned.note(db, row.workflow, "run", row.created_at)
+    refused = row.status == Status.OVER_BUDGET and not row.cost  # such a run is in no average
+    pruned.note(db, row.workflow, "refused" if refused else "run", row.created_at)
     waits.forget_run(db, row.id)
     files.forget_run(db, row.id)
     waits.forget_deadlines(db, row.id)
