@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import shutil
-import site
 import subprocess
 import sys
 from pathlib import Path
@@ -43,7 +42,8 @@ def test_an_installed_copy_has_its_data_and_runs_an_example(tmp_path, source):
     origin = source(tmp_path / "dist")
     subprocess.run([*UV, "pip", "install", *flags, origin], check=True)
     # -S keeps the checkout's own editable install out of sight, while its dependencies stay in it.
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(installed), *site.getsitepackages()])}
+    libraries = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(installed), *libraries])}
 
     def tuppence(*args):
         return subprocess.check_output(

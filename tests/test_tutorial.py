@@ -31,7 +31,7 @@ def follow(page, folder):
             done = subprocess.run(
                 ["bash", "-ec", f"exec 2>&1\n{block}"], cwd=folder, env=env, stdout=subprocess.PIPE, text=True
             )
-            exits = re.search(r"# exits (\d)", block)
+            exits = re.search(r"exit code (\d)\W*\Z", page[: found.start()])
             assert done.returncode == (int(exits[1]) if exits else 0), done.stdout
             for path in re.findall(r"^cd (\S+)", block, re.MULTILINE):
                 folder /= path
