@@ -42,7 +42,8 @@ class Connections:
             await self._session.close()
 
     def _forwarding(self, provider: Provider, endpoint: Endpoint) -> ModelClient:
-        from tuppence.providers.forwarding.client import Forwarder, open_session
+        from tuppence.providers.clients.transport import open_session
+        from tuppence.providers.forwarding.client import Forwarder
 
         def session() -> "aiohttp.ClientSession":
             self._session = self._session or open_session()

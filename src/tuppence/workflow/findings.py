@@ -1,5 +1,6 @@
 """Faults in a definition, located by their keys. The loader turns the keys into a file and a line."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -99,7 +100,9 @@ def explain(error: ValidationError) -> Iterator[Finding]:
             yield Finding(keys, f"{name} is missing")
         elif expected := _EXPECTED.get(kind.partition("_")[0]):
             given = "empty" if value is None else kind_of(value)
-            yield Finding(keys, f"{name} must be {expected}" + (f", not {given}" if "_type" in kind else ""))
+            message = f"{name} must be {expected}" + (f", not {given}" if "_type" in kind else "")
+            pasted = isinstance(value, str) and re.match(r"\w+:\xa0|-\xa0", value)
+            yield Finding(keys, message, "it has a no-break space; type a plain space" if pasted else None)
         else:
             message = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
             yield Finding(keys, f"{name} {message}")

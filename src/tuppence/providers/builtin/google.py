@@ -50,7 +50,7 @@ class Google(Provider):
 def http_options(endpoint: Endpoint, version: str, http: "RelayClient") -> "HttpOptions":
     from google.genai import types
 
-    from tuppence.providers.clients.pool import ssl_context
+    from tuppence.providers.clients.transport import ssl_context
 
     context = ssl_context()  # without it, the SDK loads the certificates three times
     return types.HttpOptions(

@@ -12,7 +12,7 @@ from tuppence.json_types import JsonObject
 from tuppence.providers import schemas, surrogates
 from tuppence.providers.clients import flex
 from tuppence.providers.clients.exchange import Exchange
-from tuppence.providers.clients.pool import Pool
+from tuppence.providers.clients.transport import Transport
 from tuppence.providers.clients.visible import VisibleText
 from tuppence.providers.endpoint import Endpoint
 from tuppence.providers.prefixes.marks import refuses_marks
@@ -30,7 +30,7 @@ class HttpClient:
 
     def __init__(self, provider: Provider, endpoint: Endpoint) -> None:
         self.provider, self.endpoint = provider, endpoint
-        self._pool = Pool(endpoint)
+        self._transport = Transport(endpoint)
         self._refused: list[schemas.Schema] = []
         self._reasons_first = False  # its last reply did
         self._takes_marks = True
@@ -39,7 +39,7 @@ class HttpClient:
         return self.provider.takes_schema(request)
 
     async def aclose(self) -> None:
-        await self._pool.aclose()
+        await self._transport.aclose()
 
     def post(self, path: str, body: JsonObject) -> httpx2.Request:
         address, mark, query = self.endpoint.url.partition("?")
@@ -66,7 +66,7 @@ class HttpClient:
 
     async def complete(self, request: Request, on_text: OnText) -> Reply:
         request = self.sendable(request)
-        exchange = Exchange(self.provider, self.endpoint, self._pool, self.reader())
+        exchange = Exchange(self.provider, self.endpoint, self._transport, self.reader())
         exchange.on_event, exchange.tokens = request.on_begun, [] if request.logprobs else None
         text = VisibleText(on_text, wait=self.may_reason_first or self._reasons_first)
         try:

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from tuppence.json_types import Json
 from tuppence.providers import surrogates
-from tuppence.providers.clients.pool import Pool
+from tuppence.providers.clients.transport import Transport
 from tuppence.providers.endpoint import Endpoint
 from tuppence.providers.protocol import CountedError, FaultKind, ModelError, Rejection
 from tuppence.providers.provider import Provider
@@ -29,7 +29,7 @@ FLEX_STALL_SECONDS = 900.0  # a call on the flex tier may stand in line for this
 class Exchange:
     """`fault` keeps what went wrong, since an SDK in between may wrap or swallow the exception."""
 
-    def __init__(self, provider: Provider, endpoint: Endpoint, pool: Pool, reader: Reader) -> None:
+    def __init__(self, provider: Provider, endpoint: Endpoint, transport: Transport, reader: Reader) -> None:
         self.endpoint = endpoint
         self.reader = reader
         self.request: httpx2.Request | None = None
@@ -38,8 +38,7 @@ class Exchange:
         self.served_model: str | None = None  # as a header names it
         self.stall_seconds = STALL_SECONDS
         self.on_event: Callable[[], None] = lambda: None
-        self._provider, self._pool = provider, pool
-        self._client: httpx2.AsyncClient | None = None
+        self._provider, self._transport = provider, transport
         self._response: httpx2.Response | None = None
         self._events: AsyncGenerator[WireEvent, None] | None = None
         self._framing = Framing()
@@ -55,10 +54,8 @@ class Exchange:
             raise self.refuse(f"`{lost}` cannot be translated for it. Leave that out, or use another model")
         self.request = request
         request.headers["accept-encoding"] = "identity"
-        request.extensions["timeout"] = httpx2.Timeout(self.stall_seconds, connect=15).as_dict()
-        self._client = self._pool.borrow()
         try:
-            response = await self._client.send(request, stream=True, follow_redirects=False)
+            response = await self._transport.send(request, self.stall_seconds)
         except httpx2.RequestError as error:
             raise self._broken(error) from None
         self._response = response
@@ -78,15 +75,13 @@ class Exchange:
         if self._events:
             with suppress(RuntimeError):  # an SDK's own task is still reading, and will meet the closed reply
                 await self._events.aclose()
-        if self._client:
-            await self._pool.give_back(self._client)
 
     async def start_over(self) -> None:
         """Allow another request, after one that was turned down before any model saw it."""
         assert self.error_reply
         assert not self.error_reply.billed
         await self.aclose()
-        self.request = self.fault = self.error_reply = self._client = self._response = None
+        self.request = self.fault = self.error_reply = self._response = None
 
     def fail(self, message: str, kind: FaultKind = "permanent", *, billed: bool) -> ModelError:
         message, usage = f"{self.endpoint.model}: {message}", self.reader.usage
@@ -138,7 +133,7 @@ class Exchange:
 
     async def _parse(self, response: httpx2.Response) -> AsyncIterator[WireEvent]:
         framing = self._framing = framing_of(response.headers.get("content-type", ""))
-        size, chunks = 0, _chunks_of(response)
+        size, chunks = 0, response.aiter_bytes()
         async for chunk in chunks:
             size += len(chunk)
             if size > MAX_REPLY_BYTES:
@@ -212,13 +207,6 @@ class Exchange:
         if status in (404, 405) or 300 <= status < 400:
             return self._provider.not_found_advice(self.endpoint, status, error_reply.message)
         return None
-
-
-def _chunks_of(response: httpx2.Response) -> AsyncIterator[bytes]:
-    """`aiter_bytes` is needed only if the server compressed its reply, and costs CPU for every piece."""
-    if "content-encoding" in response.headers or not isinstance(response.stream, httpx2.AsyncByteStream):
-        return response.aiter_bytes()
-    return aiter(response.stream)
 
 
 async def _error_body(response: httpx2.Response) -> Json:

@@ -37,14 +37,12 @@ class OllamaClient(HttpClient):
 
     async def _sees(self) -> bool:
         """Ollama drops an image in silence if its model cannot see. An older one cannot be asked."""
-        client = self._pool.borrow()
         try:
-            shown = await client.send(self.post("/api/show", {"model": self.endpoint.name}))
+            shown = await self._transport.send(self.post("/api/show", {"model": self.endpoint.name}), 5)
+            await shown.aread()
             return "vision" in shown.json()["capabilities"]
         except (httpx2.HTTPError, ValueError, LookupError, TypeError):  # the call reports what is wrong
             return True
-        finally:
-            await self._pool.give_back(client)
 
     def _body(self, request: Request) -> JsonObject:
         options: dict[str, float] = {"num_predict": request.max_tokens}

@@ -9,7 +9,7 @@ import httpx2
 from tuppence.json_types import JsonObject
 from tuppence.providers import extra_body
 from tuppence.providers.clients.exchange import STALL_SECONDS, Exchange
-from tuppence.providers.clients.pool import ssl_context
+from tuppence.providers.clients.transport import ssl_context
 from tuppence.providers.clients.visible import VisibleText
 from tuppence.providers.prefixes.marks import marked
 from tuppence.providers.protocol import Request

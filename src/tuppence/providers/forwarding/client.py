@@ -1,15 +1,10 @@
-"""Sends an app's request to one model, once, and passes its reply on.
-
-It uses aiohttp, which takes a fifth of the CPU that httpx does for a call.
-"""
+"""Sends an app's request to one model, once, and passes its reply on."""
 
 import asyncio
 import json
 import time
-import urllib.request
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache
 from urllib.parse import quote
 
 import aiohttp
@@ -19,7 +14,7 @@ from yarl import URL
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.clients.exchange import FLEX_STALL_SECONDS, MAX_ERROR_BYTES, STALL_SECONDS
-from tuppence.providers.clients.pool import IDLE_SECONDS, ssl_context
+from tuppence.providers.clients.transport import NEVER_SENT, parsed, proxy_for
 from tuppence.providers.endpoint import Endpoint
 from tuppence.providers.forwarding.additions import Additions
 from tuppence.providers.forwarding.meter import Meter
@@ -54,15 +49,6 @@ _COUNTED = (
     *("model", "input", "instructions", "conversation", "previous_response_id", "reasoning", "text"),
     *("messages", "system", "thinking", "output_config", "tools", "tool_choice"),
 )
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
-
-
-def open_session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=ssl_context()),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"content-type": "application/json", "accept-encoding": "identity", "user-agent": "tuppence"},
-    )
 
 
 class Forwarder:
@@ -71,7 +57,7 @@ class Forwarder:
     ) -> None:
         self._session, self._provider, self.endpoint = session, provider, endpoint
         self._additions = Additions(endpoint, provider.chat_limit_keys[0])
-        self._proxy = None if endpoint.on_this_machine else _proxy_for(endpoint.url)
+        self._proxy = proxy_for(endpoint)
         self.usual_tier = ""  # a dearer one that the provider has used unasked, as an account's default
 
     async def aclose(self) -> None:
@@ -155,7 +141,7 @@ class Forwarder:
             headers.update(signed.headers)
         try:
             return await self._session().post(
-                _parsed(url),
+                parsed(url),
                 data=content,
                 headers=headers,
                 allow_redirects=False,
@@ -253,7 +239,7 @@ class Forwarder:
 
     def _broken(self, error: Exception) -> ModelError:
         model, detail = self.endpoint.model, self.endpoint.redact(str(error)) or type(error).__name__
-        if isinstance(error, _NEVER_SENT):
+        if isinstance(error, NEVER_SENT):
             return ModelError(f"{model}: cannot connect to {self.endpoint.shown_url} ({detail})", "passing")
         return ModelError(f"{model}: the reply broke off before its end ({detail})", "passing", billed=True)
 
@@ -270,16 +256,3 @@ async def _start_of(response: aiohttp.ClientResponse) -> bytes:
 def _passed_back(response: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:
     named = ((name.lower(), value) for name, value in response.raw_headers)
     return [header for header in named if header[0].startswith(_PASSED_BACK)]
-
-
-@lru_cache(maxsize=256)
-def _parsed(url: str) -> URL:
-    return URL(str(httpx2.URL(url)), encoded=True)  # as it was signed
-
-
-def _proxy_for(url: str) -> str | None:
-    """aiohttp would read the environment, in a thread, for every request."""
-    address, proxies = _parsed(url), urllib.request.getproxies()
-    if urllib.request.proxy_bypass(address.host or ""):
-        return None
-    return proxies.get(address.scheme) or proxies.get("all")

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.clients.exchange import STALL_SECONDS
-from tuppence.providers.clients.pool import ssl_context
+from tuppence.providers.clients.transport import ssl_context
 from tuppence.providers.forwarding.apis import EMBEDDINGS, MESSAGES, Api, text_of
 from tuppence.providers.forwarding.client import Forwarder
 from tuppence.providers.forwarding.demand import demand_of

@@ -131,6 +131,8 @@ class _Loader:
     def workflow(self, file: Path) -> Map:
         if file not in self.files:
             data = self.files[file] = self.read(file)
+            if not data:
+                raise WorkflowError([*self.faults, Fault("the file is empty", file=str(file))])
             for _, step in steps_in(data):
                 # Ignoring one of these when it is empty could run a step, or call a model, by mistake.
                 for key in (*KINDS, "when", "for_each", "edit"):

@@ -12,7 +12,7 @@ import httpx2
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers import surrogates
 from tuppence.providers.clients.exchange import STALL_SECONDS
-from tuppence.providers.clients.pool import ssl_context
+from tuppence.providers.clients.transport import ssl_context
 from tuppence.providers.endpoint import Endpoint
 from tuppence.providers.protocol import ModelError
 from tuppence.providers.wire.faults import ErrorReply, never_sent

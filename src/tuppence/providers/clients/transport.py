@@ -1,0 +1,115 @@
+"""Carries a model's requests. The SDKs speak httpx, but aiohttp takes a fraction of its CPU for a call."""
+
+import asyncio
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator
+from functools import cache, lru_cache
+
+import aiohttp
+import httpx2
+from yarl import URL
+
+from tuppence.providers.endpoint import Endpoint
+
+# Many servers close an idle connection after 5 s. A call that broke on one would count as billed.
+IDLE_SECONDS = 3.0
+CONNECT_SECONDS = 15
+NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+
+
+@cache
+def ssl_context() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
+def open_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=ssl_context()),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"content-type": "application/json", "accept-encoding": "identity", "user-agent": "tuppence"},
+    )
+
+
+@lru_cache(maxsize=256)
+def parsed(url: str | httpx2.URL) -> URL:
+    return URL(str(httpx2.URL(url)), encoded=True)  # as it was signed
+
+
+def proxy_for(endpoint: Endpoint) -> str | None:
+    """aiohttp would read the environment, in a thread, for every request."""
+    address, proxies = parsed(endpoint.url), urllib.request.getproxies()
+    if endpoint.on_this_machine or urllib.request.proxy_bypass(f"{address.host}:{address.port}"):
+        return None
+    proxy = proxies.get(address.scheme) or proxies.get("all")
+    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
+
+
+class Transport:
+    """The connections to one endpoint, kept open between calls. It raises httpx's errors."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._proxy = proxy_for(endpoint)
+        self._session: aiohttp.ClientSession | None = None
+        self._httpx: httpx2.AsyncClient | None = None
+        # aiohttp knows no SOCKS proxy, and refuses a password in the address beside a key.
+        if not (self._proxy or "http").startswith("http") or httpx2.URL(endpoint.url).userinfo:
+            limits = httpx2.Limits(max_connections=None, keepalive_expiry=IDLE_SECONDS)
+            self._httpx = httpx2.AsyncClient(
+                verify=ssl_context(), limits=limits, proxy=self._proxy, trust_env=False
+            )
+
+    async def send(self, request: httpx2.Request, stall_seconds: float) -> httpx2.Response:
+        """The reply as soon as its headers have come. A redirect is not followed."""
+        if self._httpx:
+            request.extensions["timeout"] = httpx2.Timeout(stall_seconds, connect=CONNECT_SECONDS).as_dict()
+            return await self._httpx.send(request, stream=True, follow_redirects=False)
+        self._session = self._session or open_session()
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS + stall_seconds):  # aiohttp does not time the writing
+                reply = await self._session.request(
+                    request.method,
+                    parsed(request.url),
+                    data=request.content,
+                    headers=request.headers.multi_items(),
+                    allow_redirects=False,
+                    auto_decompress=False,
+                    proxy=self._proxy,
+                    timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=stall_seconds),
+                )
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise _as_httpx(error) from None
+        return httpx2.Response(reply.status, headers=reply.raw_headers, stream=_Body(reply), request=request)
+
+    async def aclose(self) -> None:
+        if session := self._session:
+            self._session = None
+            await session.close()
+        if self._httpx:
+            await self._httpx.aclose()
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, reply: aiohttp.ClientResponse) -> None:
+        self._reply = reply
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        content = self._reply.content
+        try:
+            while chunk := await content.readany():
+                yield chunk
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
+            # aiohttp raises before it gives what had already arrived, which may be a whole, paid reply.
+            content.set_exception(None)  # type: ignore[arg-type]
+            if rest := content.read_nowait():
+                yield rest
+            raise _as_httpx(error) from None
+
+    async def aclose(self) -> None:
+        self._reply.release()  # which drops the connection if the reply is unfinished
+
+
+def _as_httpx(error: Exception) -> httpx2.RequestError:
+    if isinstance(error, (*NEVER_SENT, aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError)):
+        return httpx2.ConnectError(str(error))
+    return (httpx2.ReadTimeout if isinstance(error, TimeoutError) else httpx2.ReadError)(str(error))
