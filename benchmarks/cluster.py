@@ -25,16 +25,13 @@ from tests.support.temporal import Temporal, Worker
 from tuppence.cluster.client import Cluster
 from tuppence.cluster.placement import Placement
 from tuppence.engine import stored
-from tuppence.engine.run import Run
 from tuppence.engine.start import Start
 from tuppence.store.store import open_store
-from tuppence.testing import ScriptedModel
 from tuppence.workflow.definition import Overrides
 from tuppence.workflow.loading import load
 
 SLOTS, MODEL_S, WAVES = 4, 2.0, 6
 SENDERS = 16
-LOCK_HELD = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted"
 
 
 class Trial:
@@ -150,48 +147,17 @@ def peak(servers, runs):
             "sender and provider": cpu(os.getpid(), children=False),
         }
 
-    async def sampled():
-        measuring, held = asyncio.create_task(asyncio.to_thread(trial.rate, "r", runs)), []
-        while not (await asyncio.wait([measuring], timeout=0.05))[0]:
-            held.append(query(LOCK_HELD)[0][0])
-        return measuring.result(), sum(held) / len(held)
-
     with Provider("ok") as provider, (trial := Trial(servers, provider, 1)).workers(2, 1000) as workers:
         trial.rate("warm", 40)
         before, size = usage(), query("SELECT pg_database_size(current_database())")[0][0]
-        rate, locked = asyncio.run(sampled())
+        rate = trial.rate("r", runs)
         spent = {name: (seconds - before[name]) / runs for name, seconds in usage().items()}
         size = query("SELECT pg_database_size(current_database())")[0][0] - size
         memory = max(psutil.Process(worker.process.pid).memory_info().rss for worker in workers)
     print(f"Peak, 2 workers and a model that answers at once: {rate:.1f} runs/s of one call each")
     print("  CPU a run: " + ", ".join(f"{name} {seconds * 1000:.1f} ms" for name, seconds in spent.items()))
-    print(
-        f"  Cores in use: {sum(spent.values()) * rate:.2f}. The write lock was held {locked:.0%} of the time"
-    )
+    print(f"  Cores in use: {sum(spent.values()) * rate:.2f}")
     print(f"  {size / runs / 1000:.1f} KB a run in PostgreSQL; {memory / 1e6:.0f} MB a worker")
-
-
-def journal_alone(servers, runs):
-    """What PostgreSQL allows: the same runs in this process, with no Temporal and no provider."""
-    with Provider("never asked") as provider:
-        postgres, trial = servers[0], Trial(servers, provider, 1)
-
-    async def runner(store, starts):
-        for start in starts:
-            run_id = await store.write(lambda db, start=start: stored.submit(db, trial.definition, start))
-            assert (await Run(store).resume(run_id)).status == "completed"
-
-    async def all_of(count):
-        starts = (Start("x") for _ in range(count))
-        with open_store() as store:
-            await asyncio.gather(*(runner(store, starts) for _ in range(100)))
-
-    with ScriptedModel("ok"):
-        asyncio.run(all_of(20))
-        began, before = time.monotonic(), cpu(postgres.process.pid)
-        asyncio.run(all_of(runs))
-    rate, spent = runs / (time.monotonic() - began), (cpu(postgres.process.pid) - before) / runs
-    print(f"The journal alone, from one process: {rate:.0f} runs/s; PostgreSQL {spent * 1000:.1f} ms a run")
 
 
 def main():
@@ -204,7 +170,6 @@ def main():
         recovery(servers)
         scaling(servers)
         peak(servers, runs)
-        journal_alone(servers, runs)
     print(f"Load average at the end {os.getloadavg()[0]:.1f}")
 
 

@@ -35,7 +35,7 @@ class Contender:
 
 
 @contextlib.contextmanager
-def started(name, command, headers=None, **variables):
+def started(name, command, headers=None, own_session=False, **variables):
     """`{port}` in the command stands for a free port."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -47,7 +47,9 @@ def started(name, command, headers=None, **variables):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    with subprocess.Popen(words, env=os.environ | QUIET | variables, **quiet) as process:
+    with subprocess.Popen(
+        words, env=os.environ | QUIET | variables, start_new_session=own_session, **quiet
+    ) as process:
         try:
             until(listening, patience=300)
             yield Contender(name, f"http://127.0.0.1:{port}/v1", psutil.Process(process.pid), headers or {})

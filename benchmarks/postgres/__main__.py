@@ -1,8 +1,9 @@
 """One process beside four on one PostgreSQL database, with 5 ms added to each round trip.
 
-    python -m benchmarks.postgres [--seconds 4] [--rounds 3]
+    python -m benchmarks.postgres [--seconds 4] [--rounds 3] [--only scaling|race|costs]
 
 Each process has little in hand, so that the delay and the locks set its pace, and the machine's cores do not.
+Each is a session of its own, because Linux gives all the processes of one session a single share of the CPU.
 Then the four race for the end of a budget, and one that is kept busy shows what a call costs. It exits with 1
 if four do less than three times the work of one, or if a budget is passed.
 """
@@ -33,7 +34,8 @@ from tests.support.postgres import Postgres
 DELAY_S, PROCESSES, TARGET = 0.005, 4, 3
 IN_HAND, BUSY = 1, 100  # calls or runs at a time in each process
 BILL = USAGE["prompt_tokens"] + USAGE["completion_tokens"]  # micro-dollars, at the price below
-PROMPT = "Where is the parcel that I ordered on Monday? " * 20
+PROMPT = "0 " + "Where is the parcel that I ordered on Monday? " * 20  # the provider streams with no pause
+PARTS = ("scaling", "race", "costs")
 LAST_CALLS = 100  # what the budget of the race pays for
 
 
@@ -51,7 +53,7 @@ class Runs:
         (folder / "tuppence.yaml").write_text(json.dumps({"budgets": budgets}))
         file = write(folder, {"id": "a", "input": PROMPT + "{{input}}"}, models={"default": model(provider)})
         command = [sys.executable, "-m", "benchmarks.postgres.runner", file]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "start_new_session": True}
         self.processes = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(count)]
 
     def work(self, count, in_hand, seconds):
@@ -71,7 +73,10 @@ class Calls:
         }
         (file := folder / "tuppence.yaml").write_text(json.dumps(settings))
         command = [*COMMAND, "serve", "--config", file, "--port", "{port}"]
-        self._servers = [stack.enter_context(contenders.started("Tuppence", command)) for _ in range(count)]
+        self._servers = [
+            stack.enter_context(contenders.started("Tuppence", command, own_session=True))
+            for _ in range(count)
+        ]
         self.processes = [server.process for server in self._servers]
 
     def work(self, count, in_hand, seconds):
@@ -111,7 +116,25 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
             yield kind(stack, Path(folder), self.provider, budgets, count)
 
-    def scaling(self, kind, limit):
+    def scaling(self):
+        print("| Work | Shared budget | One process | Four | Ratio | CPU in use | Load |")
+        print("|---|---|--:|--:|--:|--:|--:|")
+        return [self._scales(kind, limit) for kind in (Runs, Calls) for limit in (None, 1000)]
+
+    def race(self):
+        return [self._race(Runs), self._race(Calls)]
+
+    def costs(self):
+        self._costs(Runs)
+        self._costs(Calls)
+        tenth, _, _, _, median, *_ = self._commit_deciles()
+        print(
+            f"Changing a budget's row and committing: {median:.2f} ms, and {tenth:.2f} ms at the first decile"
+        )
+        print(f"Load average {os.getloadavg()[0]:.1f}")
+        return []
+
+    def _scales(self, kind, limit):
         rates, busy = {1: [], PROCESSES: []}, []
         with self.started(kind, limit) as workers:
             done = workers.work(PROCESSES, IN_HAND, 2)
@@ -131,7 +154,7 @@ class Bench:
         )
         return four / one >= TARGET
 
-    def race(self, kind):
+    def _race(self, kind):
         with self.started(kind, LAST_CALLS * BILL / 1e6) as workers:
             done = workers.work(PROCESSES, 8, 600)
         [(spent, held)] = query("SELECT spent, held FROM accounts WHERE name LIKE 'budget %'", db=self.db)
@@ -140,7 +163,7 @@ class Bench:
         )
         return done <= LAST_CALLS and (spent, held) == (done * BILL * 1000, 0)
 
-    def costs(self, kind):
+    def _costs(self, kind):
         def usage():
             [(commits,)] = query("SELECT sum(number) FROM commits", db=self.db)
             [(log, size)] = self.postgres.sql(
@@ -159,33 +182,28 @@ class Bench:
             f"{log / 1000:.1f} KB of log, {size / 1000:.1f} KB stored"
         )
 
-    def commit_ms(self):
+    def _commit_deciles(self):
         """How long a shared row is locked: from its change until the commit is on disk."""
         with psycopg.connect(self.db, autocommit=True) as db:
             times = []
             for _ in range(300):
                 began = time.perf_counter()
                 db.execute("UPDATE accounts SET held = held WHERE name >= 'budget ' AND name < 'budget!'")
-                times.append(time.perf_counter() - began)
-        return statistics.median(times) * 1000
+                times.append((time.perf_counter() - began) * 1000)
+        return statistics.quantiles(times, n=10)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--rounds", type=int, default=3)
-    options, kinds = parser.parse_args(), (Runs, Calls)
+    parser.add_argument("--only", choices=PARTS)
+    options = parser.parse_args()
     with Postgres(synced=True) as postgres, contenders.provider() as provider:
         command = [sys.executable, "-m", "benchmarks.postgres.delay", "{port}", postgres.port, DELAY_S]
-        with contenders.started("The delay", command) as proxy:
+        with contenders.started("The delay", command, own_session=True) as proxy:
             bench = Bench(postgres, int(proxy.url.split(":")[2].partition("/")[0]), provider, options)
-            print("| Work | Shared budget | One process | Four | Ratio | CPU in use | Load |")
-            print("|---|---|--:|--:|--:|--:|--:|")
-            met = [bench.scaling(kind, limit) for kind in kinds for limit in (None, 1000)]
-            met += map(bench.race, kinds)
-            for kind in kinds:
-                bench.costs(kind)
-            print(f"Changing a budget's row and committing takes {bench.commit_ms():.2f} ms")
+            met = [met for part in PARTS if options.only in (None, part) for met in getattr(bench, part)()]
     sys.exit(not all(met))
 
 

@@ -2,12 +2,14 @@
 
     python -m benchmarks.postgres.delay PORT SERVERS_PORT SECONDS
 
-Each round trip through it takes that many seconds longer. It holds up no data behind other data.
+What a client sends arrives that many seconds late, so each round trip takes that much longer.
 """
 
 import asyncio
 import sys
 from collections import deque
+
+import uvloop
 
 
 class Side(asyncio.Protocol):
@@ -21,7 +23,10 @@ class Side(asyncio.Protocol):
 
     def data_received(self, data):
         self.travelling.append(data)
-        asyncio.get_running_loop().call_later(self.delay, self.arrive)
+        if self.delay:
+            asyncio.get_running_loop().call_later(self.delay, self.arrive)
+        else:
+            self.arrive()
 
     def connection_lost(self, error):
         if self.other:
@@ -45,13 +50,13 @@ async def serve(port, servers_port, seconds):
             task.add_done_callback(joining.discard)
 
         async def join(self):
-            self.other = Side(seconds / 2)
+            self.other = Side(0)
             self.other.other = self
             await loop.create_connection(lambda: self.other, "127.0.0.1", servers_port)
             self.transport.resume_reading()
 
-    await (await loop.create_server(lambda: Client(seconds / 2), "127.0.0.1", port)).serve_forever()
+    await (await loop.create_server(lambda: Client(seconds), "127.0.0.1", port)).serve_forever()
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])))
+    uvloop.run(serve(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])))

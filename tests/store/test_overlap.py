@@ -214,6 +214,18 @@ def test_a_write_with_too_many_locks_goes_alone(stores):
     assert not overlapping(stores[0], lambda db: overlap_of(holding(db, *many)))
 
 
+def test_the_server_keeps_only_so_many_plans(stores):
+    def ask(db, first):
+        return [holding(db).execute(f"SELECT {n}").fetchone()[0] for n in range(first, first + 200)]
+
+    for first in range(0, 1000, 200):
+        assert overlapping(stores[0], partial(ask, first=first)) == [*range(first, first + 200)]
+    kept = overlapping(
+        stores[0], lambda db: holding(db).execute("SELECT statement FROM pg_prepared_statements").fetchall()
+    )
+    assert ("SELECT 999",) in kept and len(kept) <= 300
+
+
 def test_writes_of_both_kinds_keep_their_order(stores):
     chance, order = random.Random(1), []
     with paused(stores[0], lambda db: None):

@@ -207,7 +207,7 @@ class Replays:
         run_id = start.run_id or ""
         left_out = None
         try:
-            if await self.store.write(lambda db: _submit(db, definition, start, run_id)):
+            if await self.store.write(lambda db: _submit(db, definition, start, run_id), locks=()):
                 left_out = await self._execute(run_id, definition)
         except UsageError as refusal:  # the row cannot be a run: it is too large, say
             return Replay(run_id, left_out=str(refusal))

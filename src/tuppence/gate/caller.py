@@ -86,7 +86,7 @@ class Caller:
         late = store.backend.shared and time.monotonic() - asked_at > LATE_S
         if refusal is not None:
             store.owner.let_go(worst_case.id)
-        elif late and not await store.write(partial(holds.exists, call_id=worst_case.id)):
+        elif late and not await store.write(partial(holds.exists, call_id=worst_case.id), locks=()):
             store.owner.let_go(worst_case.id)
             raise Evicted("the call was not sent, because this process fell silent and lost its lease")
         return refusal

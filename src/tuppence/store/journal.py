@@ -202,22 +202,19 @@ _Outcomes = list[dict[int, object] | Exception]
 
 
 def _submit(batches: list[_Batch]) -> None:
-    journal = batches[0].journal
-    journal.store.writer.submit(
-        partial(_write, batches),
-        partial(_answered, batches, time.monotonic()),
-        journal._loop,
-        [batch.journal.lock for batch in batches],
-    )
+    _hand_over(batches, partial(_write, batches), time.monotonic())
+
+
+def _hand_over(batches: list[_Batch], work: Callable[[Connection], _Outcomes], sent: float) -> None:
+    journal, locks = batches[0].journal, [batch.journal.lock for batch in batches]
+    journal.store.writer.submit(work, partial(_answered, batches, sent), journal._loop, locks)
 
 
 def _answered(batches: list[_Batch], sent: float, outcomes: _Outcomes, failure: Exception | None) -> None:
     journal = batches[0].journal
     if not failure and journal.store.backend.shared and time.monotonic() - sent > LATE_S:
         # Before anyone acts on this write, make sure that the run is still ours.
-        journal.store.writer.submit(
-            partial(_recheck, batches, outcomes), partial(_answered, batches, math.inf), journal._loop
-        )
+        _hand_over(batches, partial(_recheck, batches, outcomes), math.inf)
         return
     for batch, outcome in zip(batches, [failure] * len(batches) if failure else outcomes, strict=True):
         batch.journal._written(outcome)

@@ -82,6 +82,9 @@ class Session:
     def execute(self, sql: str, values: Sequence[SqlValue] = (), /) -> Statement:
         if sql.startswith("ROLLBACK"):
             self._unsent, self._in_one_packet = [], False
+        elif sql.startswith("BEGIN") and len(self._prepared) >= _MOST_PREPARED:  # most were for one use
+            self.execute("DEALLOCATE ALL").fetchall()
+            self._prepared.clear()
         elif self._unsent_bytes > _MOST_UNSENT_BYTES and not self._in_one_packet:
             self.send()
         self._unsent.append(statement := Statement(self, sql, values))

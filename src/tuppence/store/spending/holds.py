@@ -68,7 +68,7 @@ def add_payer(db: Connection, key_for: Callable[[CallRow], str | None]) -> None:
 
 
 def exists(db: Connection, call_id: str) -> bool:
-    return bool(db.execute("SELECT 1 FROM holds WHERE id = ?", (call_id,)).fetchone())
+    return bool(holding(db).execute("SELECT 1 FROM holds WHERE id = ?", (call_id,)).fetchone())
 
 
 def of_run(db: Connection, run_id: str) -> list[CallRow]:
