@@ -11,7 +11,7 @@ from tests.support.flows import flow
 from tests.support.gateway import gateway
 from tests.support.ledger import NOON, record
 from tests.support.prompt_cache import Claude, prose
-from tests.support.provider import KEY, Provider
+from tests.support.provider import KEY, Answer, Provider
 from tuppence.cli.app import app
 from tuppence.costs.savings.report import savings_report
 from tuppence.providers import prices
@@ -189,6 +189,21 @@ def test_filters():
         repeats(rows.read(lambda db: savings_report(db, Selection(attributes=(("team", "0"),)))).to_json())
         == 2
     )
+
+
+@pytest.mark.parametrize(("finish", "repeats"), [("stop", 2), ("length", 0), ("refusal", 0)])
+def test_an_answer_that_the_cache_would_not_keep_has_no_repeats(finish, repeats):
+    with Provider(Answer("Some words", finish=finish)) as provider:
+        workflow = flow({"id": "a"}, models={"default": provider.model(price={"input": 1, "output": 2})})
+        for _ in range(3):
+            workflow.run_sync("The same")
+    assert possible("cache")["calls"] == repeats
+
+
+def test_a_prompt_cache_that_changes_no_price_is_not_called_a_saving():
+    with Provider(Answer("ok", usage=Usage(2000, 10, cached_tokens=1500))) as provider:
+        flow({"id": "a"}, models={"default": provider.model(price={"input": 1, "output": 2})}).run_sync("Hi")
+    assert savings()["saved"] == []
 
 
 def test_an_empty_ledger():

@@ -117,6 +117,8 @@ def priced(worst_case: CallRow, spec: ModelSpec, usage: Usage | None, reply: Rep
     """The ledger's row for a call that was billed. Without its usage, it is charged at its worst case."""
     named, tier = (reply.model, reply.service_tier) if reply else (None, None)
     row, duration = worst_case, time.time() - worst_case.started_at
+    if reply and reply.finish != "stop":  # no cache keeps it, so `savings` must find no repeat of it
+        row = row._replace(request_hash=row.id)
     if usage is None:
         return row._replace(duration=duration, reply_model=named)
     if row.tier and (tier := tier or row.tier).lower() != row.tier:  # it was served on another after all

@@ -60,7 +60,8 @@ def used(lane: Lane, found: Findings, spec: ModelSpec, with_unsent: float) -> It
         yield Amount(Lever.TIER, *place, round(volume.calls), at_normal_tier - cost)
     if found.used_a_cache:
         uncached = at_normal_tier * _share(volume, volume.cached(0, 0), spec)
-        yield Amount(Lever.PROMPT_CACHE, *place, found.used_a_cache, uncached - at_normal_tier)
+        if uncached != at_normal_tier:  # a local model reuses prompts too, but at the same price
+            yield Amount(Lever.PROMPT_CACHE, *place, found.used_a_cache, uncached - at_normal_tier)
 
 
 def unused(lane: Lane, found: Findings, spec: ModelSpec, source: Source) -> tuple[list[Amount], float]:
