@@ -9,6 +9,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.support.commands import until
 from tests.support.flows import flow, query, write
@@ -18,6 +19,7 @@ from tests.support.server import serving
 from tests.support.studies import command
 from tuppence import Workflow, WorkflowError
 from tuppence.batch.version import version_of
+from tuppence.cli.app import app
 from tuppence.engine import background, sweeper, webhooks
 from tuppence.errors import StoreError
 from tuppence.providers.protocol import Usage
@@ -178,6 +180,26 @@ def test_a_batchs_budget_is_watched_too(receiver, provider, tmp_path):
     command("batch", file, rows, "--out", tmp_path / "out.csv", "--budget", "0.5")
     assert [message["type"] for message in receiver.got] == ["budget.warning"]
     assert "has reached 80%. Spent: $0.40 of $0.50" in receiver.got[0]["text"]
+
+
+@both
+@pytest.mark.parametrize(("step", "keys", "sent"), [(ASK, {}, 11), (FAIL, {"max_per_batch": 2}, 3)])
+def test_a_batch_tells_of_a_few_rows_an_hour(step, keys, sent, receiver, tmp_path, monkeypatch):
+    file = write(
+        tmp_path, {**step, **({"value": "{{ input.n | int // 0 }}"} if keys else {})}, notify=NOTIFY | keys
+    )
+
+    def batch(count):
+        (rows := tmp_path / "rows.csv").write_text("\n".join(["n", *map(str, range(count))]))
+        CliRunner().invoke(app, ["batch", str(file), str(rows), "--out", str(tmp_path / "out.csv")])
+
+    batch(14)
+    batch(15)
+    (last,) = (message for message in receiver.got if message["data"].get("more"))
+    assert len(receiver.got) == sent and "No more rows of this batch" in last["text"]
+    monkeypatch.setattr(notifications, "QUIET_S", 0)
+    batch(16)
+    assert len(receiver.got) > sent
 
 
 @both

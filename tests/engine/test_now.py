@@ -1,11 +1,15 @@
 import asyncio
+import json
 import time
 
 import pytest
 
 from tests.support.flows import flow, write
 from tests.support.studies import command
-from tuppence import WorkflowError
+from tuppence import Workflow, WorkflowError
+from tuppence.engine import stored
+from tuppence.engine.start import Start
+from tuppence.store.store import open_store
 
 
 def test_now_is_fixed_for_a_run_and_its_reruns(monkeypatch):
@@ -35,3 +39,15 @@ def test_an_estimate_knows_both_names(tmp_path):
         for text in ("{{.now}} {{.last_message}}", "2030-03-17T17:46:40Z {{.input}}")
     )
     assert named == plain
+
+
+def test_an_exported_row_starts_with_its_last_message(tmp_path):
+    file = write(tmp_path, {"id": "echo", "value": "{{.last_message}}"})
+    start = Start("Be brief. hi", last_message="hi")
+    with open_store(None) as store:
+        store.write_sync(lambda db: stored.submit(db, Workflow.load(file)._definition(), start))
+    command("export", "--out", rows := tmp_path / "rows.csv")
+    command("batch", file, rows, "--out", out := tmp_path / "out.jsonl")
+    assert '"hi"' in json.dumps(
+        [value for key, value in json.loads(out.read_text()).items() if "output" in key]
+    )

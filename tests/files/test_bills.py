@@ -7,13 +7,14 @@ what it is sent, and uses nothing of `providers.images`.
 import asyncio
 import json
 import random
+import re
 from math import ceil, sqrt
 
 import pypdfium2
 import pytest
 from typer.testing import CliRunner
 
-from tests.support.documents import carried, opened, pdf, picture, scan
+from tests.support.documents import carried, data_url, opened, pdf, picture, scan
 from tests.support.flows import events, flow, write
 from tests.support.provider import Answer, Provider
 from tuppence import File
@@ -59,7 +60,7 @@ FORMULAS = {
 }
 
 
-def billing(model):
+def billing(model, counts=True):
     def tokens(data):
         if not data.startswith(b"%PDF"):
             return FORMULAS[model](*opened(data).size)
@@ -67,10 +68,13 @@ def billing(model):
         if "gemini" in model:
             return 560 * len(pages)
         # An image of each page, here at 200 dots an inch, and its text at a token for each character.
-        return sum(FORMULAS[model](1654, 2339) + page.get_textpage().count_chars() for page in pages)
+        drawn = sum(FORMULAS[model](1654, 2339) + page.get_textpage().count_chars() for page in pages)
+        return drawn + sum(map(len, re.findall(rb"/V \((.*?)\)", data)))  # and what a form's fields hold
 
     def answer(asked):
         read = len(asked.prompt) + sum(map(tokens, carried(asked.body)))
+        if asked.path.endswith("_tokens"):
+            return Answer(body={"input_tokens": read}) if counts else Answer(status=404, body={})
         return Answer("Done", usage=Usage(read, asked.max_tokens))
 
     return answer
@@ -105,6 +109,41 @@ def test_no_hold_ceiling_or_budget_is_passed(model):
             assert capped.status == "over_budget"
             assert (billed - before.input_tokens - before.output_tokens) / 1e6 <= budget
             assert asyncio.run(reading.resume(capped.run_id, budget=10)).cost_usd == free.cost_usd
+
+
+@pytest.mark.parametrize("model", ["anthropic:claude-opus-4-7", "openai:gpt-4o"])
+def test_text_that_only_the_provider_finds_in_a_pdf_does_not_pass_a_budget(model):
+    field = f"<< /Subtype /Widget /FT /Tx /T (notes) /Rect [9 9 500 800] /V ({'x' * 30_000}) >>"
+    input = {"file": File(pdf("A form", page=f"/Annots [{field}]"))}
+    with Provider(billing(model)) as provider:
+        steps = READ, {**READ, "id": "again", "depends_on": "read"}
+        reading = flow(*steps, models={"default": provider.model(model, price=PRICE)})
+        assert reading.run_sync(input, budget=0.02).status == "over_budget"
+        assert not provider.billed.input_tokens
+        provider.requests.clear()
+        paid = reading.run_sync(input, budget=0.08)
+        assert paid.status == "completed" and paid.cost_usd > 0.06
+        assert [asked.path.endswith("_tokens") for asked in provider.requests] == [True, False, False]
+    given = events(paid.run_id, "run_created")[0]["input"]
+    assert paid.cost_usd * 1e9 < ceilings(reading._definition(), given)[0].no_retries
+
+
+def test_a_pdf_that_is_not_counted_is_held_at_the_context_window_or_refused():
+    with Provider(billing("openai:gpt-4o", counts=False)) as provider:
+        windowed, unknown = (
+            flow(
+                READ, models={"default": provider.model("openai:unlisted", price=PRICE, **settings)}
+            ).run_sync({"file": File(pdf("Total"))}, budget=1)
+            for settings in ({"context_window": 300_000}, {})
+        )
+    assert 300_000 < events(windowed.run_id, "call_started")[0]["hold"] / 1000 < 300_200
+    assert "Give the model a `context_window`" in unknown.error and not unknown.cost_usd
+
+
+def test_parts_in_an_input_leave_an_estimate_open():
+    part = {"type": "image_url", "image_url": {"url": data_url(picture((8, 8)))}}
+    reading = flow({"id": "ask"}, models={"default": "openai:gpt-4o"})
+    assert "Give them with --file" in str(ceilings(reading._definition(), [part]))
 
 
 def test_a_model_with_no_formula_is_held_at_a_stated_number_that_can_be_set():

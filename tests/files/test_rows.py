@@ -50,6 +50,24 @@ def test_a_folder_has_a_row_for_each_document_and_a_bad_one_fails_alone(provider
     assert "1 row will fail at no cost" in command("batch", ".", "inbox", "--dry-run").output
 
 
+def test_a_date_is_no_extension_and_a_waiting_row_is_listed_by_its_file(provider, tmp_path):
+    (tmp_path / "inbox" / "Invoice 12.03.2031").write_bytes(picture())
+    (tmp_path / "inbox" / "cut.png").write_bytes(picture()[:99])
+    write(tmp_path, {"id": "review", "approval": "Right?"})
+    assert "\n  cut.png is a damaged image" in command("batch", ".", "inbox", "--out", "o.csv", code=1).output
+    listed = command("approvals").stdout
+    assert all(f"  {name}  " in listed for name in ("Invoice 12.03.2031", "a.png", "b.JPG"))
+
+
+def test_a_file_that_moves_to_another_place_is_not_read_again_and_waits_only_once(provider, tmp_path):
+    review = {"id": "review", "depends_on": "read", "approval": "Right?", "edit": "read"}
+    write(tmp_path, READ, review, models={"default": provider.model()})
+    run_batch(tmp_path, "inbox")
+    (tmp_path / "inbox" / "a.png").rename(tmp_path / "inbox" / "may" / "z.png")
+    run_batch(tmp_path, "inbox")
+    assert len(provider.requests) == len(json.loads(command("approvals", "--json").stdout)) == 2
+
+
 def test_only_a_file_that_is_new_or_changed_is_paid_for_again(provider, tmp_path):
     run_batch(tmp_path, "inbox")
     (tmp_path / "inbox" / "a.png").write_bytes(picture((30, 10)))

@@ -260,6 +260,57 @@ def test_a_model_that_cannot_see_goes_on_with_a_tools_text():
     assert "a tool's file was not shown" in result.steps["ask"].warnings[0]
 
 
+SERVER = {"mcp": [sys.executable, str(Path(documents.__file__).with_name("mcp_server.py"))]}
+SHOT = [
+    {"type": "text", "text": "Found"},
+    {"type": "image", "data": data_url(picture()).split(",")[1], "mimeType": "image/png"},
+]
+
+
+def test_an_mcp_result_keeps_its_shape_in_templates_and_a_model_gets_its_image_if_it_can():
+    def script(asked):
+        if asked.messages[-1]["content"] == "Look":
+            return Answer(tool_calls=[("give", {"result": {"content": SHOT}})])
+        if carried(asked.body) and asked.model in refusals:
+            status, message = refusals[asked.model]
+            return Answer(status=status, body={"error": {"message": message}})
+        return f"{len(carried(asked.body))} {asked.messages[2]['content']}"
+
+    refusals = {"vllm": (400, "not a multimodal model"), "cpp": (500, "image input is not supported")}
+    with Provider(script) as provider:
+        models = {name: provider.model(f"compatible:{name}") for name in ("llava", "gpt-oss", *refusals)}
+        steps = [
+            {"id": f"ask{n}", "input": "Look", "tools": ["s.give"], "model": model}
+            for n, model in enumerate(models.values())
+        ]
+        for id, more in (("text", {}), ("data", {"structuredContent": {"n": 1}})):
+            steps.append({"id": id, "tool": "s.give", "args": {"result": {"content": SHOT, **more}}})
+        result = flow(*steps, tools={"s": SERVER}).run_sync("")
+    text = "Found\n[image]"
+    assert [step.output for step in result.steps.values()] == [
+        f"1 {text}",
+        *[f"0 {text}"] * 3,
+        text,
+        {"n": 1},
+    ]
+    assert [len(result.steps[f"ask{n}"].warnings) for n in range(4)] == [0, 1, 1, 1]
+
+
+def test_parts_in_a_steps_input_are_files_and_an_address_stays_text(provider):
+    def parts(url):
+        return [{"type": "text", "text": "What is it?"}, {"type": "image_url", "image_url": {"url": url}}]
+
+    for input in (parts(data_url(picture())), {"messages": [{"content": parts(data_url(picture()))}]}):
+        run(provider, input, {"id": "ask"})
+        asked = provider.requests[-1]
+        assert carried(asked.body) == [picture()] and "What is it?" in asked.prompt
+        assert "base64" not in asked.prompt
+    run(provider, input := parts(f"{provider.url}/a.png"), {"id": "ask"})
+    assert provider.requests[-1].prompt == json.dumps(input)
+    assert "is a damaged image" in run(provider, parts(data_url(picture()[:99])), {"id": "ask"}).error
+    assert len(provider.requests) == 3
+
+
 def test_an_mcp_tools_image_and_pdf_are_files(provider):
     image, document = (data_url(data).split(",")[1] for data in (picture(), pdf("Total")))
     content = [
@@ -274,12 +325,11 @@ def test_an_mcp_tools_image_and_pdf_are_files(provider):
         {"id": "get", "tool": "s.give", "args": {"result": {"content": content}}},
         {"id": "ask", "depends_on": "get"},
     )
-    server = {"mcp": [sys.executable, str(Path(documents.__file__).with_name("mcp_server.py"))]}
-    result = run(provider, "", *steps, model=CLAUDE, tools={"s": server})
+    result = run(provider, "", *steps, model=CLAUDE, tools={"s": SERVER | {"files": True}})
     assert result.status == "completed", result.error
     assert (carried(provider.requests[0].body), provider.requests[0].prompt) == (
         [picture(), pdf("Total")],
-        "Found",
+        "Found\n[image]",
     )
 
 

@@ -19,6 +19,7 @@ from tests.support.clouds import (
     frame,
     loopback_only,  # noqa: F401
 )
+from tests.support.documents import carried, opened, pdf, picture
 from tests.support.flows import events, flow
 from tests.support.provider import Answer
 from tuppence.providers import identity, prices, registry
@@ -93,6 +94,23 @@ def test_a_call_goes_to_the_clouds_path_with_only_its_own_key(model, environment
     on_azure = model.startswith("azure")
     assert asked.headers["api-key" if on_azure else "authorization"] == (KEY if on_azure else f"Bearer {KEY}")
     assert not [value for value in asked.headers.values() if "other" in value or "unused" in value]
+
+
+@each_model
+def test_an_image_and_a_pdf_go_in_the_clouds_form_and_a_budget_has_the_pdf_counted(model):
+    def answer(asked):
+        name = "inputTokens" if model == BEDROCK else "input_tokens"
+        return Answer(body={name: 50_000}) if "tokens" in asked.path else "Seen"
+
+    files = [picture(), pdf("Total 12")]
+    with Cloud(answer) as cloud:
+        result = workflow(keyed(cloud, model)).run_sync({"file": [*map(tuppence.File, files)]}, budget=5)
+    assert (result.output, result.steps["ask"].warnings) == ("Seen", [])
+    *counting, asked = cloud.requests
+    image, document = carried(asked.body)
+    assert (asked.path.partition("?")[0], image) == (PATHS[model], files[0])
+    assert opened(document).format == "JPEG" if model == BEDROCK_GPT else document == files[1]
+    assert [carried(one.body) for one in counting] == ([] if model in (GEMINI, BEDROCK_GPT) else [files[1:]])
 
 
 @each_model

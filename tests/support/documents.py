@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 
 from PIL import Image, ImageDraw, ImageFont
 
@@ -25,7 +26,7 @@ def scan(pages=1, size=(300, 420)):
     return saved(first, "PDF", save_all=True, append_images=others)
 
 
-def pdf(*pages, trailer=""):
+def pdf(*pages, trailer="", page=""):
     """A PDF with a text on each page."""
     kids = " ".join(f"{4 + 2 * number} 0 R" for number in range(len(pages)))
     objects = [
@@ -37,7 +38,7 @@ def pdf(*pages, trailer=""):
         drawn = "BT /F 14 Tf 18 TL 50 800 Td " + " ".join(f"({line}) '" for line in text.splitlines()) + " ET"
         objects += [
             "<< /Type /Page /Parent 2 0 R /MediaBox [0 0 595 842] /Resources << /Font << /F 3 0 R >> >> "
-            f"/Contents {len(objects) + 2} 0 R >>",
+            f"/Contents {len(objects) + 2} 0 R {page}>>",
             f"<< /Length {len(drawn)} >>\nstream\n{drawn}\nendstream",
         ]
     body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
@@ -68,6 +69,8 @@ def carried(value):
             return [base64.b64decode(url.partition(";base64,")[2])]
         case {"type": "image" | "document", "source": {"type": "base64", "media_type": _, "data": data}}:
             return [base64.b64decode(data)]
+        case {"input": {"invokeModel": {"body": body}}}:  # as Bedrock counts a request
+            return carried(json.loads(base64.b64decode(body)))
         case {"inlineData": {"data": data}}:
             return [base64.urlsafe_b64decode(data)]
         case {"role": "user", "images": images}:

@@ -1,16 +1,18 @@
 """Turns the files that a prompt or a tool's result refers to into parts of a message."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tuppence.agents.host import HostAttempt
 from tuppence.errors import StepError
 from tuppence.files import references
-from tuppence.files.file import has_media, in_part
+from tuppence.files.facts import BadFile
+from tuppence.files.file import has_content, has_media, in_part
 from tuppence.files.references import MARK
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers import file_forms
-from tuppence.providers.protocol import FilePart, Message, TextPart, text_parts
+from tuppence.providers.protocol import FilePart, Message, ModelError, TextPart, text_parts
 from tuppence.workflow.definition import ModelSpec
 from tuppence.workflow.templates import Names, evaluate, to_text
 from tuppence.workflow.values import kind_of
@@ -43,7 +45,9 @@ def files_in(value: Json, written: str) -> list[JsonObject]:
     if value is not None and not references.is_reference(value):
         raise StepError(
             f"`files: {written[:60]}` is {kind_of(value)} and not a file. Text is never read as a path or an "
-            "address: give the file with --file, as an upload, or as a tuppence.File",
+            "address: give the file with --file, as an upload, or as a tuppence.File"
+            + ". For an MCP tool's image, give its server `files: true`"
+            * ("[image]" in to_text(value)),
             permanent=True,
         )
     return [value] if isinstance(value, dict) else []
@@ -59,6 +63,18 @@ def prompt_of(value: Json, files: Sequence[JsonObject]) -> tuple[str, Sequence[J
     return to_text(value), files
 
 
+async def with_parts_stored(attempt: HostAttempt, value: Json) -> Json:
+    """A step's input, with a file in place of each part that has its content in it. An address stays text."""
+    if not has_content(value):
+        return value
+    from tuppence.files.decoder import in_turn
+
+    try:
+        return _joined(await attempt.stored(await in_turn(lambda: _with_files(value, addresses=False))))
+    except BadFile as refusal:
+        raise StepError(str(refusal), permanent=True) from None
+
+
 async def written(attempt: HostAttempt, prompt: object) -> str:
     """A function's prompt as text. A list that has files is a message's parts, in any provider's form."""
     if isinstance(prompt, str):
@@ -68,16 +84,22 @@ async def written(attempt: HostAttempt, prompt: object) -> str:
         from tuppence.files.decoder import in_turn
 
         value = await attempt.stored(await in_turn(lambda: _with_files(value)))
+    return to_text(_joined(value))
+
+
+def _joined(value: Json) -> Json:
     if not (isinstance(value, list) and any(map(references.is_reference, value))):
-        return to_text(value)
+        return value
     texts = (part.get("text", part) if isinstance(part, dict) and "type" in part else part for part in value)
     return "\n".join(map(to_text, texts))
 
 
-def _with_files(value: Json) -> object:
+def _with_files(value: Json, addresses: bool = True) -> object:
+    """With `addresses`, a part that has only an address is refused."""
     if isinstance(value, dict):
-        return in_part(value) or {key: _with_files(member) for key, member in value.items()}
-    return [*map(_with_files, value)] if isinstance(value, list) else value
+        file = in_part(value) if addresses or has_content(value) else None
+        return file or {key: _with_files(member, addresses) for key, member in value.items()}
+    return [_with_files(member, addresses) for member in value] if isinstance(value, list) else value
 
 
 async def attached(
@@ -99,17 +121,34 @@ async def attached(
     return messages
 
 
-async def with_results_shown(attempt: HostAttempt, results: list[Message], spec: ModelSpec) -> list[Message]:
-    """Not every provider takes a file in a tool's message, so a message of the user's follows with them."""
-    texts, found = zip(*(references.split(message.content) for message in results), strict=True)
-    if not (parts := await parts_for(attempt, [file for some in found for file in some], required=False)):
-        return results
-    named = [replace(message, parts=text_parts(text)) for message, text in zip(results, texts, strict=True)]
+async def with_results_shown(
+    attempt: HostAttempt, results: Sequence[tuple[Message, Sequence[JsonObject]]], spec: ModelSpec
+) -> list[Message]:
+    """Not every provider takes a file in a tool's message, so a message of the user's follows with them.
+
+    Each result comes with the files that were beside its text.
+    """
+    named, found = [], list[JsonObject]()
+    for message, beside in results:
+        text, written = references.split(message.content)
+        named.append(replace(message, parts=text_parts(text)))
+        found += [*beside, *written]
+    if not (parts := await parts_for(attempt, found[-MAX_FILES:], required=False)):
+        return [message for message, _ in results]
     # The calls so far are paid for, and the tool's text may be enough.
     if reason := next(filter(None, (file_forms.why_not(part, spec) for part in parts)), None):
         attempt.warn(f"a tool's file was not shown: {reason}")
     shown = [part for part in parts if not file_forms.why_not(part, spec)]
     return [*named, Message("user", (*shown, TextPart(_RETURNED)))] if shown else named
+
+
+def without_results_shown(messages: Sequence[Message], spec: ModelSpec, error: ModelError) -> list[Message]:
+    """The messages to try next, if a call may have been turned down for the tools' files. Otherwise none."""
+    kept = [message for message in messages if message.parts[-1:] != (TextPart(_RETURNED),)]
+    # llama.cpp answers 500 when its model cannot see, which looks like a passing fault.
+    blamed = re.search("image|multimodal", str(error)) and (error.permanent or not file_forms.sees(spec))
+    refused = blamed or (error.kind == "permanent" and not error.billed)
+    return kept if refused and len(kept) < len(messages) else []
 
 
 async def parts_for(

@@ -57,8 +57,9 @@ class BoundTool:
 
 
 class Binder:
-    def __init__(self, attempt: HostAttempt, delegate: Delegate) -> None:
+    def __init__(self, attempt: HostAttempt, delegate: Delegate, for_a_step: bool = False) -> None:
         self._step, self._attempt, self._delegate = attempt.step, attempt, delegate
+        self._for_a_step = for_a_step
 
     async def bind(self, refs: Iterable[str | Tool | Agent]) -> dict[str, BoundTool]:
         named: dict[str, list[BoundTool]] = {}
@@ -116,12 +117,15 @@ class Binder:
                 f"the MCP server {name} has no tool {missing[0]}; it has: {', '.join(server.offers)}"
             )
 
+        # Templates read a tool step's output, so it has another shape only if the workflow asks for that.
+        files = tool.files or not self._for_a_step
+
         def bound(offer: ToolOffer) -> BoundTool:
             return BoundTool(
                 ToolOffer(_sendable(offer.name), offer.description, offer.parameters),
-                f"{tool.mcp} {offer.name}",
+                f"{tool.mcp} {offer.name}" + " with files" * tool.files,
                 _checker(offer.parameters),
-                lambda arguments, context: server.call(offer.name, arguments, context.idempotency_key),
+                lambda arguments, context: server.call(offer.name, arguments, context.idempotency_key, files),
                 tool,
                 tool.approval is True or offer.name in guarded,
                 tool.name or name,

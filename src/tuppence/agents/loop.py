@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -19,7 +19,7 @@ from tuppence.events import CallKey, ToolFinished
 from tuppence.gate.call import Answer, Outlook
 from tuppence.gate.routing import Candidate, Routing, Unusable, all_of
 from tuppence.json_types import Json, JsonObject
-from tuppence.providers.protocol import FilePart, Message, Reply, Request, ToolCall, text_parts
+from tuppence.providers.protocol import FilePart, Message, ModelError, Reply, Request, ToolCall, text_parts
 from tuppence.workflow.definition import Agent, Example, ModelRef, ModelSpec, Shape
 from tuppence.workflow.shapes import problems
 from tuppence.workflow.templates import render_text, to_text
@@ -158,7 +158,8 @@ class _Question:
         if is_answer and offers:
             asker = asker._replace(tentative=True, unless_tools=True)
         reasks = REASKS if last else 0  # below the top of a cascade, the next model is the second chance
-        for turns_left in reversed(range(turns := agent.max_turns or MAX_TURNS)):
+
+        def ask() -> Awaitable[Answer]:
             request = Request(
                 tuple(messages),
                 agent.max_tokens or 0,
@@ -171,7 +172,17 @@ class _Question:
                 files=tuple([part for each in messages for part in each.parts if type(part) is FilePart]),
                 max_image_size=agent.max_image_size,
             )
-            answer = await self._agents.attempt.call_model(spec, request, asker)
+            return self._agents.attempt.call_model(spec, request, asker)
+
+        for turns_left in reversed(range(turns := agent.max_turns or MAX_TURNS)):
+            try:
+                answer = await ask()
+            except ModelError as error:
+                if not (plain := attachments.without_results_shown(messages, spec, error)):
+                    raise
+                messages = plain
+                answer = await ask()
+                self._agents.attempt.warn(f"a tool's file was not shown: {error}")
             calls.append(answer.call)
             reply = answer.reply
             if offers and not reply.tool_calls and reply.finish != "refusal":
@@ -239,7 +250,7 @@ class _Question:
         except Exception:  # a user's validator may raise anything, and the loop is the one to report that
             return False
 
-    async def _use(self, call: ToolCall, seen: Counter[str]) -> Message:
+    async def _use(self, call: ToolCall, seen: Counter[str]) -> tuple[Message, Sequence[JsonObject]]:
         toolbox = self._agents.toolbox
         try:
             if not (tool := self._tools.get(call.name)):
@@ -250,17 +261,14 @@ class _Question:
             if not isinstance(arguments, dict):
                 raise ValueError("the arguments must be a JSON object")
         except ValueError as error:
-            return Message("tool", text_parts(f"Error: {error}"), answers=call)
+            return Message("tool", text_parts(f"Error: {error}"), answers=call), ()
         seen[hash := toolbox.hash(tool, arguments)] += 1
         if (key := CallKey(hash, seen[hash])) not in self._results:
             self._results[key] = asyncio.ensure_future(toolbox.call(tool, arguments, self._name))
         outcome = await self._results[key]
-        content = (
-            f"Error: {outcome.error}"[:MAX_TEXT]
-            if outcome.error is not None
-            else to_text(outcome.result) or "Done."
-        )
-        return Message("tool", text_parts(content), answers=call)
+        text, files = attachments.prompt_of(outcome.result, ())
+        content = f"Error: {outcome.error}"[:MAX_TEXT] if outcome.error is not None else text or "Done."
+        return Message("tool", text_parts(content), answers=call), files
 
 
 def reask(fault: str, shape: Shape) -> str:

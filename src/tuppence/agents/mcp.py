@@ -45,7 +45,7 @@ class McpServer:
         if self._failure:
             raise self._fault(self._failure)
 
-    async def call(self, name: str, arguments: dict[str, Any], idempotency_key: str) -> Any:
+    async def call(self, name: str, arguments: dict[str, Any], idempotency_key: str, files: bool) -> Any:
         from mcp import MCPError
         from mcp.types import CONNECTION_CLOSED
 
@@ -59,7 +59,7 @@ class McpServer:
             raise ServerDown(self._explain("stopped answering", error)) from None
         if result.is_error:
             raise StepError(self._redacted(text_of(result) or to_text(value_of(result))))
-        return await with_files(result)
+        return await with_files(result) if files else value_of(result)
 
     async def close(self) -> None:
         self._closing.set()

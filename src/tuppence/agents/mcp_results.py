@@ -20,20 +20,21 @@ _TEXT_TYPE = re.compile(r"text/|.*\b(json|xml|yaml)\b")
 
 
 async def with_files(result: CallToolResult) -> object:
-    """Its value. If it has images or PDFs, an object with them as `file` and the rest as `text`."""
+    """Its value. If it has images or PDFs, an object with them as `file` and that value as `text`."""
     if not any(map(_encoded, result.content)):
         return value_of(result)
     from tuppence.files.decoder import in_turn
 
     files: list[File] = []
-    others = []
+    parts = []
     for part in result.content:
-        with suppress(BadFile):  # it stays among the others, which say that it is not shown
+        with suppress(BadFile):
             if encoded := _encoded(part):
                 files.append(await in_turn(partial(decoded, encoded)))
-                continue
-        others.append(part)
-    value = value_of(result.model_copy(update={"content": others}))
+                if part.type == "resource":  # its text would say that it is not shown
+                    continue
+        parts.append(part)
+    value = value_of(result.model_copy(update={"content": parts}))
     return {"text": value, "file": files[0] if len(files) == 1 else files} if files else value
 
 

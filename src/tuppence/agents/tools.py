@@ -26,6 +26,7 @@ class Toolbox:
     def __init__(self, attempt: HostAttempt, ask: Ask, delegate: Delegate) -> None:
         self._step, self._attempt, self._ask = attempt.step, attempt, ask
         self.bind = Binder(attempt, delegate).bind
+        self.bind_for_step = Binder(attempt, delegate, for_a_step=True).bind
 
     def hash(self, tool: BoundTool, arguments: JsonObject) -> str:
         return digest(json.dumps([tool.identity, arguments], sort_keys=True))

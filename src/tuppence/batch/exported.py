@@ -23,7 +23,7 @@ MARK, TEXT, JSON, MISSING = "tuppence_input", "text", "json", "missing"
 COLUMNS = (
     *("run_id", "call_id", "workflow_id", "started_at", "status", "input", "output", "expected", "score"),
     *("comment", "feedback_by", "feedback_at", "feedback", "cost_usd", "cost_basis", "error", "attributes"),
-    *("history", "variables", "step", "model", "instructions", "request", MARK),
+    *("history", "variables", "last_message", "step", "model", "instructions", "request", MARK),
 )
 _DELIMITED = ("csv", "tsv")
 
@@ -55,6 +55,7 @@ def row_of(episode: Episode, format: str) -> JsonObject:
         "attributes": episode.attributes or None,
         "history": json_copy(episode.history) or None,
         "variables": json_copy(episode.variables) or None,
+        "last_message": episode.last_message,
         "step": episode.step,
         "model": episode.model,
         "instructions": episode.instructions,
@@ -120,6 +121,7 @@ def start_of(values: JsonObject, definition: Definition) -> Start:
         if isinstance(variables, dict)
         else {},
         history=cast("list[list[str]] | None", history or None),
+        last_message=to_text(values.get("last_message")) or None,
     )
 
 

@@ -13,6 +13,7 @@ from functools import partial
 
 from tuppence.batch.rows import Rows
 from tuppence.batch.spool import Spool
+from tuppence.files import references
 from tuppence.json_types import JsonObject
 from tuppence.store.families import Families
 from tuppence.store.history import batches
@@ -93,4 +94,5 @@ def _cells(values: JsonObject, columns: set[str]) -> set[str]:
     Rows that differ in `columns` have no hash in common.
     """
     group, texts = _hash(values, columns), [text for value in values.values() if (text := to_text(value))]
-    return {digest(json.dumps([group, part])) for part in (*texts, texts)}
+    files = [file[references.MARK] for file in references.within(values)]  # whatever they are named now
+    return {digest(json.dumps([group, part])) for part in (*texts, texts, *files)}

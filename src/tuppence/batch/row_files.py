@@ -19,7 +19,8 @@ from tuppence.workflow.values import spellings
 FOUND = "tuppence_files"  # by column: a reference or a list of them, or why the row must fail
 
 # Those that cannot be read are rows too, and fail, so that no document goes missing in silence.
-_DOCUMENT = re.compile(r"(\.(png|jpe?g|jfif|webp|gif|pdf|hei[cf]|avif|tiff?|bmp))?", re.IGNORECASE)
+# What follows the last point in "Invoice 12.03.2031" or "No. 7" is no extension.
+_DOCUMENT = re.compile(r"(\.(png|jpe?g|jfif|webp|gif|pdf|hei[cf]|avif|tiff?|bmp|\d*|.*\W.*))?", re.IGNORECASE)
 _CLUTTER = re.compile(r"\.|~\$|(__MACOSX|thumbs\.db|desktop\.ini)$", re.IGNORECASE)
 
 

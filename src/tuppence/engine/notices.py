@@ -36,7 +36,7 @@ def approval_waits(
     }
     identity = [run_id, row.created_at, asked.id]
     notifications.add(
-        db, to, Notice("approval.waiting", identity, row.workflow, "\n".join(lines), data, run_id)
+        db, to, Notice("approval.waiting", identity, row.workflow, "\n".join(lines), data, run_id, row.pool)
     )
 
 
@@ -48,7 +48,7 @@ def run_failed(
     identity = [run_id, row.created_at, None if is_final else row.epoch]
     text = f"{row.workflow}: run {run_id} failed.\n{error}"
     data: JsonObject = {"workflow_id": row.workflow, "run_id": run_id, "error": error}
-    notifications.add(db, to, Notice("run.failed", identity, row.workflow, text, data, run_id))
+    notifications.add(db, to, Notice("run.failed", identity, row.workflow, text, data, run_id, row.pool))
 
 
 def failed_only_by_rejection(progress: Progress) -> bool:

@@ -90,7 +90,7 @@ class Start:
         hashes = references.hashes_in(text)
         if hashes:
             _refuse_unreadable(definition, input)
-            text = references.split(text)[0]
+            text = _preview(input)
         hashes.update(hash for turn in self.history or () for hash in references.hashes_in(turn[0]))
         row = RunRow(
             self.run_id or new_run_id(), definition.id, digest(definition.frozen), status, time.time(),
@@ -129,6 +129,12 @@ class NewRun(NamedTuple):
         files.share(db, self.hashes, row.id, row.key_name)
         for earlier in filter(None, (created.rerun_of, *created.replies_of)):
             files.inherit(db, row.id, earlier)
+
+
+def _preview(input: Json) -> str:
+    """An input with files, as a list of runs shows it."""
+    text, beside = attachments.prompt_of(input, ())
+    return " ".join([*map(references.name_of, beside), references.split(text)[0]]).strip()
 
 
 def _refuse_unreadable(definition: Definition, input: Json) -> None:

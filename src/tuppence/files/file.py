@@ -13,6 +13,10 @@ from tuppence.json_types import Json, JsonObject
 
 MEDIA_PARTS = ("image_url", "input_image", "image", "document", "file", "input_file")
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
+# The five formats, as a data URL names them or as they start in base64.
+_FILE_START = re.compile(
+    r"data:(image/(png|jpe?g|webp|gif)|application/pdf);base64,|iVBOR|/9j/|UklGR|R0lGO|JVBER"
+)
 
 
 class File:
@@ -93,18 +97,23 @@ def decoded(encoded: str, name: str | None = None) -> File:
 
 def in_part(part: object) -> File | None:
     """The file in a part of a message, as OpenAI or Anthropic write one. None for any other value."""
+    return decoded(*found) if (found := _content_of(part)) else None
+
+
+def _content_of(part: object) -> tuple[str, str] | None:
+    """Its content or its address, and its name."""
     match part:
         case {"type": "image_url" | "input_image", "image_url": {"url": str(url)} | str(url)}:
-            return decoded(url)
+            return url, ""
         case {
             "type": "image" | "document",
             "source": {"data": str(data), "type": "base64"} | {"url": str(data)},
         }:
-            return decoded(data)
+            return data, ""
         case {"type": "file", "file": {"file_data": str(data)} as holder}:
-            return decoded(data, str(holder.get("filename") or ""))
+            return data, str(holder.get("filename") or "")
         case {"type": "input_file", "file_data": str(data), **others}:
-            return decoded(data, str(others.get("filename") or ""))
+            return data, str(others.get("filename") or "")
     return None
 
 
@@ -117,6 +126,17 @@ def has_media(value: Json) -> bool:
         }
         return bool(is_one) or any(map(has_media, value.values()))
     return isinstance(value, list) and any(map(has_media, value))
+
+
+def has_content(value: object) -> bool:
+    """Whether a value has a part with an image or a PDF in it, and not only the address of one."""
+    if isinstance(value, list):
+        return any(map(has_content, value))
+    if not isinstance(value, dict):
+        return False
+    if found := _content_of(value):
+        return bool(_FILE_START.match(found[0]))
+    return any(map(has_content, value.values()))
 
 
 def beside(text: Json, fields: Mapping[str, Sequence[File]]) -> dict[str, object]:

@@ -92,7 +92,9 @@ def worst_case_of(call: Call, caller: Caller) -> CallRow:
     else:
         read, written = input_bound(request), request.max_tokens
         if request.files:
-            read += file_forms.most_tokens(request.files, call.model, request.max_image_size)
+            read += request.file_tokens or file_forms.most_tokens(
+                request.files, call.model, request.max_image_size
+            )
         cost = prices.worst_case(call.model, read, written)
     return CallRow(
         *caller.place(),

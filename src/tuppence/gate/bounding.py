@@ -40,6 +40,11 @@ def can_take(spec: ModelSpec, api: Api) -> bool:
     return api is CHAT or api.name in provider_of(spec).apis(spec.name)
 
 
+def with_margin(counted: int) -> int:
+    """A provider calls its count of tokens an estimate."""
+    return int(counted * _COUNT_MARGIN) + _COUNT_EXTRA
+
+
 class Bounding:
     def __init__(self, forward: Callable[[ModelSpec], LazyModel], next_stage: Admission) -> None:
         self._forward, self._next_stage = forward, next_stage
@@ -155,7 +160,7 @@ class _Plan:
         self._counted = True
         if (counted := await way.count(self._given)) is None:
             return False
-        most = int(counted * _COUNT_MARGIN) + _COUNT_EXTRA
+        most = with_margin(counted)
         demand.input_tokens = most if demand.unseen else min(most, demand.input_tokens)
         return True
 

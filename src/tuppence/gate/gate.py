@@ -10,6 +10,7 @@ from tuppence.gate.call import Answer, Call
 from tuppence.gate.caller import Caller
 from tuppence.gate.fallbacks import Fallbacks
 from tuppence.gate.holds import Holds
+from tuppence.gate.pdf_counting import PdfCounting
 from tuppence.gate.prompt_caching import PromptCaching
 from tuppence.gate.queueing import Queueing
 from tuppence.gate.sending import Sending
@@ -38,7 +39,8 @@ class Gate:
         admission = Admission(connect, forward or connect, holds, sending)  # take a rate permit and a hold
         bounding = Bounding(forward, admission) if forward else admission  # bound an app's own request
         tiers = Tiers(Queueing(connect, holds), bounding)  # try the model's slow tier: a batch job, or flex
-        prompt_caching = PromptCaching(recent or RecentPrompts(), tiers)  # mark a shared prefix
+        counting = PdfCounting(connect, forward, tiers) if forward else tiers  # bound a PDF
+        prompt_caching = PromptCaching(recent or RecentPrompts(), counting)  # mark a shared prefix
         caching = Caching(prompt_caching)  # answer from the cache
         self._first_stage = Fallbacks(caching)  # choose the model
 

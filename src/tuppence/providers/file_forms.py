@@ -1,7 +1,7 @@
 """The form in which a model gets a stored file, and the tokens that it takes. No file is opened here."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from tuppence.files.facts import PDF
@@ -73,8 +73,21 @@ def sent_size(part: FilePart, side: int | None) -> images.Size:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
+def must_be_counted(part: FilePart, spec: ModelConfig) -> bool:
+    """Whether no formula bounds it. Gemini bills for a PDF's pages alone."""
+    return form_of(part, spec) == "native" and "gemini" not in spec.name
+
+
+def ceiling_tokens(parts: Sequence[FilePart], spec: ModelConfig, side: int | None) -> int:
+    """With no provider to ask, a PDF that must be counted may fill the context window."""
+    window = prices.context_window(spec) if any(must_be_counted(part, spec) for part in parts) else None
+    return (window or 0) + most_tokens(
+        (part for part in parts if not (window and must_be_counted(part, spec))), spec, side
+    )
+
+
 def most_tokens(parts: Iterable[FilePart], spec: ModelConfig, side: int | None) -> int:
-    """`side` is the `max_image_size`."""
+    """`side` is the `max_image_size`. For a PDF that `must_be_counted`, this is only a generous guess."""
 
     def image(size: images.Size | None) -> int:
         return _AROUND + (spec.image_tokens or images.tokens(spec.name, size))

@@ -111,6 +111,7 @@ class Request:
     tier: Tier | None = None
     start_by: float | None = None  # it is given up if no text has come by this time
     marks: tuple[Mark, ...] = ()
+    file_tokens: int = 0  # the most that its files take, if a budget must cover them
     on_begun: Callable[[], None] = field(
         default=lambda: None, compare=False, repr=False
     )  # at its first event

@@ -20,6 +20,9 @@ from tuppence.store.waits import Awaited
 from tuppence.workflow.webhooks import Topic, Webhook
 
 MAX_TEXT = 2000  # characters of a question or an error
+QUIET_S = 3600.0  # the time in which a batch sends its `max_per_batch`
+
+_ID, _SERIES = 36, 18  # characters
 
 _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _AS_PLAIN_TEXT = {"mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
@@ -30,6 +33,7 @@ class Recipient(NamedTuple):
     secret_env: str | None
     route: str  # see `route_of`
     events: Sequence[str]
+    max_per_batch: int = 0
 
 
 class Notice(NamedTuple):
@@ -39,6 +43,7 @@ class Notice(NamedTuple):
     text: str
     data: JsonObject
     run_id: str = ""  # if it is to be pruned with a run
+    batch: str | None = None  # if that run is a row
 
 
 class Undelivered(NamedTuple):
@@ -62,11 +67,14 @@ def route_of(url_env: str) -> str:
 
 
 def recipients(webhooks: Iterable[Webhook]) -> list[Recipient]:
-    return [Recipient(one.url_env, one.secret_env, route_of(one.url_env), one.events) for one in webhooks]
+    return [
+        Recipient(one.url_env, one.secret_env, route_of(one.url_env), one.events, one.max_per_batch)
+        for one in webhooks
+    ]
 
 
 def id_for(recipient: Recipient, topic: Topic, identity: object) -> str:
-    return f"msg_{digest(dumps([recipient.url_env, topic, identity]))[:32]}"
+    return f"msg_{digest(dumps([recipient.url_env, topic, identity]))}"[:_ID]
 
 
 def add(db: Connection, to: Iterable[Recipient], notice: Notice) -> None:
@@ -74,9 +82,27 @@ def add(db: Connection, to: Iterable[Recipient], notice: Notice) -> None:
     for one in to:
         if notice.topic in one.events:
             id, workflow = id_for(one, notice.topic, notice.identity), storable(notice.workflow, 1000)
+            room = 1
+            if notice.batch:  # its rows' ids start alike, so that they can be counted
+                series = id_for(one, notice.topic, notice.batch)[:_SERIES]
+                id, room = series + id[_SERIES:], one.max_per_batch - _count(db, series, now - QUIET_S)
             row = Undelivered(id, workflow, notice.run_id, one.url_env, one.secret_env, one.route, now, 0)
-            if db.execute(_INSERT, (*row, _body(notice, now))).rowcount:
+            if (
+                room >= 0
+                and db.execute(_INSERT, (*row, _body(notice if room else _last(notice), now))).rowcount
+            ):
                 waits.schedule(db, Awaited.WEBHOOK, [id], now)
+
+
+def _count(db: Connection, series: str, since: float) -> int:
+    query = "SELECT count(*) FROM notifications WHERE id BETWEEN ? AND ? AND created_at > ?"
+    return int(db.execute(query, (*(series.ljust(_ID, digit) for digit in "0f"), since)).fetchall()[0][0])
+
+
+def _last(notice: Notice) -> Notice:
+    command = "tuppence approvals" if notice.topic == "approval.waiting" else "tuppence runs"
+    text = f"{notice.text}\nNo more rows of this batch are told of for an hour. To list them: {command}"
+    return notice._replace(text=text, data={**notice.data, "more": True})
 
 
 def shortened(text: str) -> str:

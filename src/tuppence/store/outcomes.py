@@ -56,6 +56,7 @@ class Episode(NamedTuple):
     output: Json = None
     history: Sequence[Sequence[str]] = ()
     variables: Mapping[str, Json] = {}
+    last_message: str | None = None
     step: str | None = None
     model: str | None = None
     instructions: str | None = None
@@ -121,6 +122,7 @@ def _run(db: Connection, row: RunRow) -> Episode | None:
         *(subject, row.workflow, row.created_at, row.status, row.error, row.cost, row.basis),
         *(json.loads(row.attributes), given, True, created.input, product_of(then, of_run(db, row)), history),
         variables={**by_flags, **created.variables},
+        last_message=created.last_message,
     )
 
 

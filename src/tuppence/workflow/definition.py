@@ -53,6 +53,7 @@ class Tool(Frozen):
     ] = False
     reuse: bool = False
     safe: bool = False
+    files: bool = False
 
     @model_validator(mode="before")
     @classmethod

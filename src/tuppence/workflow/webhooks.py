@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, get_args
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from tuppence.workflow import fields as f
 from tuppence.workflow.frozen import Frozen
@@ -16,6 +16,7 @@ class Webhook(Frozen):
     url_env: f.EnvName
     secret_env: f.EnvName | None = None
     events: Annotated[tuple[Topic, ...], f.SEVERAL] = get_args(Topic)
+    max_per_batch: Annotated[int, Field(strict=True, ge=0)] = 10
 
     @model_validator(mode="before")
     @classmethod

@@ -34,7 +34,7 @@ def show_forecast(batch: Batch, definition: Definition, db: str | None, as_json:
             {"workflow_id": definition.id, "rows": tally.rows, "done": len(done), **_document(found, left)}
         )
         return
-    to_do = f", of which {len(done):,} are done and {found.rows:,} are left" if done else ""
+    to_do = f", with {len(done):,} done and {found.rows:,} left" if done else ""
     if not found.rows and bad:
         say("No row is left whose file can be read.")
     elif not found.rows:

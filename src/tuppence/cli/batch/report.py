@@ -123,5 +123,7 @@ def _examples(batch: Batch, status: str, db: str | None) -> Iterator[str]:
             step, request = result.approval
             approve = o.command(f"approve {result.run_id} {request}", db)
             yield f"  {place}: {step} waits for approval: {approve}"
+        elif text.startswith(f"{place} "):  # a file's refusal has its name
+            yield f"  {one_line(text, 300)}"
         else:
             yield f"  {place}: {one_line(text, 300)}" + (f" (run {result.run_id})" * bool(result.run_id))

@@ -48,7 +48,7 @@ def approvals(
     if as_json:
         say_json([one.to_json() for one in found[:limit]])
     elif found:
-        header = ["run", "request", "step", "asked", "times out", "question", "value"]
+        header = ["run", "request", "step", "asked", "times out", "input", "question", "value"]
         say(table(header, map(_cells, found[:limit])))
         warn(f"\nDecide with: {o.command('approve RUN REQUEST [--set FIELD=VALUE]', db)}, or with reject")
     else:
@@ -76,7 +76,8 @@ def _cells(one: "WaitingRequest") -> list[str]:
         for at in (request.asked_at, request.deadline)
     )
     value = one_line(to_text(request.edit["value"]), 60) if request.edit else ""
-    return [one.run.id, request.id, request.path, asked or "", ends or "", one_line(request.text, 40), value]
+    given, question = one_line(one.run.input_preview, 40), one_line(request.text, 40)
+    return [one.run.id, request.id, request.path, asked or "", ends or "", given, question, value]
 
 
 def approve(

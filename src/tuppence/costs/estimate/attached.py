@@ -10,6 +10,7 @@ from tuppence.costs.estimate.rendering import Names
 from tuppence.costs.estimate.sizes import BadInput, Size, Unknowns
 from tuppence.errors import StepError
 from tuppence.files import references
+from tuppence.files.file import has_content
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.protocol import FilePart
 from tuppence.workflow import templates
@@ -40,6 +41,8 @@ def attached(
                 files += attachments.files_in(size.value, written)  # type: ignore[arg-type]
             except StepError as error:
                 unknowns.add(BadInput(f"with this input, {error}"))
+    if prompt.known and has_content(prompt.value):
+        unknowns.add("the images and PDFs in its input's parts are not measured. Give them with --file")
     instructions = rendering.value(agent.instructions, names)
     for template, size in ((step.input, prompt), (agent.instructions, instructions)):
         for part in [size] if size.known else [size, *_read_by(template, names)]:

@@ -88,6 +88,13 @@ class AgentCost:
         }
         if self._is_paid:
             found |= self._prompt_unknowns
+            found |= {
+                f"{spec.model} has no known `context_window` to bound a PDF"
+                for spec in self.models
+                for part in self._files
+                if not (file_forms.why_not(part, spec) or prices.context_window(spec))
+                and file_forms.must_be_counted(part, spec)
+            }
         if any(may_spend(self._definition, tool) for tool in self._tools):
             found.add("one of its tools takes a Context, so it may ask a model")
         return frozenset(found).union(*(helper.unknowns for helper in self._helpers))
@@ -131,7 +138,7 @@ class AgentCost:
             growth += size(loop.reask(_LONGEST_FAULT, agent.output_schema)) if agent.output_schema else 0
 
         def call(model: ModelSpec, turn: int) -> int:
-            tokens = first + turn * growth + round(self.file_tokens(model, file_forms.most_tokens))
+            tokens = first + turn * growth + round(self.file_tokens(model, file_forms.ceiling_tokens))
             if agent.tools:  # a provider turns down a prompt that its model cannot take, at no charge
                 tokens = min(tokens, prices.context_window(model) or tokens)
             return prices.worst_case(model, tokens, self._limit(model)) or 0

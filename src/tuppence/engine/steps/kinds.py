@@ -20,7 +20,8 @@ from tuppence.workflow.templates import render_value
 
 
 async def _agent(at: StepInstance, attempt: Attempt) -> Outcome:
-    prompt, files = attachments.prompt_of(at.input(), attachments.named_by(at.step.files, at))
+    input = await attachments.with_parts_stored(attempt, at.input())
+    prompt, files = attachments.prompt_of(input, attachments.named_by(at.step.files, at))
     kept = await Agents(attempt).ask(at.definition.agent_of(at.step), prompt, True, at.step.input, files)
     return Outcome(Status.COMPLETED, kept.output, model=kept.model)
 
@@ -58,7 +59,7 @@ def _ask(at: StepInstance, attempt: Attempt, agent: Agent | str | None, prompt: 
 async def _tool(at: StepInstance, attempt: Attempt) -> Outcome:
     assert at.step.tool
     toolbox = Agents(attempt).toolbox
-    tools = list((await toolbox.bind([at.step.tool])).values())
+    tools = list((await toolbox.bind_for_step([at.step.tool])).values())
     if len(tools) != 1:
         raise StepError(f"name one of the server's tools: {', '.join(tool.offer.name for tool in tools)}")
     tool = tools[0].with_flags(at.step.reuse, at.step.safe)
