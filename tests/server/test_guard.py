@@ -45,7 +45,7 @@ def test_with_a_key_everything_but_the_health_check_needs_it(keyed):
     ]
     with httpx2.Client(base_url=keyed.url, trust_env=False) as stranger:
         opened = [path for method, path in routes if stranger.request(method, path).status_code != 401]
-    assert opened == ["/healthz"]
+    assert opened == ["/healthz", "/readyz"]
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,8 @@ ROUTES = {
     "GET /v1/metrics": READERS,
     "POST /runs/x/rerun": set(),
     "GET /healthz": {CALL, *READERS},
+    "GET /readyz": {CALL, *READERS},
+    "GET /metrics": READERS,
     "GET /openapi.json": READERS,
     "GET /static/icon.svg": READERS,
     **{f"GET {page.replace('{id}', 'x')}": READERS for page in dashboard.PAGES},

@@ -54,6 +54,7 @@ TASKS = {
     "Operate": {
         "worker": ("worker", "Execute the runs that are sent to a cluster."),
         "prune": ("runs.history", "Delete old runs and cached answers, and shrink the store."),
+        "erase": ("erase", "Delete all that is stored for one customer."),
         "copy": ("copy", "Copy the store's whole history into another database."),
     },
 }

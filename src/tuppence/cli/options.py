@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -58,6 +58,12 @@ EnvFile = Annotated[Path | None, Option(metavar="FILE", help="Load keys from a f
 Db = Annotated[
     str | None, Option(metavar="PATH_OR_URL", help="The store. Default: TUPPENCE_DB, or your data folder.")
 ]
+Retention = Annotated[
+    str | None, Option(metavar="AGE", help="Every hour, prune what is older than this, such as 30d.")
+]
+LogFormat = Annotated[
+    Literal["text", "json"], Option(metavar="text|json", help="The form of the log's lines.")
+]
 Temporal = Annotated[
     str | None, Option(metavar="HOST:PORT", help="Execute on the workers of this Temporal server.")
 ]
@@ -94,6 +100,13 @@ def age(flag: str, text: str) -> float:
     if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])|0", text.strip())):
         raise UsageError(f"{flag} takes an age such as 90m, 12h, 30d or 2w, and {text[:40]!r} is not")
     return float(found[1]) * units[found[2]] if found[1] else 0
+
+
+def retention(given: str | None) -> float | None:
+    seconds = None if given is None else age("--retention", given)
+    if seconds is not None and seconds < 3600:  # 0 may be meant as no limit, and 6m as six months
+        raise UsageError(f"--retention is at least 1h, and {given} is less. Leave it out to keep everything")
+    return seconds
 
 
 def overrides(

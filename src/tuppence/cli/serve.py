@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import logging
 import os
 import re
 import sys
@@ -12,11 +11,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tuppence.cli import options as o
-from tuppence.cli.terminal import clean, warn
+from tuppence.cli.logs import log_to_stderr
+from tuppence.cli.terminal import warn
 from tuppence.errors import UsageError
 from tuppence.status import Status
 
 OPEN_FILES = 10_240  # each run may hold its client's connection and its provider's
+_STDOUT = 1
 _SHARED = ". Options apply to every workflow; for one alone, use a tuppence.yaml in its own folder"
 
 
@@ -37,6 +38,11 @@ def serve(
     temporal: o.Temporal = None,
     namespace: o.Namespace = None,
     task_queue: o.TaskQueue = None,
+    retention: o.Retention = None,
+    log_format: o.LogFormat = "text",
+    no_request_log: Annotated[
+        bool, Option("--no-request-log", help="Print no line for each request.")
+    ] = False,
     env_file: o.EnvFile = None,
     db: o.Db = None,
 ) -> None:
@@ -48,11 +54,13 @@ def serve(
     from tuppence.engine.start import Start
     from tuppence.server.gateway.gateway import Gateway
     from tuppence.server.listener import HttpServer, bind, is_public, url_of
+    from tuppence.server.monitoring.request_log import RequestLog
     from tuppence.server.service import Service
     from tuppence.store import keys
     from tuppence.store.store import open_store
     from tuppence.workflow.loading.configuration import has_gateway, has_moves, read_gateway, read_prices
 
+    kept_for = o.retention(retention)
     o.load_env(env_file)
     api_key = os.environ.get("TUPPENCE_API_KEY", "").strip() or None
     definitions, laid_over = [], o.overrides(config, model, assign, var)
@@ -70,17 +78,20 @@ def serve(
         warn("warning: `assign` moves nothing, as no file has a `gateway`. Give its file with --config too")
     for warning in review_configuration(configuration) if configuration else ():
         warn(f"warning: {warning}")
-    log_to_stderr()
+    log_to_stderr(log_format == "json")
     allow_open_files()
     with open_store(db) as store, contextlib.ExitStack() as closing:
         named_keys = store.read_sync(keys.revision) > 0
         listening = closing.enter_context(bind(host, port, api_key, named_keys))
         if cluster := o.placement(temporal, namespace, task_queue):
             asyncio.run(reach(store, cluster))
-        service = Service(store, definitions, cluster=cluster, prices=prices)
+        service = Service(store, definitions, cluster=cluster, prices=prices, retention=kept_for)
         store.write_sync(lambda tx: None)  # so is a database that cannot be used
         gateway = Gateway.of(store, configuration, config) if config and configuration else None
-        server = HttpServer(service, api_key, gateway=gateway, public=is_public(listening))
+        requests = None if no_request_log else RequestLog(_STDOUT, log_format == "json")
+        server = HttpServer(
+            service, api_key, gateway=gateway, public=is_public(listening), request_log=requests
+        )
         served = [*service.workflows, *(["the gateway"] if gateway else [])]
         warn(f"Serving {', '.join(served) or 'the dashboard'} at {url_of(listening)}")
         asks_for_key = bool(api_key) or named_keys
@@ -113,16 +124,6 @@ def _for_the_dashboard(has_admin_key: bool, asks_for_key: bool, db: str | None) 
         + ("Give TUPPENCE_API_KEY, or get one" if has_admin_key else "Get one")
         + f" with: {o.command('keys create me --role admin', db)}"
     )
-
-
-class _Plain(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return clean(super().format(record))  # an error may quote a model, which must not steer the terminal
-
-
-def log_to_stderr() -> None:
-    (handler := logging.StreamHandler()).setFormatter(_Plain("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=[handler])
 
 
 def allow_open_files() -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from tuppence.cli import options as o
-from tuppence.cli.serve import log_to_stderr
+from tuppence.cli.logs import log_to_stderr
 
 
 def worker(
@@ -23,6 +23,8 @@ def worker(
     grace: Annotated[
         int, Option(metavar="SECONDS", min=0, max=86_400, help="For calls in flight to finish after SIGTERM.")
     ] = 120,
+    retention: o.Retention = None,
+    log_format: o.LogFormat = "text",
     env_file: o.EnvFile = None,
     db: o.Db = None,
 ) -> None:
@@ -35,6 +37,7 @@ def worker(
     from tuppence.cluster.client import cluster_at, placement_for
     from tuppence.cluster.placement import require_shared
     from tuppence.cluster.worker import Worker
+    from tuppence.engine.retention import retaining
     from tuppence.store.store import open_store
 
     async def work(worker: Worker) -> None:
@@ -47,12 +50,14 @@ def worker(
 
         for number in numbers:
             signal.signal(number, drain)
-        await worker.work()
+        async with retaining(store, kept_for):
+            await worker.work()
 
+    kept_for = o.retention(retention)
     o.load_env(env_file)
     cluster = cluster_at(placement_for(temporal, namespace, task_queue))
     sys.path.append(str(code.absolute()))
-    log_to_stderr()
+    log_to_stderr(log_format == "json")
     logging.getLogger("tuppence.cluster").setLevel(logging.INFO)
     logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # it repeats ours, with a traceback
     with open_store(db) as store:

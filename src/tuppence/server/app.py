@@ -5,7 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI
+from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tuppence import __version__
@@ -19,11 +20,14 @@ from tuppence.server.api import (
     run_routes,
     trace_routes,
 )
-from tuppence.server.api.routing import router_for
 from tuppence.server.bodies import BodyRooms
-from tuppence.server.gateway.gateway import Gateway
+from tuppence.server.gateway.gateway import ROUTES, Gateway
 from tuppence.server.guard import Guard
-from tuppence.server.replies import handle_errors, json_reply
+from tuppence.server.monitoring import monitor
+from tuppence.server.monitoring.request_log import RequestLog
+from tuppence.server.monitoring.routes import RouteNames
+from tuppence.server.monitoring.watching import RequestWatch
+from tuppence.server.replies import handle_errors
 from tuppence.server.service import Service
 from tuppence.server.unread import UnreadReplies
 
@@ -32,25 +36,19 @@ _DESCRIPTION = (
     "bearer token. Bodies are JSON. Money is in US dollars."
 )
 
-_router = router_for("Server")
-
-
-@_router.head("/healthz", include_in_schema=False)  # as uptime monitors ask
-@_router.get("/healthz", summary="Check that the server is up")
-async def health() -> Response:
-    """The one route that needs no key."""
-    return json_reply({"status": "ok"})
-
 
 class _App(FastAPI):
     """The gateway's calls pass a guard of their own, and none of the framework's layers."""
 
     guarded_gateway: ASGIApp | None = None
+    watch: RequestWatch
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self.guarded_gateway and Gateway.takes(scope):
             scope["app"] = self
-            await self.guarded_gateway(scope, receive, send)
+            await self.watch.around(self.guarded_gateway, scope, receive, send)
+        elif scope["type"] == "http":
+            await self.watch.around(self.through_the_framework, scope, receive, send)
         else:
             await super().__call__(scope, receive, send)
 
@@ -59,7 +57,11 @@ class _App(FastAPI):
 
 
 def create_app(
-    service: Service, api_key: str | None = None, gateway: Gateway | None = None, public: bool = False
+    service: Service,
+    api_key: str | None = None,
+    gateway: Gateway | None = None,
+    public: bool = False,
+    request_log: RequestLog | None = None,
 ) -> FastAPI:
     @contextlib.asynccontextmanager
     async def running(app: FastAPI) -> AsyncIterator[None]:
@@ -89,16 +91,24 @@ def create_app(
         Guard, api_key, service.store if service else None, gateway=bool(gateway), public=public, rooms=rooms
     )
     handle_errors(app)
-    for routes in (
-        run_routes,
-        list_routes,
-        file_routes,
-        feedback_routes,
-        chat_routes,
-        ingest_routes,
-        trace_routes,
-    ):
-        app.include_router(routes.router)
-    app.include_router(_router)
+    routers = [
+        routes.router
+        for routes in (
+            run_routes,
+            list_routes,
+            file_routes,
+            feedback_routes,
+            chat_routes,
+            ingest_routes,
+            trace_routes,
+            monitor,
+        )
+    ]
+    for router in routers:
+        app.include_router(router)
     dashboard.mount(app)
+    every = [*app.routes, *(route for router in routers for route in router.routes)]
+    paths = [route.path for route in every if isinstance(route, Route)]
+    app.watch = RequestWatch(RouteNames([*paths, *ROUTES, "/static/{file:path}"]), request_log)
+    app.state.monitor = monitor.Monitor(service, app.watch)
     return app

@@ -106,7 +106,7 @@ class Guard:
 
     async def _refusal(self, scope: Scope) -> Response | None:
         scope["key"] = None
-        if scope["path"] == "/healthz":
+        if scope["path"] in ("/healthz", "/readyz"):
             return None
         headers: Headers = dict(scope["headers"])
         if _is_from_another_site(scope["method"], headers):

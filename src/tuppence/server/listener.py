@@ -13,6 +13,7 @@ from tuppence.errors import UsageError
 from tuppence.server.app import create_app
 from tuppence.server.gateway.gateway import Gateway
 from tuppence.server.http import BACKLOG, server_config
+from tuppence.server.monitoring.request_log import RequestLog
 from tuppence.server.service import Service
 
 GRACE_S = 8.0  # a container is killed ten seconds after it is asked to stop
@@ -56,9 +57,12 @@ class HttpServer(uvicorn.Server):
         grace: float = GRACE_S,
         gateway: Gateway | None = None,
         public: bool = False,
+        request_log: RequestLog | None = None,
     ) -> None:
-        self._service, self._grace, self._gateway = service, grace, gateway
-        super().__init__(server_config(create_app(service, api_key, gateway, public), lifespan="on"))
+        self._service, self._grace, self._gateway, self._request_log = service, grace, gateway, request_log
+        super().__init__(
+            server_config(create_app(service, api_key, gateway, public, request_log), lifespan="on")
+        )
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Stopping waits for as long as the store cannot take a paid reply. Another signal ends that wait."""
@@ -77,3 +81,5 @@ class HttpServer(uvicorn.Server):
         await asyncio.gather(*(part.stop() for part in parts))
         self.force_exit = False  # it would skip closing the models' connections and the tools' processes
         await super().shutdown(sockets)
+        if self._request_log:  # uvicorn raises SIGTERM again as it leaves, so no later code runs
+            self._request_log.close()

@@ -41,6 +41,7 @@ _READ = (
     "GET /v1/traces",
     "GET /v1/traces/*",
     "GET /v1/metrics",
+    "GET /metrics",
     *(f"GET {page}" for page in _PAGES),
     *_MODELS,
     *_A_RUN,

@@ -19,6 +19,7 @@ from tuppence.engine.jobs.waking import RunWaker
 from tuppence.engine.listeners import Listener
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.results import RunResult
+from tuppence.engine.retention import retaining
 from tuppence.engine.run import Run
 from tuppence.engine.start import Start
 from tuppence.engine.sweeper import Sweeper
@@ -67,7 +68,9 @@ class Service:
         max_runs: int = MAX_RUNS,
         cluster: Placement | None = None,
         prices: Prices | None = None,  # for the spans that it takes in
+        retention: float | None = None,  # seconds
     ) -> None:
+        self._retention = retention
         self.store, self.prices = store, prices
         self._placement = cluster.stored if cluster else PLACEMENT
         self.workflows: dict[str, Definition] = {}
@@ -77,7 +80,7 @@ class Service:
         self._budgets = {id: (CurrentBudgets.of(one), one.every_budget) for id, one in self.workflows.items()}
         self.max_runs = max_runs
         self.stopped = False
-        self._stopping = False
+        self.stopping = False
         self._admitting = self._input_size = 0
         self._tasks: dict[str, asyncio.Task[RunResult | None]] = {}
         self._executing: set[Run] = set()
@@ -89,7 +92,11 @@ class Service:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         notify = [one for workflow in self.workflows.values() for one in workflow.notify]
-        async with shared_resources(), sweeping(self.store, self.workflows, notify):
+        async with (
+            shared_resources(),
+            sweeping(self.store, self.workflows, notify),
+            retaining(self.store, self._retention),
+        ):
             own_jobs = JobWaiter(self.store, lambda job: job.workflow in self.workflows)
             waits = Sweeper(self.store, own_jobs, RunWaker(self.store, self._placement_after_waiting))
             sweeper, waiting = map(asyncio.create_task, (self._sweep(), waits.keep_sweeping()))
@@ -102,7 +109,7 @@ class Service:
 
     async def stop(self, grace: float = 0) -> None:
         """Take no more runs, and leave those that outlast `grace` seconds for the next start."""
-        self._stopping = True
+        self.stopping = True
         if self._tasks and grace:
             log.warning("waiting up to %.0f s for unfinished runs (%d)", grace, len(self._tasks))
             await self._finished(grace / 2)
@@ -242,7 +249,7 @@ class Service:
             self._executing.remove(run)
 
     async def _admit(self, work: Callable[[Connection], RunRow], size: int = 0, locks: Locks = None) -> str:
-        if self._stopping:
+        if self.stopping:
             raise Refused(503, "the server is stopping. Try again")
         if trouble := self.store.writer.trouble:
             raise Refused(503, f"{trouble}. Try again later")
@@ -300,7 +307,7 @@ class Service:
                 await before
             if suspect:
                 async with self._suspects_turn:
-                    return None if self._stopping else await self._execute(row)
+                    return None if self.stopping else await self._execute(row)
             return None if self.stopped else await self._execute(row)
         except StoreError as error:
             log.error("run %s will be tried again: %s", row.id, error)
@@ -314,7 +321,7 @@ class Service:
 
     async def _sweep(self) -> None:
         """Take up the runs that an earlier start, or another server on this database, has left."""
-        while not self._stopping:
+        while not self.stopping:
             try:
                 for row in await self.store.read(partial(runs.unattended, placement=PLACEMENT)):
                     if self._can_take_up(row):
@@ -325,7 +332,7 @@ class Service:
 
     def _can_take_up(self, row: RunRow) -> bool:
         known = row.id in self._tasks or row.id in self._broken
-        return self._ours(row) and not known and self._room() > 0 and not self._stopping
+        return self._ours(row) and not known and self._room() > 0 and not self.stopping
 
     async def _take_up(self, row: RunRow) -> None:
         count = 0

@@ -63,7 +63,11 @@ def copy(source: Store, target: Store) -> dict[str, int] | None:
 
     if source.location == target.location:
         raise UsageError("the source and the target are the same database")
-    return source.read_sync(read)
+    renews = target.read_sync(contents.as_copied)
+    counts = source.read_sync(read)
+    if renews:  # what the source has erased must leave the backup's files too
+        target.scrub()
+    return counts
 
 
 def _never_merged(target: Store, cause: str) -> UsageError:

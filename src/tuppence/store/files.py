@@ -98,6 +98,12 @@ def forget_run(db: Connection, run_id: str) -> None:
     db.execute("DELETE FROM file_uses WHERE used_by = ?", (run_id,))
 
 
+def forget_uploads_of(db: Connection, run_id: str) -> None:
+    """A run's files are then kept only by the runs that use them."""
+    own = "SELECT hash FROM file_uses WHERE used_by = ?"
+    db.execute(f"DELETE FROM file_uses WHERE used_by LIKE ? AND hash IN ({own})", (f"{_UPLOAD}%", run_id))
+
+
 def drop_unused(db: Connection, uploaded_before: float) -> None:
     db.execute("DELETE FROM file_uses WHERE used_by LIKE ? AND at < ?", (f"{_UPLOAD}%", uploaded_before))
     unused = "SELECT hash FROM files WHERE NOT EXISTS (SELECT 1 FROM file_uses u WHERE u.hash = files.hash)"

@@ -145,6 +145,11 @@ def note_delivery(db: Connection, id: str) -> None:
     db.execute("UPDATE notifications SET body = NULL WHERE id = ?", (id,))
 
 
+def forget(db: Connection, ids: Iterable[str]) -> None:
+    for id in ids:
+        _delete(db, "id = ?", (id,))
+
+
 def forget_run(db: Connection, run_id: str) -> None:
     _delete(db, "run_id = ?", (run_id,))
 

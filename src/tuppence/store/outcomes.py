@@ -171,6 +171,13 @@ def _call(db: Connection, call: GatewayCall) -> Episode | None:
     return _with_content(episode, content) if content else episode
 
 
+def inputs_in(content: JsonObject) -> list[Json]:
+    """Each form in which a captured call's input may become that of a run, by an export or a replay."""
+    sent = content.get("input")
+    turns = [turn for turn in _objects(sent) if turn.get("role") == "user"]
+    return [sent, *(_words(turn.get("content", turn.get("parts"))) for turn in turns[-1:])]
+
+
 def _with_content(episode: Episode, content: JsonObject) -> Episode:
     """A plain conversation becomes a prompt with its history. Any other input stays as it was sent."""
     sent, system = content.get("input"), content.get("system")

@@ -1,6 +1,7 @@
 """Deleting old runs and traces. The ledger stays, so totals and daily budgets are not changed by it."""
 
 import time
+from collections.abc import Callable
 
 from tuppence.status import ENDED, Status
 from tuppence.store import (
@@ -38,7 +39,12 @@ def prunable(db: Connection, before: float, workflow: str | None, unfinished: bo
 
 
 def prune(
-    store: Store, rows: list[RunRow], before: float, workflow: str | None, with_feedback: bool = False
+    store: Store,
+    rows: list[RunRow],
+    before: float,
+    workflow: str | None,
+    with_feedback: bool = False,
+    stopped: Callable[[], bool] = lambda: False,
 ) -> int:
     """Delete these runs, and the conversations, traces and batches that have been silent since `before`.
 
@@ -46,14 +52,16 @@ def prune(
     """
     deleted = 0
     for start in range(0, len(rows), _AT_ONCE):
+        if stopped():
+            return deleted
         some = rows[start : start + _AT_ONCE]
-        deleted += store.write_sync(lambda db: sum(_delete(db, row, with_feedback) for row in some))  # noqa: B023
+        deleted += store.write_sync(lambda db: sum(delete_run(db, row, with_feedback) for row in some))  # noqa: B023
     while store.write_sync(lambda db: spans.delete_old(db, before, workflow, _AT_ONCE, with_feedback)):
-        pass
+        if stopped():
+            return deleted
     clear_cache(store, before, workflow)
     store.write_sync(lambda db: _forget_batches(db, before, workflow))
     store.write_sync(lambda db: _sweep(db, before, workflow))
-    store.reclaim()
     return deleted
 
 
@@ -62,7 +70,7 @@ def clear_cache(store: Store, before: float, workflow: str | None) -> None:
         pass
 
 
-def _delete(db: Connection, row: RunRow, with_feedback: bool) -> bool:
+def delete_run(db: Connection, row: RunRow, with_feedback: bool) -> bool:
     if runs.find(db, row.id) != row or jobs.of_run(db, row.id):  # it has been resumed since it was listed
         return False
     if not with_feedback and feedback.is_on_run(db, row.id):
@@ -110,13 +118,7 @@ def _sweep(db: Connection, before: float, workflow: str | None) -> None:
         "WHERE t.workflow = coalesce(?, t.workflow) GROUP BY 1, 2 HAVING max(t.at) < ? AND count(r.id) = 0",
         (workflow, before),
     ).fetchall()
-    for conversation in silent:
-        gone = db.execute(
-            "DELETE FROM turns WHERE workflow = ? AND conversation = ? RETURNING run_id", conversation
-        )
-        db.executemany(
-            "DELETE FROM chunk_uses WHERE run_id = ?", [(turns.text_user(id),) for (id,) in gone.fetchall()]
-        )
+    turns.delete(db, silent)
     accounts.delete_ended(db, min(before, time.time()))
     budgets.forget(db, before, workflow)
     students.forget_idle(db, before, workflow)
@@ -124,7 +126,7 @@ def _sweep(db: Connection, before: float, workflow: str | None) -> None:
     stored_ids.forget(db, before)
     sessions.forget_expired(db)
     evals.forget_unfinished(db, before, workflow)
-    db.execute("DELETE FROM definitions WHERE hash NOT IN (SELECT definition FROM runs)")
+    runs.drop_unused_definitions(db)
     db.execute("DELETE FROM owners WHERE lease_until < ?", (time.time(),))
     db.execute("DELETE FROM commits WHERE at < ?", (time.time() - 86_400,))
     texts.drop_unused(db)

@@ -75,6 +75,9 @@ class Store:
     def reclaim(self) -> None:
         with_reconnects(self.backend, lambda: self._with_reader(self.backend.reclaim))
 
+    def scrub(self) -> None:
+        with_reconnects(self.backend, lambda: self._with_reader(self.backend.scrub))
+
     def close(self) -> None:
         self._owed.clear()
         self._close_readers()

@@ -85,6 +85,10 @@ def forget_idle(db: Connection, before: float, workflow: str | None) -> None:
     _delete(db, db.execute(query, (before, workflow)).fetchall())
 
 
+def forget(db: Connection, ids: Iterable[str]) -> None:
+    _delete(db, [(id,) for id in ids])
+
+
 def add_examples(db: Connection, student: str, rows: Iterable[ExampleRow]) -> None:
     """The newest answer to an input replaces any other."""
     for row in rows:

@@ -19,6 +19,7 @@ class Awaited(StrEnum):
     WAKE = "wake"  # a run that can go on, since what it waited for has come
     DEADLINE = "deadline"  # a run and its request for approval, with a space between them
     WEBHOOK = "webhook"  # a notification that is to be delivered
+    PRUNE = "prune"  # the whole store, for the processes that have a retention
 
 
 def schedule(db: Connection, kind: Awaited, subjects: Iterable[str], due: float | None = None) -> None:

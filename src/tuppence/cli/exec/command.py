@@ -11,7 +11,8 @@ import typer
 from typer import Argument, Option
 
 from tuppence.cli import options as o
-from tuppence.cli.serve import allow_open_files, log_to_stderr
+from tuppence.cli.logs import log_to_stderr
+from tuppence.cli.serve import allow_open_files
 from tuppence.cli.terminal import warn
 from tuppence.errors import UsageError
 

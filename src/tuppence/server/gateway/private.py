@@ -93,6 +93,7 @@ class PrivateGateway(Gateway):
             scope["apps_key"] = sent[0].decode("latin-1") if sent else None
             headers = [header for header in scope["headers"] if header[0] not in _KEYS]
             scope["path"], scope["headers"] = f"/{rest}", [*headers, (b"x-api-key", self._secret)]
+        scope["path"] = scope["path"].replace(self._secret.decode(), "*")  # errors and the log quote the path
         await self._guard(scope, receive, send)
 
     async def _let_in(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -60,6 +60,9 @@ class Backend(Protocol):
     def reclaim(self, db: Connection) -> None:
         """Give the space of deleted rows back."""
 
+    def scrub(self, db: Connection) -> None:
+        """Take the bytes of deleted rows out of the database's files, as far as a client can."""
+
     def replaced(self) -> bool:
         """Whether open connections now lead to a database that is gone."""
 

@@ -138,6 +138,10 @@ class Postgres:
     def reclaim(self, db: Connection) -> None:
         db.execute(f"VACUUM {', '.join(self.tables(db))}").fetchall()
 
+    def scrub(self, db: Connection) -> None:
+        """The planner's statistics have samples of each column's values."""
+        db.execute(f"VACUUM ANALYZE {', '.join(self.tables(db))}").fetchall()
+
     def replaced(self) -> bool:
         return False
 

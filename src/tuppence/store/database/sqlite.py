@@ -86,6 +86,14 @@ class SQLite:
         assert isinstance(db, sqlite3.Connection)
         db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
+    def scrub(self, db: Connection) -> None:
+        """Only a new file is sure to have no earlier version of a row in its free space."""
+        db.execute("VACUUM")
+        busy, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if busy:
+            cause = "the rows are deleted, but a long read by another program keeps their bytes in the file"
+            raise Unavailable(self.name, cause, "Run the same command when that has ended")
+
     def replaced(self) -> bool:
         try:
             return bool(self._path and self._inode and self._path.stat().st_ino != self._inode)

@@ -103,6 +103,10 @@ def _keep_definition(db: Connection, hash: str, frozen: str) -> None:
     insert_if_absent(db, _KEEP_DEFINITION, [(hash, frozen)])
 
 
+def drop_unused_definitions(db: Connection) -> None:
+    db.execute("DELETE FROM definitions WHERE hash NOT IN (SELECT definition FROM runs)")
+
+
 def definition(db: Connection, hash: str) -> str:
     if not (row := holding(db).execute("SELECT body FROM definitions WHERE hash = ?", (hash,)).fetchone()):
         write_alone(db)  # this very transaction may have kept it

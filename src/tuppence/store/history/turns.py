@@ -1,6 +1,6 @@
 """Conversations: the order of their turns, and what each said. Each belongs to one workflow and key."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tuppence.events import KeptOutput, TurnRecalled
 from tuppence.status import Status
@@ -63,6 +63,15 @@ def finish(db: Connection, run_id: str, message: str, reply: str, kept: Mapping[
         "UPDATE turns SET exchange = ?, kept = ? WHERE run_id = ?",
         (pack(db, user, dumps([message, reply])), pack(db, user, dumps(kept)) if kept else None, run_id),
     )
+
+
+def delete(db: Connection, conversations: Iterable[tuple[str, str]]) -> None:
+    """Each is a workflow and a conversation, as `turns` has them."""
+    for one in conversations:
+        gone = db.execute("DELETE FROM turns WHERE workflow = ? AND conversation = ? RETURNING run_id", one)
+        db.executemany(
+            "DELETE FROM chunk_uses WHERE run_id = ?", [(text_user(id),) for (id,) in gone.fetchall()]
+        )
 
 
 def _conversation_of(run: RunRow) -> tuple[str, str | None]:

@@ -238,8 +238,13 @@ def delete_old(
         f"{SELECT_TRACES} WHERE started_at < ? AND ended_at < ? AND app = coalesce(?, app) {spared} LIMIT ?",
         (before, before, app, limit),
     ).fetchall()
+    delete(db, map(TraceRow._make, old))
+    return len(old)
+
+
+def delete(db: Connection, traces: Iterable[TraceRow]) -> None:
     days = _DailyTotals()
-    for row in map(TraceRow._make, old):
+    for row in traces:
         days.trace(-1, row)
         for name in (row.app, *other_apps.of_traces(db, [row.id]).get(row.id, ())):
             pruned.note(db, name, "trace", row.started_at)
@@ -251,7 +256,6 @@ def delete_old(
         db.execute("DELETE FROM feedback WHERE run_id = ? AND call_id <> ''", (row.id,))
         db.execute("DELETE FROM chunk_uses WHERE run_id = ?", (_chunk_owner(row.id),))
     days.write(db)
-    return len(old)
 
 
 def _json(value: object) -> str:
