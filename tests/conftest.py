@@ -84,6 +84,8 @@ NOT_QUICK = (
     "tests/store/test_overlap.py",
     "tests/store/test_postgres.py",
     "tests/test_install.py",
+    "tests/test_container.py",
+    "tests/store/test_backups.py",
     "tests/test_tutorial.py",
     # They start many processes, wait on real clocks, or work through very many or very large inputs.
     "tests/cli/test_exec.py",

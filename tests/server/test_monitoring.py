@@ -55,13 +55,12 @@ def test_the_metrics_agree_with_the_requests_and_the_ledger(tmp_path):
     with Provider("Hello") as provider, gateway(provider, tmp_path, budgets=budgets) as served:
         for customer in ("acme", "acme", "zenith"):
             served.chat(attributes=f"customer={customer}")
-        served.chat("unknown")
+        served.chat("")
         served.http.get("/v1/runs/nothing")
-        until(lambda: len(ledger()) == 3)
         found, cost = scraped(served.http), ledger()[0].cost / 1e9
     pair, route = ("compatible:llama", "gateway"), "/v1/chat/completions"
     assert found["requests_total", "POST", route, "200"] == found["today_calls", *pair] == 3
-    assert found["requests_total", "POST", route, "404"] == 1
+    assert found["requests_total", "POST", route, "400"] == 1
     assert found["requests_total", "GET", "/v1/runs/{run_id}", "404"] == 1
     assert found["request_duration_seconds_count", route] == 4
     assert found["today_cost_usd", *pair] == pytest.approx(3 * cost)
