@@ -17,7 +17,7 @@ MAX_PAIRS = 100  # of a workflow and a model. Clients choose the names of traced
 MAX_BUDGETS = 100
 
 
-class _Figures(Collector):
+class _Snapshot(Collector):
     def __init__(self, watch: RequestWatch, vitals: Vitals | None) -> None:
         self._watch, self._vitals = watch, vitals
 
@@ -33,7 +33,7 @@ def exposition(watch: RequestWatch, vitals: Vitals | None) -> bytes:
     """A registry of its own keeps out whatever a workflow's functions register."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Figures(watch, vitals))
+    registry.register(_Snapshot(watch, vitals))
     return generate_latest(registry)
 
 

@@ -30,7 +30,7 @@ class Customer:
         return isinstance(fields, dict) and attribute_text(fields.get(self.attribute)) == self.value
 
 
-class Inputs:
+class SentInputs:
     """Hashes of what the customer sent. An exported row loses its attributes, but keeps its input."""
 
     def __init__(self) -> None:

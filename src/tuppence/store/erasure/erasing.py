@@ -91,13 +91,16 @@ def _on(work: Callable[[Connection, Sequence[T]], object], items: Sequence[T], d
 
 
 def _runs(db: Connection, ids: Sequence[str]) -> None:
+    pools = set[str | None]()
     for id in ids:
         if (row := runs.find(db, id)) and row.status != Status.RUNNING:
             files.forget_uploads_of(db, id)
             pruning.delete_run(db, row, with_feedback=True)
-            if row.pool:  # without `content`, the batch lists its rows anew when it is next run
-                db.execute("DELETE FROM batch_rows WHERE batch = ? AND run_id = ?", (row.pool, id))
-                db.execute("UPDATE batches SET content = NULL WHERE id = ?", (row.pool,))
+            pools.add(row.pool)
+    for pool in filter(None, pools):  # without `content`, a batch lists its rows anew when it is next run
+        among = ", ".join("?" * len(ids))
+        db.execute(f"DELETE FROM batch_rows WHERE batch = ? AND run_id IN ({among})", (pool, *ids))
+        db.execute("UPDATE batches SET content = NULL WHERE id = ?", (pool,))
 
 
 def _traces(db: Connection, ids: Sequence[str]) -> None:

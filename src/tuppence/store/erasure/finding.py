@@ -10,7 +10,7 @@ from tuppence.providers.request_hashes import SHORT
 from tuppence.store import outcomes
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import select_in
-from tuppence.store.erasure.customer import Customer, Inputs
+from tuppence.store.erasure.customer import Customer, SentInputs
 from tuppence.store.spending import budgets
 from tuppence.store.spending.accounts import AccountKind
 from tuppence.store.spending.ledger import CallRow
@@ -76,7 +76,7 @@ def rows_of(db: Connection, table: str, keys: str, columns: str) -> Iterator[Any
 class Search:
     def __init__(self, db: Connection, customer: Customer) -> None:
         self._db, self._customer = db, customer
-        self._found, self._inputs = Holdings(), Inputs()
+        self._found, self._inputs = Holdings(), SentInputs()
         self._runs: dict[str, None] = {}  # in the order of finding
         self._traces = set[str]()
         self._last_call: dict[str, float] = {}  # by the id of a run, which may have been pruned
