@@ -47,7 +47,8 @@ $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[$*]"
 	@touch $@
 
-# The libraries and the coding agent that the gateway is tested with. They stay out of our own environment.
+# The libraries and the coding agent that the gateway is tested with, and the accessibility checker.
+# They stay out of our own environment.
 .clients/.installed: tests/clients/requirements.txt tests/clients/npm.txt | $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .clients
 	$(BIN)/uv pip install --quiet --python .clients/bin/python --requirement $<

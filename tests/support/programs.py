@@ -23,6 +23,12 @@ def need_client(name):
     return _or_skip(name, shutil.which(name, path=CLIENTS), "is not in .clients/bin. Run `make clients`")
 
 
+def need_script(name):
+    """A file of an npm package that `make clients` installs."""
+    file = CLIENTS.parent / "lib" / "node_modules" / name
+    return _or_skip(name, file.exists() and file, "is not in .clients. Run `make clients`")
+
+
 def _or_skip(name, found, absence):
     if forbidden:
         pytest.fail(f"this test needs {name}, so list it under NOT_QUICK in tests/conftest.py")

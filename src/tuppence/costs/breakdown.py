@@ -94,5 +94,6 @@ def group_figures(group: Total, whole: Total) -> JsonObject:
         "cost_usd": to_usd(group.cost),
         **figures(group),
         "cost_share": group.cost / (whole.cost or 1),
+        "cost_share_basis": whole.basis,
         "call_share": group.calls / (whole.calls or 1),
     }

@@ -14,6 +14,7 @@ from tuppence.store.database.backend import Connection
 from tuppence.store.spending import accounts, budgets, unsettled
 from tuppence.store.spending.accounts import Account, Period
 from tuppence.store.spending.budgets import CatchingUp, Registration
+from tuppence.store.texts import dumps
 from tuppence.workflow.budgets import Budget
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.loading.current_budgets import of_configuration, of_workflow
@@ -29,6 +30,11 @@ class Standing(NamedTuple):
     spent: int
     held: int
     resets_at: float | None
+
+    def key(self, now: float) -> str:
+        """Its row in the store, if it is of an entry of `budgets`."""
+        entry = budgets.account_of(self.budget).key(now)
+        return entry if self.value is None else f"{entry} {dumps(self.value)}"
 
 
 def standings(db: Connection, now: float, given: Definition | None = None) -> list[list[Standing]]:

@@ -20,7 +20,7 @@ def checks_of(result: EvalResult, minimum: float | None, against: bool) -> Itera
     if minimum is not None:
         yield _reaches(result, minimum)
     if result.against:
-        yield _holds(result, result.against)
+        yield holds(result, result.against)
     elif against:
         yield EvalCheck(name="against", passed=None, message=_NOTHING_TO_COMPARE)
 
@@ -37,7 +37,7 @@ def _reaches(result: EvalResult, minimum: float) -> EvalCheck:
     return EvalCheck(name="min", passed=passed, message=message)
 
 
-def _holds(result: EvalResult, found: EvalComparison) -> EvalCheck:
+def holds(result: EvalResult, found: EvalComparison) -> EvalCheck:
     top = max(result.score.high, found.score_before)
     rows = f"{found.compared:,} rows" if found.compared > 1 else "one row"
     if found.compared < result.row_count:

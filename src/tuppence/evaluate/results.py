@@ -10,6 +10,7 @@ from tuppence.errors import UsageError
 from tuppence.evaluate import fields
 from tuppence.evaluate.intervals import MAX_SCORE, Interval
 from tuppence.json_types import Json, JsonObject
+from tuppence.money import Money, to_nano
 from tuppence.store import evals
 from tuppence.store.database.backend import Connection
 from tuppence.store.texts import digest, dumps
@@ -122,6 +123,15 @@ class EvalResult(BaseModel):
     notes: list[str] = []
     rows: list[ScoredRow]  # in the file's order
 
+    @property
+    def paid(self) -> Money:
+        return Money(to_nano(self.spent_usd), self.spent_basis)
+
+    @property
+    def row_money(self) -> Money:
+        known = self.row_cost_usd
+        return Money.of(None) if known is None else Money(to_nano(known), self.row_cost_basis)
+
     def to_json(self) -> JsonObject:
         """pydantic's own JSON refuses half of a surrogate pair, which a model may write."""
         document: JsonObject = json.loads(dumps(self.model_dump()))
@@ -139,6 +149,10 @@ def save(db: Connection, result: EvalResult) -> None:
         result.finished_at, result.scoring.hash, int(result.passed), result.score.value, dumps(summary)
     )
     evals.finish(db, result.eval_id, result.workflow_id, ended, rows)
+
+
+def without_rows(summary: str) -> EvalResult:
+    return EvalResult(**json.loads(summary), rows=[])
 
 
 def load(db: Connection, eval_id: str) -> EvalResult | None:

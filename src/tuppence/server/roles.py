@@ -34,6 +34,17 @@ _CALL = (
 )
 _PAGES = (
     *("/", "/flows", "/flow", "/runs", "/runs/*", "/runs/*/event", "/traces/*", "/traces/*/span"),
+    *(
+        "/spend",
+        "/budgets",
+        "/gateway",
+        "/savings",
+        "/students",
+        "/students/*",
+        "/evals",
+        "/evals/*",
+        "/keys",
+    ),
     *("/approvals", "/optimize", "/optimize/*", "/start", "/docs", "/openapi.json", "/static/**"),
 )
 _READ = (

@@ -52,6 +52,14 @@ def summary(db: Connection, id: str) -> str | None:
     return found[0] if found else None
 
 
+def summaries(db: Connection, workflow: str | None, limit: int) -> list[str]:
+    """Of finished evals, the newest first."""
+    where = "finished_at IS NOT NULL AND workflow = coalesce(?, workflow)"
+    newest = f"SELECT id FROM evals WHERE {where} ORDER BY finished_at DESC LIMIT ?"
+    query = f"SELECT summary FROM evals WHERE id IN ({newest}) ORDER BY finished_at DESC"
+    return [found for (found,) in db.execute(query, (workflow, limit))]
+
+
 def rows(db: Connection, id: str) -> list[str]:
     query = "SELECT result FROM eval_rows WHERE eval = ? ORDER BY number"
     return [result for (result,) in db.execute(query, (id,)).fetchall()]

@@ -13,6 +13,7 @@ from tuppence.store import (
     owners,
     ownership,
     pruned,
+    refusals,
     sessions,
     stored_ids,
     students,
@@ -123,6 +124,7 @@ def _sweep(db: Connection, before: float, workflow: str | None) -> None:
     budgets.forget(db, before, workflow)
     students.forget_idle(db, before, workflow)
     notifications.forget_old(db, before, workflow)
+    refusals.forget(db, before, workflow)
     stored_ids.forget(db, before)
     sessions.forget_expired(db)
     evals.forget_unfinished(db, before, workflow)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import threading
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -22,7 +23,7 @@ MARKUP = "</pre></title></textarea>\"'><img src=x onerror=alert(1)><script>alert
 MODELS = {"default": {"model": "openai:large", "price": {"input": 1000, "output": 1000}, "max_tokens": 10}}
 
 SPILLING = (
-    "[...document.querySelectorAll('#costs .scroll, #models .scroll, .name')]"
+    "[...document.querySelectorAll('#costs .scroll, #steps .scroll, .name')]"
     ".filter(box => box.scrollWidth > box.clientWidth).map(box => box.textContent)"
 )
 
@@ -218,6 +219,22 @@ def test_a_button_that_arrives_under_a_resting_pointer_takes_no_click(page, serv
     page.evaluate("sessionStorage.clear()")  # as if a second had passed
     page.mouse.click(*spot)
     expect(card(page, new).locator(".verdict")).to_have_text("Approved")
+
+
+def test_a_tap_on_a_button_that_has_just_come_only_warns(browser, server, page):
+    signed_in = {"Authorization": f"Bearer {KEY}"}
+    with tab(browser, server.url, has_touch=True, extra_http_headers=signed_in) as phone:
+        phone.goto("/approvals")
+        phone.clock.set_fixed_time(now := time.time())
+        released.set()
+        new = started(server, wait=True)
+        (button := card(phone, new).get_by_role("button", name="Approve")).tap(timeout=60_000)
+        expect(card(phone, new).get_by_role("alert")).to_contain_text("nothing was sent")
+        assert server.settled(new)["status"] == "waiting"
+        update(phone)
+        phone.clock.set_fixed_time(now + 5)
+        button.tap()
+        expect(card(phone, new).locator(".verdict")).to_have_text("Approved")
 
 
 def test_typed_text_outlasts_a_reload_and_signing_in_again(page, server, waiting):

@@ -50,13 +50,17 @@ def test_the_pages_the_commands_and_the_api_give_the_same_figures(server, odd):
     assert server.http.get("/v1/metrics", params={"since": since}).json() == command
     overview, page = words(server, "/"), words(server, "/flow?name=app&step=reply&model=" + LUNA)
     saved = Money.of(to_nano(saving["saved_usd"]), saving["cost_basis"] == "estimated")
-    for said in (overview, page):
+    advice, models = words(server, "/savings"), words(server, "/spend?by=model")
+    for said in (overview, page, advice, models):
         assert f"Spend {shown(command, 'total_usd')} " in said
+    for said in (advice, page):
         assert f"Against the dearest model {saved} less" in said
     for step in command["groups"]:
         assert f"{step['key']} 1 {step['input_tokens']:,} in · 0 out {shown(step)} " in page
+        assert f"{step['key']} in app 1 {step['input_tokens']:,} in · 0 out {shown(step)} " in overview
+        assert step["cost_share_basis"] == command["cost_basis"]
     for model in server.http.get("/v1/metrics", params={"since": since, "by": "model"}).json()["groups"]:
-        assert f"{model['key']} 1 {model['input_tokens']:,} in · 0 out {shown(model)} " in overview
+        assert f"{model['key']} 1 {model['input_tokens']:,} in · 0 out {shown(model)} " in models
     moved = json.loads(tuppence("reprice", "--since", since, "--assign", f"reply={LUNA}", "--json").stdout)
     after = ("repriced_usd", "repriced_basis")
     assert f"Step reply {shown(moved['groups'][0], *after)} in place of $3.00 93% less" in page
@@ -75,11 +79,11 @@ def test_no_template_can_print_a_cost_without_its_basis():
 def test_a_model_with_no_price_is_never_zero_and_the_page_says_how_to_give_one(server):
     with ScriptedModel("four"):
         flow({"id": "odd", "model": "openai:unheard-of"}).run_sync("x", run_id="r")
-    for page in ("/", "/flows", "/flow?name=test", "/runs/r"):
+    for page in ("/flows", "/flow?name=test", "/runs/r", "/spend", "/"):
         said = words(server, page)
         assert "$0" not in said and 'prices: "openai:unheard-of": {input:' in said, page
     record(*(made(f"acme:m{n}", 10**9, workflow=f"w{n}") for n in range(12)))
-    assert re.search("Share test 1 .* Share openai:unheard-of 1 ", words(server, "/"))  # first in both tables
+    assert re.search("Share odd in test 1 .* Share test 1 ", words(server, "/"))  # first in both tables
 
 
 def test_a_partial_cost_keeps_its_mark_in_a_range_and_gives_no_share_or_shade(server):

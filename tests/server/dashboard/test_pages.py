@@ -19,6 +19,7 @@ from tests.tracing.samples import TRACE, costing, otlp, span
 from tuppence import Tracer, Workflow
 from tuppence.engine.stored import cancel
 from tuppence.providers.protocol import ModelError
+from tuppence.server.dashboard.pages import NAVIGATION
 from tuppence.server.dashboard.story import story_of
 from tuppence.store.database.location import without_secrets
 from tuppence.store.history import runs
@@ -27,7 +28,7 @@ from tuppence.store.texts import unpack
 from tuppence.store.tracing import traces
 from tuppence.testing import Replies, ScriptedModel, tool_call
 
-PAGES = ["/", "/flows", "/runs", "/approvals", "/start", "/docs"]
+PAGES = ["/start", *(path for pages in NAVIGATION.values() for path in pages.values())]
 
 
 def critical(server, address):
@@ -36,6 +37,9 @@ def critical(server, address):
 
 def test_an_empty_store_says_what_to_do(server):
     assert all("tuppence init research" in words(server, page) for page in ("/", "/flows", "/runs"))
+    hints = {"/gateway": "exec", "/keys": "keys create", "/evals": "eval"}
+    assert all(f"tuppence {hint}" in words(server, page) for page, hint in hints.items())
+    assert "teacher: MODEL" in words(server, "/students") and "per: month" in words(server, "/budgets")
     assert "Nothing is waiting" in words(server, "/approvals")
     assert "tuppence serve workflow.yaml" in words(server, "/start")
 
@@ -47,7 +51,7 @@ def test_the_overview_has_spend_budgets_errors_and_the_saving(server):
     said = words(server, "/")
     assert "Spend $0.022 $0.022 today" in said
     assert "Error rate 50% 1 of the latest 2" in said
-    assert "Against the dearest model $0.018 less 45% below" in said and "routing" not in said
+    assert "Against the dearest model $0.018 less 45% below" in words(server, "/savings")
     assert "test today $0.022 of $10.00" in said
     assert "fullest recent run $0.022 of $5.00" in said
 
@@ -208,8 +212,9 @@ def test_bad_addresses_get_a_page_that_helps(server):
     assert "no trace" in words(server, "/traces/%00", 404)
     assert "one of 7, 30, 90, 365" in words(server, "/?days=soon", 400)
     names = ["days", "by", "q", "status", "kind", "workflow", "before", "id", "from", "step", "model", "row"]
-    names += ["event", "part", "request", "number", "self", "path"]
-    for page in ("/", "/runs", "/approvals", "/flow", "/runs/first-run", "/runs/first-run/event"):
+    names += ["event", "part", "request", "number", "self", "path", "where", "is", "csv", "key", "outcome"]
+    pages = ("/", "/runs", "/approvals", "/flow", "/runs/first-run", "/runs/first-run/event")
+    for page in (*pages, "/spend", "/gateway"):
         for value in ("nan", "-1", "9" * 14, "1e999", "%00%ff%25'", "a:b"):
             for some in (
                 names[::3],
@@ -217,6 +222,7 @@ def test_bad_addresses_get_a_page_that_helps(server):
                 names[2::3],
                 ["q", "workflow", "model"],
                 ["row", "from", "number"],
+                ["by", "where", "is", "before", "key"],
             ):
                 address = f"{page}?name=test&" + "&".join(f"{name}={value}" for name in some)
                 response = server.http.get(address)

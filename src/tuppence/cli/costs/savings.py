@@ -13,13 +13,6 @@ if TYPE_CHECKING:
     from tuppence.store.database.backend import Connection
 
 STEPS_SHOWN = 5  # of each lever
-_TITLES = {
-    "cache": "The cache",
-    "prompt_cache": "Prompt caching",
-    "tier": "A slow tier",
-    "reasoning_effort": "Less reasoning",
-    "student": "A student",
-}
 
 
 def savings(
@@ -64,7 +57,7 @@ def _print_saved(saved: "list[LeverTotal]") -> None:
         return
     whole = sum((Money.of(lever.amount, unpriced=lever.unpriced) for lever in saved), Money())
     say(f"\nSaved so far: {cost(whole)}")
-    rows = [[_TITLES[lever.lever], _dollars(lever), counted(lever.calls, "call")] for lever in saved]
+    rows = [[lever.title, _dollars(lever), counted(lever.calls, "call")] for lever in saved]
     _print_indented(rows, 2, right=(1, 2))
 
 
@@ -84,10 +77,10 @@ def _print_possible(possible: "list[LeverTotal]", spent: Money) -> None:
         alone = (
             f", or {dollars(lever.alone)} by itself" if dollars(lever.alone) != dollars(lever.amount) else ""
         )
-        say(f"\n  {_TITLES[lever.lever]}: {_dollars(lever)}{alone}")
-        for line in dict.fromkeys(map(_line, lever.steps)):
-            say(f"    {line}")
-            _print_steps([step for step in lever.steps if _line(step) == line])
+        say(f"\n  {lever.title}: {_dollars(lever)}{alone}")
+        for change in lever.by_setting():
+            say(f"    {_line(change.steps[0])}")
+            _print_steps(change.steps)
     if len(possible) > 1:
         say("\nThe amounts add up: no call's saving is counted under two levers.")
 

@@ -9,7 +9,7 @@ from typer import Option
 from tuppence.cli import options as o
 from tuppence.cli.terminal import cost, counted, one_line, say, say_json, table, warn
 from tuppence.json_types import JsonObject
-from tuppence.money import Money, basis_of, to_usd
+from tuppence.money import basis_of, to_usd
 
 if TYPE_CHECKING:
     from tuppence.gate.student.standing import LabelStanding, StudentStanding
@@ -44,11 +44,11 @@ def _described(standing: "StudentStanding", every_label: bool) -> str:
     recalled = f", after {counted(tally.recalled, 'example')} from its history" if tally.recalled else ""
     facts = {
         "Calls": f"{tally.seen:,}{recalled}; the last on {used}",
-        "Answered": f"{tally.answered:,} ({tally.answered / (tally.seen or 1):.1%})",
+        "Answered": f"{tally.answered:,} ({standing.share_answered:.1%})",
         "Agreement": tally.answered
         and f"about {likely:.1%}, between {least:.1%} and {most:.1%}; {100 * tally.agreement:g}% is promised",
         "Audits": tally.audited and f"{tally.audited:,}, of which {tally.audits_agreed:,} agreed",
-        "Saved": cost(Money.of(tally.saved, tally.answered, tally.unpriced))
+        "Saved": cost(standing.money)
         + ", not counting the audited calls, which were paid for" * bool(tally.audited),
         "Relearnt": tally.epoch and f"{counted(tally.epoch, 'time')}, after the teacher changed its mind",
         "Waiting for": standing.waiting_for,
@@ -84,7 +84,7 @@ def _document(standing: "StudentStanding") -> JsonObject:
         "last_call_at": datetime.fromtimestamp(row.used_at, UTC).isoformat(),
         "calls": tally.seen,
         "answered": tally.answered,
-        "share_answered": tally.answered / (tally.seen or 1),
+        "share_answered": standing.share_answered,
         "promised_agreement": tally.agreement,
         "agreement": likely,
         "agreement_interval": [least, most],

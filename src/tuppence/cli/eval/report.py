@@ -8,7 +8,6 @@ from tuppence.evaluate.fields import paired, same
 from tuppence.evaluate.intervals import as_score, percent, with_interval
 from tuppence.evaluate.results import EvalResult, RowChange, ScoredRow
 from tuppence.json_types import Json
-from tuppence.money import Money, to_nano
 from tuppence.workflow.values import to_text
 
 SHOWN = 10  # lines of each table
@@ -73,11 +72,9 @@ def _score(result: EvalResult) -> Iterator[str]:
 
 def _costs(result: EvalResult) -> Iterator[str]:
     each, time, calls = result.row_cost_usd, result.row_seconds, result.calls
-    price = (
-        "has no known cost" if each is None else f"costs {cost(Money(to_nano(each), result.row_cost_basis))}"
-    )
+    price = "has no known cost" if each is None else f"costs {cost(result.row_money)}"
     yield f"A row {price}, and " + ("was not timed." if time is None else f"typically takes {seconds(time)}.")
-    spent = cost(Money(to_nano(result.spent_usd), result.spent_basis))
+    spent = cost(result.paid)
     spent = "The cost of this eval is not known" if spent == "unpriced" else f"This eval cost {spent}"
     reused = f" and reused {calls['reused']:,} from earlier evals" if "reused" in calls else ""
     judged = ", with its judge" if result.scoring.judge else ""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tuppence.costs.savings.hindsight import CACHE_DAYS, Findings, Marked, Paid
 from tuppence.costs.volumes import Volume
+from tuppence.money import Money
 from tuppence.providers.caching_rules import rules_of
 from tuppence.providers.protocol import Tier
 from tuppence.providers.tiers import why_not
@@ -30,6 +31,15 @@ class Lever(StrEnum):
     STUDENT = "student"
 
 
+TITLES = {
+    Lever.CACHE: "The cache",
+    Lever.PROMPT_CACHE: "Prompt caching",
+    Lever.TIER: "A slow tier",
+    Lever.REASONING: "Less reasoning",
+    Lever.STUDENT: "A student",
+}
+
+
 class Amount(NamedTuple):
     """What a lever has saved or would have, in nano-dollars, on one step and model."""
 
@@ -45,6 +55,10 @@ class Amount(NamedTuple):
     caveat: str = ""
     guess: bool = False
     unpriced: int = 0  # calls whose saving is not known
+
+    @property
+    def money(self) -> Money:
+        return Money.of(round(self.amount), self.guess, self.unpriced)
 
 
 def used(lane: Lane, found: Findings, spec: ModelSpec, with_unsent: float) -> Iterator[Amount]:

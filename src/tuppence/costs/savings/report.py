@@ -9,10 +9,10 @@ from tuppence.costs.breakdown import figures
 from tuppence.costs.savings import levers
 from tuppence.costs.savings.hindsight import look_back
 from tuppence.costs.savings.levers import Amount, Lever
-from tuppence.costs.savings.student import StepCost, student_amounts
+from tuppence.costs.savings.student import StepCost, student_amounts, worth_trying
 from tuppence.costs.tariffs import Tariffs
 from tuppence.json_types import Json, JsonObject
-from tuppence.money import to_usd
+from tuppence.money import Money, to_usd
 from tuppence.providers.caching_rules import rules_of
 from tuppence.store import sources
 from tuppence.store.database.backend import Connection
@@ -49,6 +49,21 @@ class LeverTotal:
     def guess(self) -> bool:
         return any(step.guess for step in self.steps)
 
+    @property
+    def title(self) -> str:
+        return levers.TITLES[self.lever]
+
+    @property
+    def money(self) -> Money:
+        return Money.of(self.amount, self.guess, self.unpriced)
+
+    def by_setting(self) -> list["LeverTotal"]:
+        """Its steps, apart by what turns it on for them."""
+        found = defaultdict[tuple[str, str, str], list[Amount]](list)
+        for step in self.steps:
+            found[step.setting, step.where, step.caveat].append(step)
+        return [LeverTotal(self.lever, steps) for steps in found.values()]
+
 
 @dataclass
 class SavingsReport:
@@ -56,6 +71,25 @@ class SavingsReport:
     saved: list[LeverTotal]  # both largest first
     possible: list[LeverTotal]
     notes: list[str]
+    untried: list[Amount]  # steps that a student could take, if none was tried. `amount` is what each cost
+
+    @property
+    def whole(self) -> Total:
+        return self.spent
+
+    @property
+    def was_saved(self) -> Money:
+        return sum((lever.money for lever in self.saved), Money())
+
+    @property
+    def could_save(self) -> Money:
+        return sum((lever.money for lever in self.possible), Money())
+
+    @property
+    def changes(self) -> list[LeverTotal]:
+        """One for each setting to make, the largest first."""
+        found = (change for lever in self.possible for change in lever.by_setting())
+        return sorted(found, key=lambda change: -change.amount)
 
     def to_json(self) -> JsonObject:
         return {
@@ -69,8 +103,10 @@ class SavingsReport:
         }
 
 
-def savings_report(db: Connection, selection: Selection, config: Definition | None = None) -> SavingsReport:
-    """`config` may give prices. It reads each selected call once."""
+def savings_report(
+    db: Connection, selection: Selection, config: Definition | None = None, trials: bool = True
+) -> SavingsReport:
+    """`config` may give prices. It reads each selected call once, and with `trials` it tries students."""
     lines = spend.lines(db, selection)
     tariffs, source_of = Tariffs(db, lines, config), cache(lambda name: sources.source_of(db, name))
 
@@ -106,7 +142,8 @@ def savings_report(db: Connection, selection: Selection, config: Definition | No
         unhashed += found.unhashed
         if found.firsts.volume.cost(spec) is None:
             rateless.add(lane.model)
-    by_students, notes = student_amounts(db, by_step, source_of)
+    by_students, notes = student_amounts(db, by_step, source_of) if trials else ([], [])
+    untried = [] if trials else worth_trying(db, by_step, source_of)
     possible += by_students
     if unpriced := {line.model for line in lines if line.costless} | {u.model for u in unsent if u.unpriced}:
         notes.append(f"Calls with no known cost are left out: some or all to {', '.join(sorted(unpriced))}.")
@@ -119,7 +156,7 @@ def savings_report(db: Connection, selection: Selection, config: Definition | No
             f"Repeats cannot be seen among {unhashed:,} of the calls, which have no hashes. They are from an "
             "older Tuppence, or from a tracer other than `Tracer.wrap`."
         )
-    return SavingsReport(spend.total(lines), _by_lever(saved), _by_lever(possible), notes)
+    return SavingsReport(spend.total(lines), _by_lever(saved), _by_lever(possible), notes, untried)
 
 
 def _by_lever(amounts: Iterable[Amount]) -> list[LeverTotal]:

@@ -3,7 +3,8 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from tuppence.agents import structured
@@ -73,13 +74,9 @@ def student_amounts(
     db: Connection, costs: Mapping[tuple[str, str, str], StepCost], source_of: Callable[[str], Source]
 ) -> tuple[list[Amount], list[str]]:
     """`costs` is by workflow, step and model. The notes name the other steps that a student could take."""
-    amounts, notes = list[Amount](), list[str]()
-    done, trials = {(row.workflow, row.step) for row in students.every(db)}, 0
-    for place in sorted(costs, key=lambda place: -costs[place].cost)[:_MAX_LOOKED_AT]:
+    amounts, notes, trials = list[Amount](), list[str](), 0
+    for place in _learnable(db, costs):
         (workflow, step, model), (calls, cost, left) = place, costs[place]
-        if (workflow, step) in done or not _lessons(db, workflow, step, _GLANCE)[0]:
-            continue
-        done.add((workflow, step))
         could = f"A student could take {step} in {workflow}"
         try:
             tried = try_student(db, workflow, step) if trials < MAX_TRIALS else None
@@ -103,6 +100,28 @@ def student_amounts(
             Amount(Lever.STUDENT, *place, *figures, *_setting(model, source_of(workflow)), outcome)
         )
     return amounts, notes
+
+
+def worth_trying(
+    db: Connection, costs: Mapping[tuple[str, str, str], StepCost], source_of: Callable[[str], Source]
+) -> list[Amount]:
+    """The steps that `student_amounts` would try, each with what it cost. It loads no encoder."""
+    busy = {place: cost for place, cost in costs.items() if cost.calls >= FEWEST_CALLS}
+    return [
+        Amount(Lever.STUDENT, *place, *busy[place][:2], 0, *_setting(place[2], source_of(place[0])))
+        for place in islice(_learnable(db, busy), MAX_TRIALS)
+    ]
+
+
+def _learnable(
+    db: Connection, costs: Mapping[tuple[str, str, str], StepCost]
+) -> Iterator[tuple[str, str, str]]:
+    """The dearest steps whose answers come from a fixed set, and that have no student."""
+    done = {(row.workflow, row.step) for row in students.every(db)}
+    for place in sorted(costs, key=lambda place: -costs[place].cost)[:_MAX_LOOKED_AT]:
+        if place[:2] not in done and _lessons(db, *place[:2], _GLANCE)[0]:
+            done.add(place[:2])
+            yield place
 
 
 def _setting(model: str, source: Source) -> tuple[str, str]:

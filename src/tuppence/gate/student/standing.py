@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tuppence.gate.student.stored import tally_of
 from tuppence.gate.student.tally import LabelTally, Reason, StudentTally
+from tuppence.money import Money
 from tuppence.store import students
 from tuppence.store.database.backend import Connection
 from tuppence.store.students import StudentRow
@@ -35,6 +36,15 @@ class StudentStanding(NamedTuple):
     @property
     def saved(self) -> int | None:
         return None if self.tally.unpriced == self.tally.answered > 0 else self.tally.saved
+
+    @property
+    def money(self) -> Money:
+        """What it has saved."""
+        return Money.of(self.tally.saved, self.tally.answered, self.tally.unpriced)
+
+    @property
+    def share_answered(self) -> float:
+        return self.tally.answered / (self.tally.seen or 1)
 
     @property
     def waiting_for(self) -> str | None:

@@ -78,6 +78,7 @@ class GroupBody(_Figures):
     workflow_id: str | None = Field(None, description="Only by step.")
     cost_usd: float
     cost_share: float
+    cost_share_basis: str = Field(description="If `partial`, the share is only of the cost that is known.")
     call_share: float
 
 

@@ -8,21 +8,31 @@ from fastapi.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
 from tuppence.server.dashboard import (
+    advice,
+    budgets,
+    evals,
     flows,
+    gateway,
     going_on,
+    keys,
     lists,
     optimize,
     overview,
     reference,
     run,
     sign_in,
+    spending,
+    students,
     trace,
 )
 from tuppence.server.dashboard.pages import View, endpoint, missing
+from tuppence.server.dashboard.slow import SlowFigures
 from tuppence.store.keys import KeyRole
 
 PAGES: dict[str, View] = {
     "/": overview.page,
+    "/spend": spending.page,
+    "/budgets": budgets.page,
     "/flows": flows.index,
     "/flow": flows.page,
     "/runs": lists.runs,
@@ -31,6 +41,13 @@ PAGES: dict[str, View] = {
     "/traces/{id}": trace.page,
     "/traces/{id}/span": trace.download,
     "/approvals": lists.approvals,
+    "/gateway": gateway.page,
+    "/savings": advice.page,
+    "/students": students.index,
+    "/students/{id}": students.page,
+    "/evals": evals.index,
+    "/evals/{id}": evals.page,
+    "/keys": keys.page,
     "/optimize": optimize.index,
     "/optimize/{id}": optimize.page,
     "/start": flows.start,
@@ -45,6 +62,7 @@ def mount(app: FastAPI) -> None:
     app.add_route("/sign-in", sign_in.sign_in, ["GET", "POST"], include_in_schema=False)
     app.add_route("/sign-out", sign_in.sign_out, ["POST"], include_in_schema=False)
     app.state.started_at = time.time()
+    app.state.slow_figures = SlowFigures()
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     as_json = app.router.default
 

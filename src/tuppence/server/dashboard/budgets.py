@@ -1,21 +1,26 @@
 """How full each budget is. The figures are those of `tuppence budgets`, and runs' own."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tuppence.costs.standings import DAILY_BUDGET, standings
+from fastapi import Response
+
+from tuppence.costs.standings import DAILY_BUDGET, Standing, standings
 from tuppence.money import Money, to_nano
 from tuppence.server.dashboard import flows, formats
-from tuppence.server.dashboard.pages import Visit
-from tuppence.store import activity
-from tuppence.store.activity import Flow
+from tuppence.server.dashboard.pages import DAY_S, Visit
+from tuppence.store import activity, refusals
 from tuppence.store.spending import accounts
-from tuppence.store.spending.accounts import Account
+from tuppence.store.spending.accounts import Account, Period
+from tuppence.store.spending.alerts import WARNING_PERCENT
 from tuppence.store.texts import storable
 from tuppence.workflow.definition import Definition
 
-_RUNS = 100  # of each workflow, the newest
+ROWS, VALUES = 200, 5  # on the page; the second is for each entry with `each`
+FULL = 0.95  # a budget seldom reaches its limit, since a call must fit at its worst case
+_RUNS, _WORKFLOWS = 100, 50  # of each workflow the newest, and of workflows the first
 _PERIODS = {"day": "today", "week": "this week", "month": "this month", "total": "in all"}
 
 
@@ -25,38 +30,98 @@ class BudgetUse(NamedTuple):
     money: Money
     limit: int
     link: str
+    held: Money = Money()
+    resets_at: float | None = None
+    runs_out_at: float | None = None
+    refused: int = 0  # a gateway's calls, in this period
 
     @property
     def used(self) -> float:
         return self.money.nano / self.limit if self.limit else 1.0
 
+    @property
+    def left(self) -> Money:
+        return Money(max(0, self.limit - self.money.nano - self.held.nano))
 
-def in_use(visit: Visit, shown: Sequence[Flow], since: float) -> list[BudgetUse]:
-    """Those on record, and those of the workflows that are served or `shown`. The fullest come first."""
-    names = dict.fromkeys([*(flow.name for flow in shown if flow.kind == "run"), *visit.served])
-    definitions = {name: one for name in names if (one := flows.definition_of(visit, name))}
-    found = [*_entries(visit, [*definitions.values()])]
-    found += [use for definition in definitions.values() for use in _of_runs(visit, definition, since)]
-    return sorted(found, key=lambda use: -use.used)
+    @property
+    def state(self) -> str:
+        return "full" if self.used >= FULL else "near" if 100 * self.used >= WARNING_PERCENT else "fine"
 
 
-def _entries(visit: Visit, definitions: Sequence[Definition]) -> Iterator[BudgetUse]:
-    """An entry with `each` is shown by its fullest account."""
+def page(visit: Visit) -> Response:
+    (days, since), words = visit.period(), visit.text("q").casefold().split()
+    found = definitions(visit)
+    every = [
+        [use for use in uses if all(word in use.name.casefold() for word in words)]
+        for uses in entries(visit, found)
+    ]
+    most = None if words or visit.downloading else VALUES
+    return visit.render(
+        "budgets.html",
+        days=days,
+        uses=fullest_first([use for uses in every for use in uses[:most]]),
+        states=Counter(use.state for uses in every for use in uses),
+        search=visit.text("q"),
+        rows=ROWS,
+        values=VALUES,
+        of_runs=of_runs(visit, found, since),
+    )
+
+
+def definitions(visit: Visit, names: Sequence[str] | None = None) -> list[Definition]:
+    """Of the workflows that are served, and of those named, or else of those on record."""
+    names = [flow.name for flow in visit.flows if flow.kind == "run"][:_WORKFLOWS] if names is None else names
+    return [
+        one for name in dict.fromkeys([*names, *visit.served]) if (one := flows.definition_of(visit, name))
+    ]
+
+
+def entries(visit: Visit, known: Sequence[Definition]) -> list[list[BudgetUse]]:
+    """The accounts of each entry, the fullest first: those on record, and those of these workflows."""
     now = time.time()
-    fullest = {first.budget.id: first for first, *_ in standings(visit.db, now)}
-    for definition in definitions:
-        for first, *_ in standings(visit.db, now, definition):
-            # The file of a workflow that is not served may have dropped an entry since it last ran.
-            if first.budget.name == DAILY_BUDGET:
-                fullest[first.budget.id] = first
-            elif definition.id in visit.served:
-                fullest.setdefault(first.budget.id, first)
-    for budget, value, spent, _, _ in fullest.values():
-        whose = budget.each and (f"each {budget.each}" if value is None else f"{budget.each} {value}")
-        called = budget.covers if budget.name in (None, DAILY_BUDGET) else budget.name
-        name = storable(", ".join(filter(None, (called, budget.conditions, whose))), 80) or "all calls"
-        link = formats.url("/runs", workflow=budget.covers)
-        yield BudgetUse(name, _PERIODS[budget.per], Money(spent), budget.nano, link)
+    found = {each[0].budget.id: each for each in standings(visit.db, now)}
+    for definition in known:
+        # The file of a workflow that is not served may have dropped an entry since it last ran.
+        new = definition.id in visit.served and any(b.id not in found for b in definition.every_budget)
+        if new or any(one.daily_budget is not None for one in definition.workflows):
+            for each in standings(visit.db, now, definition):
+                if each[0].budget.name == DAILY_BUDGET or (new and each[0].budget.id not in found):
+                    found[each[0].budget.id] = each
+    refused = refusals.by_account(visit.db)
+    return [[_use(standing, now, refused) for standing in each] for each in found.values()]
+
+
+def of_runs(visit: Visit, known: Sequence[Definition], since: float) -> list[BudgetUse]:
+    return fullest_first([use for definition in known for use in _of_runs(visit, definition, since)])
+
+
+def fullest_first(uses: Sequence[BudgetUse]) -> list[BudgetUse]:
+    return sorted(uses, key=lambda use: -use.used)
+
+
+def _use(standing: Standing, now: float, refused: Counter[str]) -> BudgetUse:
+    budget, value, spent, held, resets_at = standing
+    whose = budget.each and (f"each {budget.each}" if value is None else f"{budget.each} {value}")
+    called = budget.covers if budget.name in (None, DAILY_BUDGET) else budget.name
+    name = storable(", ".join(filter(None, (called, budget.conditions, whose))), 600) or "all calls"
+    only = {"where": budget.each, "is": value} if value else {}
+    link = formats.url("/spend", by="step", workflow=budget.covers, **only)
+    runs_out_at, elapsed = None, now - Period(budget.per).start(now)
+    if resets_at and elapsed > DAY_S and 0 < spent < FULL * budget.nano:
+        at = now + elapsed * (budget.nano - spent) / spent
+        runs_out_at = at if at < resets_at else None
+    figures = Money(spent), budget.nano, link, Money(held), resets_at, runs_out_at
+    return BudgetUse(name, _PERIODS[budget.per], *figures, _refused(standing, now, refused))
+
+
+def _refused(standing: Standing, now: float, refused: Counter[str]) -> int:
+    """An entry with `each` has no account until some value has spent."""
+    key = standing.key(now)
+    return (
+        sum(n for name, n in refused.items() if name.startswith(key))
+        if standing.value is None
+        else refused[key]
+    )
 
 
 def _of_runs(visit: Visit, definition: Definition, since: float) -> Iterator[BudgetUse]:

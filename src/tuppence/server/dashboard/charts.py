@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tuppence.money import Money, dollars
+from tuppence.server.dashboard.formats import date
+from tuppence.store.spending.ledger import day_of
 
 COLOURS = 6  # the classes c0 to c5; whatever comes after them is `other`
 _LABELS = 5  # along the bottom, few enough for a phone
@@ -44,6 +46,11 @@ def ticks(top: float) -> list[float]:
     unit = 10 ** math.floor(math.log10(top / 5))
     step = next(unit * n for n in (1, 2, 5, 10, 20) if unit * n * 5 >= top)
     return [step * n for n in range(math.ceil(top / step) + 1)]
+
+
+def days(since: float, number: int) -> dict[str, str]:
+    """The keys of a chart by day."""
+    return {day_of(at): date(at) for at in (since + n * 86_400 for n in range(number))}
 
 
 def stacked(

@@ -32,7 +32,7 @@ MAX_FLOWS, MAX_ROWS = 200, 200
 def index(visit: Visit) -> Response:
     days, since = visit.period()
     spent = Breakdown.read(visit.db, spend.Selection(since))
-    found = summaries(visit.db, visit.flows, spent.lines, since, MAX_FLOWS)
+    found = summaries(visit.db, visit.flows, spent.lines, since, visit.rows(MAX_FLOWS))
     return visit.render("flows.html", days=days, workflows=found, flows=visit.flows, spent=spent)
 
 

@@ -3,11 +3,14 @@
 import json
 import time
 from collections.abc import Callable
+from decimal import Decimal
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
-from tuppence.money import Money, Share, dollars
+from tuppence.evaluate import intervals
+from tuppence.money import NANO, Money, Share, dollars
 from tuppence.store.texts import digest
+from tuppence.workflow.values import to_text
 
 SHOWN = 20_000  # characters of one text; the rest is a download
 
@@ -16,6 +19,18 @@ class Excerpt(NamedTuple):
     text: str
     left_out: int
     prose: bool
+
+
+class Figure(str):
+    """A number as it is shown, which keeps its exact value for a download."""
+
+    exact = unit = ""
+
+    @classmethod
+    def of(cls, text: str, value: float, unit: str = "") -> "Figure":
+        made = cls(text)
+        made.exact, made.unit = f"{value:.6f}".rstrip("0").rstrip("."), unit
+        return made
 
 
 def url(path: str, id: str | None = None, /, **query: object) -> str:
@@ -40,9 +55,21 @@ def plain(nano: int) -> str:
     return dollars(nano)[1:].replace(",", "")
 
 
+def exact(given: Money | int) -> str:
+    """A cost or a limit in dollars, for a download. A cost that is not known is empty, and never 0."""
+    money = given if isinstance(given, Money) else Money(given)
+    return "" if money.unknown else f"{Decimal(money.nano) / NANO:f}"
+
+
+def number(count: int) -> str:
+    return Figure.of(f"{count:,}", count)
+
+
 def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "–"
+    return "–" if seconds is None else Figure.of(_duration(seconds), seconds, "seconds")
+
+
+def _duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 59.95:
@@ -52,14 +79,21 @@ def duration(seconds: float | None) -> str:
 
 
 def percent(share: Share | float | None) -> str:
-    """A part is never rounded to nothing, or to the whole."""
     if isinstance(share, Share):
-        return "≈ " * share.estimated + percent(abs(share.value))
-    if share is None:
-        return "–"
+        return Figure.of("≈ " * share.estimated + _percent(abs(share.value)), share.value)
+    return "–" if share is None else Figure.of(_percent(share), share)
+
+
+def _percent(share: float) -> str:
+    """A part is never rounded to nothing, or to the whole."""
     if 0 < share < 0.0995:
         return "<0.1%" if share < 0.001 else f"{share:.1%}"
     return ">99%" if 0.995 <= share < 1 else f"{share:,.0%}"
+
+
+def tenths(share: float) -> str:
+    """A percentage as the commands write a score."""
+    return Figure.of(intervals.percent(share), share)
 
 
 def share(part: float, whole: float) -> float:
@@ -69,6 +103,10 @@ def share(part: float, whole: float) -> float:
 
 def moment(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at))
+
+
+def date(at: float, form: str = "%d %b") -> str:
+    return time.strftime(form, time.gmtime(at)).lstrip("0")
 
 
 def ago(at: float) -> str:
@@ -89,23 +127,10 @@ def excerpt(value: object, limit: int = SHOWN) -> Excerpt:
     return Excerpt(text[:limit], max(0, len(text) - limit), isinstance(value, str))
 
 
-FILTERS: dict[str, Callable[..., object]] = {
-    **{
-        f.__name__: f
-        for f in (
-            ago,
-            amount,
-            counted,
-            digest,
-            dollars,
-            duration,
-            event_url,
-            excerpt,
-            moment,
-            percent,
-            plain,
-            share,
-        )
-    },
-    "number": "{:,}".format,
-}
+def brief(value: object, limit: int = 160) -> str:
+    return text if len(text := to_text(value)) <= limit else f"{text[:limit]}…"
+
+
+_OF_MONEY = (amount, dollars, exact, percent, plain, share, tenths)
+_OTHERS = (ago, brief, counted, date, digest, duration, event_url, excerpt, moment, number, to_text)
+FILTERS: dict[str, Callable[..., object]] = {f.__name__: f for f in (*_OF_MONEY, *_OTHERS)}

@@ -39,7 +39,7 @@ def runs(visit: Visit) -> Response:
         "search": search,
     }
     cursor = None if before is None else (before, visit.text("id"))
-    entries, stop = activity.page(visit.db, ROWS, before=cursor, **filters)
+    entries, stop = activity.page(visit.db, visit.rows(ROWS), before=cursor, **filters)
     return visit.render(
         "runs.html",
         entries=entries,

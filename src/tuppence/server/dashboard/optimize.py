@@ -50,7 +50,7 @@ class Curve(NamedTuple):
 
 
 def index(visit: Visit) -> Response:
-    found = [(row, _report(row)) for row in reports.recent(visit.db, LISTED)]
+    found = [(row, _report(row)) for row in reports.recent(visit.db, visit.rows(LISTED))]
     apps = {row.workflow for row, report in found if report.traced}
     return visit.render(
         "reports.html",

@@ -1,45 +1,52 @@
-"""The first page: what was spent, on what, and how well it went."""
+"""The first page: where the money goes, what is blocked or waiting, and what to change to spend less."""
 
 import time
 
 from fastapi import Response
 
-from tuppence.costs import repricing
 from tuppence.costs.breakdown import Breakdown
+from tuppence.costs.month import month_at
 from tuppence.costs.summaries import summaries, unpriced_first
-from tuppence.server.dashboard import budgets, charts
-from tuppence.server.dashboard.pages import DAY_S, Visit
+from tuppence.server.dashboard import advice, attention, budgets, charts
+from tuppence.server.dashboard.pages import Visit
 from tuppence.store import activity
 from tuppence.store.spending import ledger, spend
 
-ROWS = 10
+ROWS, UNPRICED, BUDGETS = 6, 3, 5
 
 
 def page(visit: Visit) -> Response:
-    db, (days, since) = visit.db, visit.period()
-    by, selection = visit.choice("by", ("model", "workflow"), "model"), spend.Selection(since)
-    spent = Breakdown.read(db, selection, "day")
-    workflows = summaries(db, visit.flows, spent.lines, since, ROWS)
+    db, (days, since), now = visit.db, visit.period(), time.time()
+    by = visit.choice("by", ("model", "workflow"), "model")
+    spent = Breakdown.read(db, spend.Selection(since), "day")
+    workflows = summaries(db, visit.flows, spent.lines, since, visit.rows(ROWS))
     colours = charts.palette([group.key or "" for group in spent.groups(by)])
-    dates = [since + n * DAY_S for n in range(days)]
-    labels = {ledger.day_of(at): time.strftime("%d %b", time.gmtime(at)).lstrip("0") for at in dates}
     daily = ((line.key or "", getattr(line, by), line.money) for line in spent.lines)
-    lines, notes = activity.lines_to_reprice(db, selection)
+    known = budgets.definitions(visit, [each.flow.name for each in workflows if each.flow.kind == "run"])
+    entries = budgets.entries(visit, known)
+    shown = [use for first, *rest in entries for use in (first, *(u for u in rest[:2] if u.state != "fine"))]
+    # What has no price may be the dearest, but must not crowd out what is known to be.
+    steps = unpriced_first(spent.groups("step"))
+    unpriced = sum(bool(step.unpriced) for step in steps)
+    steps = [*steps[: min(unpriced, UNPRICED)], *steps[unpriced:], *steps[UNPRICED:unpriced]]
     return visit.render(
         "overview.html",
         days=days,
         by=by,
         flows=visit.flows,
+        used=bool(spend.first_call_at(db) or activity.page(db, 1)[0]),
+        month=month_at(db, now),
+        holdups=[*attention.holdups(db, [use for uses in entries for use in uses])],
+        near=sum(use.state == "near" for uses in entries for use in uses),
         spent=spent,
-        today=spend.total(line for line in spent.lines if line.key == ledger.day_of(dates[-1])),
+        today=spend.total(line for line in spent.lines if line.key == ledger.day_of(now)),
         counts=activity.count_all(db, since),
         health=activity.health(db, since),
         sample=activity.SAMPLE,
-        savings=repricing.savings(db, lines, config=visit.configuration, rough=notes),
-        chart=charts.stacked(labels, daily, colours),
+        chart=charts.stacked(charts.days(since, days), daily, colours),
+        steps=steps,
         workflows=workflows,
-        models=unpriced_first(spent.groups("model")),
-        rows=ROWS,
-        budgets=budgets.in_use(visit, [summary.flow for summary in workflows], since)[:ROWS],
-        recent=activity.page(db, 6)[0],
+        rows=ROWS + min(unpriced, UNPRICED),
+        budgets=budgets.fullest_first([*shown, *budgets.of_runs(visit, known, since)])[:BUDGETS],
+        advice=advice.report(visit, since),
     )

@@ -4,10 +4,10 @@ import json
 import math
 import shlex
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from fastapi import Request, Response
@@ -17,28 +17,33 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tuppence.costs.tariffs import only_prices
 from tuppence.errors import TuppenceError, UsageError
 from tuppence.server import admission, roles
-from tuppence.server.dashboard import charts, formats
+from tuppence.server.dashboard import charts, downloads, formats
+from tuppence.server.dashboard.slow import SlowFigures, Worked
 from tuppence.store import activity
 from tuppence.store.activity import Flow
 from tuppence.store.database import location
-from tuppence.store.database.backend import Connection
+from tuppence.store.database.backend import MEMORY, Connection
 from tuppence.store.history.runs import RunNotFound, RunRow
+from tuppence.store.spending import spend
+from tuppence.store.spending.spend import Selection
 from tuppence.store.texts import digest, storable
 from tuppence.workflow.definition import Definition
 
-NAVIGATION = {
-    "Overview": "/",
-    "Flows": "/flows",
-    "Runs": "/runs",
-    "Approvals": "/approvals",
-    "Optimise": "/optimize",
-    "API": "/docs",
+NAVIGATION = {  # each entry's pages, which are tabs under it
+    "Overview": {"Overview": "/"},
+    "Spend": {"Breakdown": "/spend", "Flows": "/flows", "Budgets": "/budgets"},
+    "Savings": {"Advice": "/savings", "Students": "/students", "Evals": "/evals", "Optimise": "/optimize"},
+    "Runs": {"Runs": "/runs", "Gateway calls": "/gateway"},
+    "Approvals": {"Approvals": "/approvals"},
+    "Access": {"Keys": "/keys", "API": "/docs"},
 }
 PERIODS = (7, 30, 90, 365)  # days
 FEEDBACK = 10  # pieces on one page
 DAY_S = 86_400
 _PERIOD_COOKIE = "tuppence_days"
 _SHOWING = "tuppence-showing"  # the header of a page that is updating itself
+
+T = TypeVar("T")
 
 _templates = Environment(
     loader=PackageLoader(__package__),
@@ -55,6 +60,8 @@ _templates.globals.update(
     url=formats.url,
     may=lambda *_: False,
     asking=0,
+    downloading="",
+    most_rows=downloads.MAX_ROWS,
     served={},
     key=None,
     signed_in=False,
@@ -160,13 +167,40 @@ class Visit:
         later = self.link(**{name: first + size}) if first + size < len(items) else None
         return Paged(items[first : first + size], first, len(items), earlier, later)
 
+    @property
+    def downloading(self) -> str:
+        """The name of the table that is wanted as CSV, in place of the page."""
+        return self.text("csv")
+
+    def rows(self, shown: int) -> int:
+        """How many rows to read for a table."""
+        return downloads.MAX_ROWS if self.downloading else shown
+
+    def slowly(self, name: Hashable, stamp: Hashable, work: Callable[[Connection], T]) -> Worked[T] | None:
+        """For work that may take over a second. Only a download waits for it."""
+        figures: SlowFigures = self.request.app.state.slow_figures
+        store = self.request.app.state.service.store
+        if store.location == MEMORY:  # no other thread can read it meanwhile
+            return Worked(work(self.db), time.time(), 0, stamp)
+        return figures.get(name, stamp, lambda: store.read_sync(work), bool(self.downloading))
+
+    def from_every_call(
+        self, name: Hashable, only: Selection, work: Callable[[Connection], T]
+    ) -> Worked[T] | None:
+        return self.slowly((name, only), spend.stamp(self.db, only.since), work)
+
     def render(self, template: str, status_code: int = 200, /, **values: object) -> Response:
         scope, asking = self.request.scope, activity.open_requests(self.db)
         shared = {"link": self.link, "may": self.may, "command": self.command, "serves": self.serves}
         caller = {"key": scope["key"], "signed_in": "signed_in" in scope}
+        values["downloading"] = self.downloading
         response = render(
             template, status_code, asking=asking, served=self.served, **shared, **caller, **values
         )
+        if self.downloading and status_code == 200:
+            if (table := downloads.as_csv(bytes(response.body).decode(), self.downloading)) is None:
+                raise NotFound(f"this page has no table '{self.downloading[:80]}' with rows in it")
+            return _file(f"tuppence-{self.downloading}.csv", table, "text/csv")
         if "days" in values and self.text("days") and _SHOWING not in self.request.headers:
             response.set_cookie(_PERIOD_COOKIE, str(values["days"]), httponly=True, samesite="lax")
         return response

@@ -1,16 +1,20 @@
 """A call that got no answer, as its client is told of it."""
 
 import math
+import time
 
 from pydantic_core import to_json
 
 from tuppence.errors import StoreError, TuppenceError
-from tuppence.gate.call import OverBudget
+from tuppence.gate.budgets import MissingAttribute
+from tuppence.gate.call import OverBudget, Unpriced
 from tuppence.providers.forwarding.apis import Api
 from tuppence.providers.forwarding.request import JSON
 from tuppence.providers.protocol import ModelError, Rejection
 from tuppence.server.admission import Refused
 from tuppence.server.replies import RETRY_AFTER_S
+from tuppence.store.keys import NamedKey
+from tuppence.store.refusals import RefusalCause, RefusedCalls
 from tuppence.store.texts import storable
 
 _OF_KIND = {"passing": 502, "rate_limit": 429, "quota": 402, "setup": 500, "permanent": 502}
@@ -34,6 +38,22 @@ def rejection_for(error: TuppenceError, api: Api, streaming: bool) -> Rejection:
         headers.append((b"retry-after", b"%d" % math.ceil(wait)))
     code = "over_budget" if isinstance(error, OverBudget) else None
     return Rejection(status, headers, to_json(api.error(status, message, code)))
+
+
+def refusal_of(error: TuppenceError, status: int, app: str, key: NamedKey | None) -> RefusedCalls:
+    """As the store counts it."""
+    cause: RefusalCause = "busy" if status in (429, 503) else "request"
+    account = ""
+    match error:
+        case OverBudget():
+            cause, account = "budget", error.balance.key
+        case MissingAttribute():
+            cause = "attribute"
+        case Unpriced():
+            cause = "price"
+    return RefusedCalls(
+        app, key.name if key else "", cause, account, 1, time.time(), storable(str(error), 500)
+    )
 
 
 def _status(error: TuppenceError) -> int:

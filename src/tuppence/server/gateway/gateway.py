@@ -22,7 +22,7 @@ from tuppence.gate.student.workers import begin_loading
 from tuppence.json_types import JsonObject
 from tuppence.providers.forwarding.apis import ANTHROPIC_VERSION, APIS, CHAT, EMBEDDINGS, MESSAGES, Api
 from tuppence.providers.forwarding.request import JSON, Forwarded, unfit
-from tuppence.providers.protocol import changed
+from tuppence.providers.protocol import ModelError, changed
 from tuppence.providers.registry import provider_of
 from tuppence.server.admission import Refused
 from tuppence.server.bodies import MAX_BODY, memory_for_values, parsed, replaying, whole_body
@@ -30,7 +30,7 @@ from tuppence.server.gateway.answering import Answering
 from tuppence.server.gateway.attributes import attributes_of, step_of, trace_of
 from tuppence.server.gateway.cache_control import CacheTerms
 from tuppence.server.gateway.catalog import Catalog
-from tuppence.server.gateway.errors import rejection_for
+from tuppence.server.gateway.errors import refusal_of, rejection_for
 from tuppence.server.gateway.outlet import ClientOutlet
 from tuppence.server.gateway.recording import Filing, SpanRecorder
 from tuppence.server.gateway.stored import looked_up
@@ -104,6 +104,7 @@ class Gateway:
             finally:
                 ticking.cancel()
                 await self.stop()
+                self._recorder.flush_refused()
                 await asyncio.wait([asyncio.wrap_future(self._recorder.flush())])
 
     async def stop(self, grace: float = 0) -> None:
@@ -152,6 +153,9 @@ class Gateway:
         except TuppenceError as error:
             outlet = outlet or ClientOutlet(api, receive, send, watches=False)
             status, headers, content = rejection_for(error, api, outlet.started)
+            was_sent = isinstance(error, ModelError) and outlet.notes  # its span has the error
+            if scope["method"] == "POST" and not (was_sent or counting or self._store.writer.trouble):
+                self._recorder.refuse(refusal_of(error, status, self.app, scope.get("key")))
             await outlet.finish(status, headers, content or b"")
         except asyncio.CancelledError:
             if not (outlet and outlet.gone and (task := asyncio.current_task())) or task.uncancel():

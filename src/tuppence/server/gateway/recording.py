@@ -11,7 +11,9 @@ from tuppence.json_types import Json, JsonObject
 from tuppence.money import to_usd
 from tuppence.providers.forwarding.request import Forwarded, Relayed
 from tuppence.providers.protocol import Reply
+from tuppence.store import refusals
 from tuppence.store.database.backend import Connection
+from tuppence.store.refusals import RefusedCalls
 from tuppence.store.spending import ledger
 from tuppence.store.spending.ledger import CallRow
 from tuppence.store.spending.unsent import UnsentCall
@@ -44,6 +46,7 @@ class SpanRecorder:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._waiting: list[SpanRecord] = []
+        self._refused: list[RefusedCalls] = []
         self._written_at = 0.0
 
     def add(self, span: SpanRecord) -> None:
@@ -53,6 +56,18 @@ class SpanRecorder:
                 asyncio.get_running_loop().call_later(wait, self.flush)
             else:
                 self.flush()
+
+    def refuse(self, refused: RefusedCalls) -> None:
+        """A refused call has no span, since a client that keeps trying would fill the store."""
+        self._refused.append(refused)
+        if len(self._refused) == 1:
+            asyncio.get_running_loop().call_later(GATHER_S, self.flush_refused)
+
+    def flush_refused(self) -> None:
+        batch, self._refused = self._refused, []
+        if batch:
+            written = self._store.writer.write(lambda db: refusals.add(db, batch), [refusals.LOCK])
+            written.add_done_callback(_report_loss)
 
     def flush(self) -> Future[None]:
         batch, self._waiting, self._written_at = self._waiting, [], time.monotonic()

@@ -330,6 +330,14 @@ CREATE TABLE sessions (
 )
 """
 
+_REFUSALS = """
+CREATE TABLE refusals (
+    day TEXT NOT NULL, app TEXT NOT NULL, key_name TEXT NOT NULL, cause TEXT NOT NULL, account TEXT NOT NULL,
+    number BIGINT NOT NULL, last_at {float} NOT NULL, message TEXT NOT NULL,
+    PRIMARY KEY (day, app, key_name, cause, account)
+)
+"""
+
 _FORMAT_2 = (
     _HOLD_OWNERS,
     _UNITS,
@@ -349,6 +357,7 @@ _FORMAT_2 = (
     _TRACE_APPS,
     _PRUNED,
     _SESSIONS,
+    _REFUSALS,
 )
 
 MIGRATIONS = [";".join((_RUNS, _TRACES, _BATCHES, _DASHBOARD, _CLUSTER, _REPORTS)), ";".join(_FORMAT_2)]

@@ -22,6 +22,7 @@ from tuppence.workflow.values import to_text
 GROUPINGS = ("step", "model", "workflow", "day")  # any other name is an attribute's
 
 _DAY_S = 86_400
+_NAMED_IN, _MAX_NAMES = 2000, 50  # the newest calls, and the commonest attributes among them
 _KEYS = "workflow, step, model, overhead"
 _SUMMED = ", ".join(f"sum({name})" for name in TOKENS)
 _FIGURES = {
@@ -38,6 +39,10 @@ KIND = (
     "THEN 'run' ELSE 'trace' END"
 )
 _BAND = "(input_tokens + 999) / 1000"
+
+
+class NoSuchAttribute(UsageError):
+    pass
 
 
 class Selection(NamedTuple):
@@ -173,6 +178,24 @@ def unpriced_units(db: Connection, selection: Selection) -> list[str]:
     return sorted({unit for line in found for unit in (line.key or "").split(",")})
 
 
+def first_call_at(db: Connection) -> float | None:
+    first: float | None = db.execute("SELECT min(started_at) FROM calls").fetchone()[0]
+    return first
+
+
+def attribute_names(db: Connection, since: float) -> list[str]:
+    query = f"SELECT attributes FROM calls WHERE started_at >= ? ORDER BY started_at DESC LIMIT {_NAMED_IN}"
+    names = Counter(name for (given,) in set(db.execute(query, (since,))) for name in json.loads(given))
+    return sorted(name for name, _ in names.most_common(_MAX_NAMES))
+
+
+def stamp(db: Connection, since: float | None) -> tuple[object, ...]:
+    """It changes when a call is added from that day on, whether or not it was sent. It reads no call."""
+    totals = "SELECT sum(calls), sum(cost), sum(overhead * calls) FROM spend WHERE day >= ?"
+    unsent = db.execute("SELECT max(started_at) FROM unsent_calls").fetchone()
+    return *db.execute(totals, (day_of(since or 0),)).fetchone(), *unsent
+
+
 def total(found: Iterable[Line]) -> Total:
     whole = Total()
     for line in found:
@@ -241,7 +264,7 @@ def _by_attribute(db: Connection, selection: Selection, name: str) -> Iterator[L
         yield Line(None if value is None else to_text(value), *line[1:])
     if any_calls and name not in names:
         hint = suggest(name, [*GROUPINGS, *sorted(names)], "choices")
-        raise UsageError(f"none of these calls has the attribute '{name[:80]}'; {hint}")
+        raise NoSuchAttribute(f"none of these calls has the attribute '{name[:80]}'; {hint}")
 
 
 def _merged(found: Iterable[Line]) -> list[Line]:

@@ -9,6 +9,7 @@ from tuppence.money import Money, basis_of, to_usd
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import insert_into
 from tuppence.store.database.overlap import holding
+from tuppence.store.spending.ledger import day_of
 from tuppence.store.spending.spend import KIND, Selection
 from tuppence.store.texts import storable
 
@@ -73,6 +74,16 @@ def totals(db: Connection, selection: Selection) -> list[UnsentTotal]:
     for column, name in (("workflow", selection.workflow), ("run_id", selection.run), (KIND, selection.kind)):
         conditions[f"{column} = ?"] = name and storable(name, 1000)
     return _totals(db, conditions, selection)
+
+
+def by_students(db: Connection, selection: Selection, step: str) -> dict[str, Money]:
+    """What a step's students saved on each day, from `since` on."""
+    query = (
+        "SELECT CAST(started_at AS BIGINT) / 86400, sum(saved), count(*) - count(saved) FROM unsent_calls "
+        "WHERE started_at >= ? AND workflow = ? AND step = ? AND answered_by = 'student' GROUP BY 1"
+    )
+    rows = db.execute(query, (selection.since or 0, selection.workflow, step))
+    return {day_of(day * 86_400): Money.of(int(saved or 0), True, unpriced) for day, saved, unpriced in rows}
 
 
 def totals_of_batch(db: Connection, batch: str) -> list[UnsentTotal]:

@@ -104,6 +104,7 @@ addEventListener("DOMContentLoaded", restoreDrafts);
 
 // A click counts only if it was aimed at the button that it hits. An update scrolls to keep the form under
 // the pointer where it is. If a button comes to lie under a resting pointer even so, its first click only warns.
+// A finger gives no notice of its aim, so a tap only warns if the button has just come to where it is.
 
 const BUTTON = "[data-action] button";
 const SETTLE_MS = 1000;
@@ -112,7 +113,14 @@ let pointer = null, aimedAt = null, anchor = null, arrived = null;
 const underPointer = (selector) => pointer && document.elementFromPoint(pointer.x, pointer.y)?.closest(selector);
 const nameOf = (button) => button?.getAttribute("formaction").concat(" ", button.form.id);
 
-addEventListener("pointermove", ({ clientX: x, clientY: y }) => {
+const movedAt = new Map(); // by each button's name
+let places = new Map(), touched = false;
+const placesOfButtons = () => new Map([...document.querySelectorAll(BUTTON)].map((b) => [nameOf(b), b.getBoundingClientRect()]));
+
+addEventListener("pointerdown", ({ pointerType }) => (touched = pointerType !== "mouse"), true);
+
+addEventListener("pointermove", ({ clientX: x, clientY: y, pointerType }) => {
+  if (pointerType === "touch") return;
   if (pointer && Math.hypot(x - pointer.x, y - pointer.y) < 3) return;
   pointer = { x, y };
   aimedAt = nameOf(underPointer(BUTTON));
@@ -120,8 +128,8 @@ addEventListener("pointermove", ({ clientX: x, clientY: y }) => {
 });
 
 // A pointer that was at rest when the page loaded tells of its place only in this way.
-addEventListener("pointerover", ({ clientX: x, clientY: y }) => {
-  if (pointer) return;
+addEventListener("pointerover", ({ clientX: x, clientY: y, pointerType }) => {
+  if (pointer || pointerType === "touch") return;
   pointer = { x, y };
   aimedAt = nameOf(underPointer(BUTTON));
 });
@@ -133,6 +141,7 @@ addEventListener("scroll", () => {
 addEventListener("updating", () => {
   const form = underPointer("[data-action]");
   anchor = form && { form, top: form.getBoundingClientRect().top };
+  places = placesOfButtons();
 });
 
 addEventListener("updated", ({ detail }) => {
@@ -142,6 +151,10 @@ addEventListener("updated", ({ detail }) => {
     problem.removeAttribute("data-passing");
   }
   if (anchor?.form.isConnected && !detail.moved) scrollBy(0, anchor.form.getBoundingClientRect().top - anchor.top);
+  for (const [name, { x, y }] of placesOfButtons()) {
+    const before = places.get(name);
+    if (!before || Math.hypot(x - before.x, y - before.y) > 8) movedAt.set(name, Date.now());
+  }
   const name = nameOf(underPointer(BUTTON));
   if (name && name !== aimedAt && name !== arrived?.name) arrived = { name, at: Date.now() };
 });
@@ -155,9 +168,9 @@ addEventListener("click", (event) => {
   const button = event.target.closest(BUTTON);
   if (!button) return;
   if (repeated || event.detail > 1) event.preventDefault();
-  else if (arrived?.name === nameOf(button)) {
+  else if (arrived?.name === nameOf(button) || touched && at - movedAt.get(nameOf(button)) < SETTLE_MS) {
     event.preventDefault();
-    [aimedAt, arrived] = [arrived.name, null];
+    [aimedAt, arrived] = [nameOf(button), null];
     tell(button.form, { problem: "This moved under the pointer, so nothing was sent. Check it, and click again." });
   }
 }, true);
