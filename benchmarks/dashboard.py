@@ -193,9 +193,7 @@ def main():
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         servers = [prepare(stack, (given.keep or Path(folder)) / f"{n}.db", n) for n in given.calls]
-        print(
-            f"CPU milliseconds, the median of {ROUNDS}. `first` and `thread` are of the last size's first load."
-        )
+        print(f"CPU milliseconds, the median of {ROUNDS}. `first` and `thread` are of a first load.")
         print(f"{'page':22}{''.join(f'{n:>11,}' for n in given.calls)}{'first':>8}{'thread':>8}")
         for name in servers[0][1]:
             rounds = [[timed(client, pages[name]) for client, pages in servers] for _ in range(ROUNDS)]

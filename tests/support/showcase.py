@@ -2,7 +2,7 @@
 
     with showcase(tmp_path) as (server, pages):    # `pages` has each one's address, by a name
 
-The history is invented. With `awkward`, it also has long names with markup, a model with no price, and pruned runs.
+The history is invented. `awkward` adds long names with markup, models with no price, and a pruned run.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""Every page, with long names, no prices, and blocked and pruned runs: for a checker, a phone and a download."""
+"""Every page, with long names, no prices, and blocked and pruned runs."""
 
 import html
 import re
@@ -14,7 +14,8 @@ from tuppence.server.dashboard import PAGES
 
 SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
     .filter(found => ["serious", "critical"].includes(found.impact))
-    .flatMap(found => found.nodes.slice(0, 3).map(node => `${found.id}: ${node.target}: ${node.failureSummary}`))"""
+    .flatMap(found => found.nodes.slice(0, 3)
+        .map(node => `${found.id}: ${node.target}: ${node.failureSummary}`))"""
 SPILLING = """[document.documentElement, ...document.querySelectorAll(".scroll:has([data-name])")]
     .filter(box => box.scrollWidth > box.clientWidth).map(box => box.ariaLabel ?? "the page")"""
 SIGNED_IN = {"extra_http_headers": {"Authorization": f"Bearer {KEY}"}, "reduced_motion": "reduce"}

@@ -91,7 +91,7 @@ def test_a_partial_cost_keeps_its_mark_in_a_range_and_gives_no_share_or_shade(se
     record(*(made(*each, workflow="test") for each in [(LUNA, 1000, "small"), (LUNA, 5000, "big")]))
     record(made("acme:new", None, "big", 550_000, workflow="test"))
     page = f"/flow?name=test&model={LUNA}&step=big"
-    assert "551,000 in · 0 out ≥ $0.000005 ≥ $0.000005" in words(server, page)
+    assert "551,000 in · 0 out ≥ $0.000005 – ≥ $0.000005" in words(server, page)
     assert not re.search(r"\d%", words(server, page).partition("Graph")[2].partition("Calls by model")[0])
     assert "heat" not in server.http.get(page).text
     assert tuppence("costs").stdout.count("100%") == 1  # of the calls, and none of the cost

@@ -19,16 +19,17 @@ def test_refused_calls_are_counted_by_cause_and_shown_and_pruned(tmp_path):
     with Provider("hi") as provider, gateway(provider, tmp_path, budgets=budgets) as served:
         assert "Blocked" not in words(served, "/")
         statuses = [served.chat(attributes="customer=acme").status_code for _ in range(3)]
-        statuses += [served.chat().status_code, *(served.chat(f"typo-{n}").status_code for n in range(2))]
-        assert statuses == [402, 402, 402, 400, 404, 404]
+        statuses += [
+            served.chat().status_code,
+            *(served.chat(f"typo-{n}", "customer=acme").status_code for n in range(2)),
+        ]
+        assert statuses == [402, 402, 402, 400, 400, 400]
         until(lambda: query("SELECT sum(number) FROM refusals") == [(6,)])
         assert "6 gateway calls refused since yesterday" in words(served, "/")
         rows = {row["Why"]: row for row in sheet(served, "/gateway", "refused")}
         counts = {why: row["Calls"] for why, row in rows.items()}
-        assert counts == {"Over budget": "3", "An attribute is missing": "1", "Bad request": "2"}
-        assert (
-            "'acme'" in rows["Over budget"]["Why message"] and "typo-1" in rows["Bad request"]["Why message"]
-        )
+        assert counts == {"Over budget": "3", "An attribute is missing": "1", "No price": "2"}
+        assert "'acme'" in rows["Over budget"]["Why message"] and "typo-1" in rows["No price"]["Why message"]
         [budget] = sheet(served, "/budgets", "budgets")
         assert (budget["Budget"], budget["Refused"]) == ("plan, each customer", "3")
     assert provider.requests == query("SELECT 1 FROM spans") == []

@@ -74,8 +74,8 @@ def test_the_month_is_what_the_command_gives_from_its_first_day(server):
 
 
 def test_each_customer_s_budget_is_the_command_s_and_the_full_one_is_on_the_first_page(server):
-    workflow = two_models(budgets=[{"name": "plan", "limit": 0.25, "per": "total", "each": "customer"}])
-    record(call(cost=24 * 10**7, workflow="test", labels={"customer": "big"}))
+    workflow = two_models(budgets=[{"name": "plan", "limit": 25, "per": "total", "each": "customer"}])
+    record(call(cost=2499 * 10**7, workflow="test", labels={"customer": "big"}))
     with ScriptedModel("four"):
         for customer in ("big", *"abcdefg"):
             workflow.run_sync("four", attributes={"customer": customer})
