@@ -99,7 +99,7 @@ def confirm(before, after, target):
         f"\nOn {len(usual)} fresh rows it saves {saving:.1%}, and "
         f"scores {after['score']['value']:.1%} against {before['score']['value']:.1%}. That keeps "
         f"{kept.value:.1%} ({kept.low:.1%} to {kept.high:.1%}), which "
-        f"{'confirms' if kept.low >= target else 'does not confirm'} the target."
+        f"{'confirms' if kept.low >= target else 'does not confirm'} the quality of {target:.0%}."
     )
 
 
