@@ -57,6 +57,13 @@ def test_another_model_gets_a_pdfs_text_or_else_its_pages(provider):
     assert sent(provider, pdf("Total 12"), model=CLAUDE, settings={"pdf": "text"}) == []
 
 
+def test_a_pdfs_text_has_what_was_filled_into_its_form(provider):
+    field = "<< /Subtype /Widget /FT /Tx /T (total) /Rect [9 9 99 29] /V (99.90) >>"
+    link = "<< /Subtype /Link /Rect [9 39 99 59] >>"
+    sent(provider, pdf("Total:", page=f"/Annots [{link} {field}]", catalog="/AcroForm << /Fields [] >>"))
+    assert "Total:\ntotal: 99.90\n</page>" in provider.requests[0].prompt
+
+
 @pytest.mark.parametrize("model", [CLAUDE, "compatible:m"])
 def test_a_pdf_can_be_asked_about_a_page_at_a_time(provider, model):
     step = {**READ, "for_each": "input.file | pages", "files": "item", "concurrency": 1}

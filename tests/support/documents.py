@@ -26,11 +26,11 @@ def scan(pages=1, size=(300, 420)):
     return saved(first, "PDF", save_all=True, append_images=others)
 
 
-def pdf(*pages, trailer="", page=""):
+def pdf(*pages, trailer="", page="", catalog=""):
     """A PDF with a text on each page."""
     kids = " ".join(f"{4 + 2 * number} 0 R" for number in range(len(pages)))
     objects = [
-        "<< /Type /Catalog /Pages 2 0 R >>",
+        f"<< /Type /Catalog /Pages 2 0 R {catalog}>>",
         f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>",
         "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
     ]

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import IO
 
@@ -91,11 +91,29 @@ def _read_pages(file: IO[bytes], numbers: range) -> Iterator[tuple[str, bool]]:
     """Each page's text, and whether it is a scan."""
     for first in range(0, len(numbers), 20):  # PDFium keeps all that it has read until it is closed
         with _pdf(file) as document:
+            document.init_forms()
             for number in numbers[first : first + 20]:
                 with closing(document[number - 1]) as page, closing(page.get_textpage()) as words:
                     text = words.get_text_range().replace("\r\n", "\n").strip()
                     kinds = [pdfium.raw.FPDF_PAGEOBJ_IMAGE] if text else None
-                    yield text, len(text) < _FEWEST_CHARACTERS and any(page.get_objects(kinds))
+                    is_scan = len(text) < _FEWEST_CHARACTERS and any(page.get_objects(kinds))
+                    yield "\n".join([text, *_filled_in(document, page)]).strip(), is_scan
+
+
+def _filled_in(document: pdfium.PdfDocument, page: pdfium.PdfPage) -> Iterator[str]:
+    """A form's values, which are no part of a page's text."""
+    raw, form = pdfium.raw, document.formenv
+
+    def read(function: Callable[..., int], field: object) -> str:
+        buffer = (raw.FPDF_WCHAR * (function(form, field, None, 0) // 2))()
+        function(form, field, buffer, 2 * len(buffer))
+        return bytes(buffer).decode("utf-16-le", "replace").rstrip("\0")
+
+    for index in range(raw.FPDFPage_GetAnnotCount(page) if form else 0):
+        field = raw.FPDFPage_GetAnnot(page, index)
+        if value := read(raw.FPDFAnnot_GetFormFieldValue, field):
+            yield f"{read(raw.FPDFAnnot_GetFormFieldName, field)}: {value}"
+        raw.FPDFPage_CloseAnnot(field)
 
 
 @contextmanager
