@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import tab
+from tests.support.browser import refused, tab
 from tests.support.pages import sheet, words
 from tests.support.programs import need_script
 from tests.support.showcase import KEY, showcase
@@ -57,7 +57,7 @@ def test_a_checker_finds_nothing_serious_and_nothing_spills(browser, shown, them
     faults, size = [], {"width": width, "height": 800}
     with tab(browser, server.url, color_scheme=theme, viewport=size, **SIGNED_IN) as page:
         page.set_default_timeout(120_000)
-        for address in (*pages.values(), "/sign-in"):
+        for address in (*pages.values(), "/runs/pruned", "/sign-in"):
             if address == "/sign-in":
                 page.context.set_extra_http_headers({})
             page.goto(address)
@@ -66,7 +66,7 @@ def test_a_checker_finds_nothing_serious_and_nothing_spills(browser, shown, them
             assert page.locator("main b", has_text=re.compile("^quarterly")).count() == 0, address
         page.evaluate("document.body.append(document.createElement('button'))")
         assert any(fault.startswith("button-name") for fault in page.evaluate(SERIOUS))  # it can fail
-        page.errors[:] = [error for error in page.errors if "401" not in error]
+        refused(page, 401, 404)
     assert not faults, "\n".join(faults)
 
 

@@ -181,6 +181,7 @@ def test_a_run_with_many_items_and_a_huge_output_makes_a_small_page(server):
 
 def test_a_workflow_that_is_not_served_gets_commands_and_no_buttons(server):
     waiting = flow({"id": "ask", "approval": "Go?"}).run_sync(run_id="r")
+    assert "Blocked or waiting 1 approval to decide" in words(server, "/")
     assert f"tuppence approve r {waiting.approvals[0].id}" in words(server, "/approvals")
     with ScriptedModel("four"):
         two_models().run_sync("x", run_id="short", budget=0.0001)
@@ -198,6 +199,7 @@ def test_a_run_whose_process_died_shows_as_interrupted(server):
         store.write_sync(
             lambda db: db.execute("DELETE FROM events WHERE type IN ('step_finished', 'run_stopped')")
         )
+    assert "Blocked or waiting 1 run interrupted" in words(server, "/")
     assert "a interrupted Close" in words(server, "/runs/r?step=a")
     assert "Nothing matches" in words(server, "/runs?status=running")
     assert 'id="run-r"' in server.http.get("/runs?status=interrupted").text

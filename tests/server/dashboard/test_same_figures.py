@@ -1,6 +1,7 @@
 """The pages for spend, advice, budgets, keys, students and evals say what their commands say."""
 
 import json
+import threading
 import time
 
 import pytest
@@ -9,8 +10,10 @@ from tests.support import evals
 from tests.support.ledger import call, record
 from tests.support.pages import link, sheet, two_models, words
 from tests.support.provider import Provider
+from tests.support.server import serving
 from tests.support.showcase import add_history, add_keys_and_students
 from tests.support.studies import command
+from tuppence import Tracer
 from tuppence.money import Money, to_nano
 from tuppence.server.dashboard import advice
 from tuppence.store.store import open_store
@@ -140,3 +143,33 @@ def test_two_evals_stand_side_by_side_with_the_command_s_verdict(server, tmp_pat
     assert "no row in common" in words(server, f"{address}?against={other['eval_id']}")
     assert "Before" not in words(server, f"{address}?against=none")
     assert "no finished eval gone" in words(server, f"{address}?against=gone", 404)
+
+
+def test_a_step_that_suits_a_student_is_named_and_no_page_tries_one(server, monkeypatch):
+    monkeypatch.setattr("tuppence.costs.savings.student.try_student", None)
+    with Tracer("bot", capture=True) as tracer:
+        for n in range(200):
+            with tracer.trace("sort") as span:
+                asked = {"prompt": f"ticket {n}", "answer": evals.label_of(n)}
+                span.record_cost(model="acme:large", input_tokens=9, cost_usd=0.01, **asked)
+    for page in ("/", "/savings"):
+        assert "not tried yet the step cost $2.00 routers: {large: {teacher: acme:large}}" in words(
+            server, page
+        )
+
+
+def test_the_pages_open_while_every_call_is_still_being_read(server, monkeypatch):
+    record(call(cost=10**9, at=time.time()))
+    gate, report = threading.Event(), advice.savings_report
+    monkeypatch.setattr(advice, "savings_report", lambda *args: gate.wait() and report(*args))
+    try:
+        assert all("Reading the calls" in server.http.get(page).text for page in ("/", "/savings"))
+    finally:
+        gate.set()
+    assert "Nothing found" in words(server, "/")
+
+
+@pytest.mark.databases("sqlite")
+def test_a_store_in_memory_has_advice_too():
+    with serving(db=":memory:") as server:
+        assert "No model was called" in server.http.get("/savings").text

@@ -1,10 +1,9 @@
 """What is blocked or waiting, for the first page."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from tuppence.server.dashboard.budgets import BudgetUse
 from tuppence.server.dashboard.formats import counted, url
 from tuppence.server.dashboard.pages import DAY_S
 from tuppence.status import Status
@@ -21,11 +20,11 @@ class Holdup(NamedTuple):
     link: str
 
 
-def holdups(db: Connection, budgets: Sequence[BudgetUse]) -> Iterator[Holdup]:
-    """As things stand now, whatever the period. What has stopped comes before what only waits."""
+def holdups(db: Connection, full: int) -> Iterator[Holdup]:
+    """As things stand now, whatever the period. `full` counts the budgets that are at their limit."""
     if refused := refusals.count(db, time.time() - DAY_S):
         yield Holdup(Status.FAILED, f"{counted(refused, 'gateway call')} refused since yesterday", "/gateway")
-    if full := sum(use.state == "full" for use in budgets):
+    if full:
         yield Holdup(
             Status.FAILED, f"{counted(full, 'budget')} at {'its' if full == 1 else 'their'} limit", "/budgets"
         )

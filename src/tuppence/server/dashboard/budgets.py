@@ -45,26 +45,25 @@ class BudgetUse(NamedTuple):
 
     @property
     def state(self) -> str:
-        return "full" if self.used >= FULL else "near" if 100 * self.used >= WARNING_PERCENT else "fine"
+        return _state(self.money.nano, self.limit)
 
 
 def page(visit: Visit) -> Response:
-    (days, since), words = visit.period(), visit.text("q").casefold().split()
-    found = definitions(visit)
-    every = [
-        [use for use in uses if all(word in use.name.casefold() for word in words)]
-        for uses in entries(visit, found)
-    ]
-    most = None if words or visit.downloading else VALUES
+    since, words, known = visit.period()[1], visit.text("q").casefold().split(), definitions(visit)
+    found = entries(visit, known)
+    if words:
+        found = [
+            [one for one in each if all(word in _name(one).casefold() for word in words)] for each in found
+        ]
+    most = visit.rows(ROWS if words else VALUES)
     return visit.render(
         "budgets.html",
-        days=days,
-        uses=fullest_first([use for uses in every for use in uses[:most]]),
-        states=Counter(use.state for uses in every for use in uses),
+        uses=fullest_first(uses_of(visit, [one for each in found for one in each[:most]])),
+        states=states(found),
         search=visit.text("q"),
         rows=ROWS,
         values=VALUES,
-        of_runs=of_runs(visit, found, since),
+        of_runs=of_runs(visit, known, since),
     )
 
 
@@ -76,7 +75,7 @@ def definitions(visit: Visit, names: Sequence[str] | None = None) -> list[Defini
     ]
 
 
-def entries(visit: Visit, known: Sequence[Definition]) -> list[list[BudgetUse]]:
+def entries(visit: Visit, known: Sequence[Definition]) -> list[list[Standing]]:
     """The accounts of each entry, the fullest first: those on record, and those of these workflows."""
     now = time.time()
     found = {each[0].budget.id: each for each in standings(visit.db, now)}
@@ -87,8 +86,16 @@ def entries(visit: Visit, known: Sequence[Definition]) -> list[list[BudgetUse]]:
             for each in standings(visit.db, now, definition):
                 if each[0].budget.name == DAILY_BUDGET or (new and each[0].budget.id not in found):
                     found[each[0].budget.id] = each
-    refused = refusals.by_account(visit.db)
-    return [[_use(standing, now, refused) for standing in each] for each in found.values()]
+    return [*found.values()]
+
+
+def states(found: Sequence[Sequence[Standing]]) -> Counter[str]:
+    return Counter(_state(one.spent, one.budget.nano) for each in found for one in each)
+
+
+def uses_of(visit: Visit, chosen: Sequence[Standing]) -> list[BudgetUse]:
+    now, refused = time.time(), refusals.by_account(visit.db)
+    return [_use(one, now, refused) for one in chosen]
 
 
 def of_runs(visit: Visit, known: Sequence[Definition], since: float) -> list[BudgetUse]:
@@ -99,11 +106,19 @@ def fullest_first(uses: Sequence[BudgetUse]) -> list[BudgetUse]:
     return sorted(uses, key=lambda use: -use.used)
 
 
-def _use(standing: Standing, now: float, refused: Counter[str]) -> BudgetUse:
-    budget, value, spent, held, resets_at = standing
+def _state(spent: int, limit: int) -> str:
+    return "full" if spent >= FULL * limit else "near" if 100 * spent >= WARNING_PERCENT * limit else "fine"
+
+
+def _name(standing: Standing) -> str:
+    budget, value = standing[:2]
     whose = budget.each and (f"each {budget.each}" if value is None else f"{budget.each} {value}")
     called = budget.covers if budget.name in (None, DAILY_BUDGET) else budget.name
-    name = storable(", ".join(filter(None, (called, budget.conditions, whose))), 600) or "all calls"
+    return storable(", ".join(filter(None, (called, budget.conditions, whose))), 600) or "all calls"
+
+
+def _use(standing: Standing, now: float, refused: Counter[str]) -> BudgetUse:
+    budget, value, spent, held, resets_at = standing
     only = {"where": budget.each, "is": value} if value else {}
     link = formats.url("/spend", by="step", workflow=budget.covers, **only)
     runs_out_at, elapsed = None, now - Period(budget.per).start(now)
@@ -111,7 +126,7 @@ def _use(standing: Standing, now: float, refused: Counter[str]) -> BudgetUse:
         at = now + elapsed * (budget.nano - spent) / spent
         runs_out_at = at if at < resets_at else None
     figures = Money(spent), budget.nano, link, Money(held), resets_at, runs_out_at
-    return BudgetUse(name, _PERIODS[budget.per], *figures, _refused(standing, now, refused))
+    return BudgetUse(_name(standing), _PERIODS[budget.per], *figures, _refused(standing, now, refused))
 
 
 def _refused(standing: Standing, now: float, refused: Counter[str]) -> int:

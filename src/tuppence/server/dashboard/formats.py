@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 from tuppence.evaluate import intervals
-from tuppence.money import NANO, Money, Share, dollars
+from tuppence.money import NANO, Money, Share, dollars, to_nano
 from tuppence.store.texts import digest
 from tuppence.workflow.values import to_text
 
@@ -131,6 +131,6 @@ def brief(value: object, limit: int = 160) -> str:
     return text if len(text := to_text(value)) <= limit else f"{text[:limit]}…"
 
 
-_OF_MONEY = (amount, dollars, exact, percent, plain, share, tenths)
+_OF_MONEY = (amount, dollars, exact, percent, plain, share, tenths, to_nano)
 _OTHERS = (ago, brief, counted, date, digest, duration, event_url, excerpt, moment, number, to_text)
 FILTERS: dict[str, Callable[..., object]] = {f.__name__: f for f in (*_OF_MONEY, *_OTHERS)}

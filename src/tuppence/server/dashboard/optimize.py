@@ -57,8 +57,6 @@ def index(visit: Visit) -> Response:
         reports=found,
         sources={app: source_of(visit.db, app, "trace") for app in apps},
         verdict_of=_verdict,
-        pct=percent,
-        usd=findings.usd,
         as_score=as_score,
     )
 

@@ -24,7 +24,9 @@ def page(visit: Visit) -> Response:
     daily = ((line.key or "", getattr(line, by), line.money) for line in spent.lines)
     known = budgets.definitions(visit, [each.flow.name for each in workflows if each.flow.kind == "run"])
     entries = budgets.entries(visit, known)
-    shown = [use for first, *rest in entries for use in (first, *(u for u in rest[:2] if u.state != "fine"))]
+    states, fullest = budgets.states(entries), budgets.uses_of(visit, [each[0] for each in entries])
+    others = budgets.uses_of(visit, [one for each in entries for one in each[1:3]])
+    shown = [*fullest, *(use for use in others if use.state != "fine")]
     # What has no price may be the dearest, but must not crowd out what is known to be.
     steps = unpriced_first(spent.groups("step"))
     unpriced = sum(bool(step.unpriced) for step in steps)
@@ -36,8 +38,8 @@ def page(visit: Visit) -> Response:
         flows=visit.flows,
         used=bool(spend.first_call_at(db) or activity.page(db, 1)[0]),
         month=month_at(db, now),
-        holdups=[*attention.holdups(db, [use for uses in entries for use in uses])],
-        near=sum(use.state == "near" for uses in entries for use in uses),
+        holdups=[*attention.holdups(db, states["full"])],
+        near=states["near"],
         spent=spent,
         today=spend.total(line for line in spent.lines if line.key == ledger.day_of(now)),
         counts=activity.count_all(db, since),
