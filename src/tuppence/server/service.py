@@ -28,6 +28,8 @@ from tuppence.events import Entry
 from tuppence.server import admission
 from tuppence.server.admission import PLACEMENT, Refused
 from tuppence.server.bodies import VALUE_BYTES
+from tuppence.server.reloading import Reloader
+from tuppence.server.unfinished_replies import UnfinishedReplies
 from tuppence.status import Status
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.writer import Locks
@@ -69,6 +71,7 @@ class Service:
         cluster: Placement | None = None,
         prices: Prices | None = None,  # for the spans that it takes in
         retention: float | None = None,  # seconds
+        reload: bool = False,
     ) -> None:
         self._retention = retention
         self.store, self.prices = store, prices
@@ -78,6 +81,10 @@ class Service:
             if (first := self.workflows.setdefault(definition.id, definition)).frozen != definition.frozen:
                 raise UsageError(f"{first.file} and {definition.file} both have the id {first.id}")
         self._budgets = {id: (CurrentBudgets.of(one), one.every_budget) for id, one in self.workflows.items()}
+        self.reloaders = {
+            id: Reloader(one, self._replace) for id, one in self.workflows.items() if reload and one.file
+        }
+        self.writing = UnfinishedReplies()
         self.max_runs = max_runs
         self.stopped = False
         self.stopping = False
@@ -99,12 +106,13 @@ class Service:
         ):
             own_jobs = JobWaiter(self.store, lambda job: job.workflow in self.workflows)
             waits = Sweeper(self.store, own_jobs, RunWaker(self.store, self._placement_after_waiting))
-            sweeper, waiting = map(asyncio.create_task, (self._sweep(), waits.keep_sweeping()))
+            watches = (reloader.watch() for reloader in self.reloaders.values())
+            chores = [*map(asyncio.create_task, (self._sweep(), waits.keep_sweeping(), *watches))]
             try:
                 yield
             finally:
-                sweeper.cancel()
-                waiting.cancel()
+                for chore in chores:
+                    chore.cancel()
                 await self.stop()
 
     async def stop(self, grace: float = 0) -> None:
@@ -233,6 +241,10 @@ class Service:
             if not listeners:
                 del self._listeners[run_id]
 
+    def _replace(self, definition: Definition) -> None:
+        self.workflows[definition.id] = definition
+        self._budgets[definition.id] = CurrentBudgets.of(definition), definition.every_budget
+
     async def _execute(self, row: RunRow) -> RunResult | None:
         """Have a stored run executed. None if that is left to another process."""
         served, run = self.workflow(row.workflow), RoutedRun(self.store, self._tell)
@@ -247,6 +259,7 @@ class Service:
             return None
         finally:
             self._executing.remove(run)
+            self.writing.forget(row.id)
 
     async def _admit(self, work: Callable[[Connection], RunRow], size: int = 0, locks: Locks = None) -> str:
         if self.stopping:
@@ -345,5 +358,6 @@ class Service:
             self._launch(row, suspect=count >= crashes.SUSPECT)
 
     def _tell(self, entry: Entry) -> None:
+        self.writing.hear(entry)
         for listener in self._listeners.get(entry.run_id, ()):
             listener(entry)

@@ -43,7 +43,9 @@ def options(visit: Visit, story: Story) -> Options:
     rejected, others = story.progress.failed_steps()
     resumable = not (run.status == Status.FAILED and rejected and not others)
     saved_at = _saved_at(story)
-    unloaded = bool(served) and saved_at > visit.request.app.state.started_at
+    state = visit.request.app.state
+    reloader = state.service.reloaders.get(run.workflow)
+    unloaded = bool(served) and saved_at > (reloader.loaded_at if reloader else state.started_at)
     edited = unloaded or (digest(served.frozen) != run.definition if served else saved_at > run.created_at)
     enough, allowed, affordable = None, None, True
     if run.status == Status.OVER_BUDGET and not run.pool and (needed := story.progress.stopped.needed):

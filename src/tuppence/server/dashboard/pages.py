@@ -63,6 +63,7 @@ _templates.globals.update(
     downloading="",
     most_rows=downloads.MAX_ROWS,
     served={},
+    reloaders={},
     key=None,
     signed_in=False,
 )
@@ -194,6 +195,7 @@ class Visit:
         shared = {"link": self.link, "may": self.may, "command": self.command, "serves": self.serves}
         caller = {"key": scope["key"], "signed_in": "signed_in" in scope}
         values["downloading"] = self.downloading
+        values["reloaders"] = self.request.app.state.service.reloaders
         response = render(
             template, status_code, asking=asking, served=self.served, **shared, **caller, **values
         )

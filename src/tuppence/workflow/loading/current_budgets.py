@@ -60,7 +60,7 @@ class CurrentBudgets:
         return self._budgets
 
     def _stamped(self) -> dict[str, tuple[int, ...] | None]:
-        return {file: _stamp(file) for file in (*self._configs, *(file for file, _ in self._workflows))}
+        return {file: stamp_of(file) for file in (*self._configs, *(file for file, _ in self._workflows))}
 
     def _read(self) -> tuple[Budget, ...]:
         # An editor may remove or empty a file for a moment as it saves, which must not lift any budget.
@@ -109,7 +109,7 @@ def _has_an_entry(value: object) -> bool:
     return isinstance(value, list) and any(map(_has_an_entry, value))
 
 
-def _stamp(file: str) -> tuple[int, ...] | None:
+def stamp_of(file: str) -> tuple[int, ...] | None:
     try:
         found = os.stat(file)
     except OSError:
