@@ -131,6 +131,7 @@ NOT_QUICK = (
     "tests/optimize/test_fitting.py",
     "tests/providers/test_connections.py",
     "tests/server/dashboard/",
+    "tests/server/test_reloading.py",
     "tests/server/gateway/test_faults.py",
     "tests/server/gateway/test_processes.py",
     "tests/server/test_bodies.py",

@@ -6,9 +6,9 @@ import os
 import time
 from collections.abc import Callable
 
+from tuppence.engine.start import Start
 from tuppence.errors import TuppenceError, UsageError, WorkflowError
 from tuppence.status import Status
-from tuppence.engine.start import Start
 from tuppence.workflow import loading
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.loading.current_budgets import stamp_of
@@ -48,7 +48,9 @@ class Reloader:
         id, began = self._last_good.id, time.time()
         try:
             loaded = await asyncio.to_thread(self._load)
-        except Exception as error:  # it imports the user's code, and the watch must outlast whatever that does
+        except (
+            Exception
+        ) as error:  # it imports the user's code, and the watch must outlast whatever that does
             faults = error.faults if isinstance(error, WorkflowError) else ()
             self._faulty = {fault.file for fault in faults if fault.file}
             fault = str(error) if isinstance(error, TuppenceError) else repr(error)

@@ -46,6 +46,7 @@ _PAGES = (
         "/keys",
     ),
     *("/approvals", "/optimize", "/optimize/*", "/start", "/docs", "/openapi.json", "/static/**"),
+    *("/review", "/runs/*/review"),
 )
 _READ = (
     "GET /v1/approvals",
@@ -57,7 +58,7 @@ _READ = (
     *_MODELS,
     *_A_RUN,
 )
-_DECIDE = ("POST /v1/runs/*/approve", "POST /v1/runs/*/reject")
+_DECIDE = ("POST /v1/runs/*/approve", "POST /v1/runs/*/reject", "POST /runs/*/correct")
 
 
 def _any_of(*routes: str) -> re.Pattern[str]:

@@ -59,7 +59,7 @@ def _as_conflict() -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        raise Refused(400 if isinstance(error, BadCorrection) else 409, str(error)) from None
+        raise Refused(400 if isinstance(error, BadCorrection) else 409, str(error)) from error
 
 
 class Service:

@@ -79,6 +79,13 @@ def of_run(db: Connection, run_id: str, hash: str) -> FileFacts | None:
     return FileFacts(*row) if row else None
 
 
+def used_by(db: Connection, run_id: str, limit: int) -> list[FileFacts]:
+    """The files that a run was given or has made, the earliest first."""
+    facts = ", ".join(f"f.{name}" for name in FileFacts._fields)
+    query = f"SELECT {facts} FROM file_uses u JOIN files f ON f.hash = u.hash WHERE u.used_by = ?"
+    return [FileFacts(*row) for row in db.execute(f"{query} ORDER BY u.at, u.hash LIMIT ?", (run_id, limit))]
+
+
 def content(store: Store, facts: FileFacts) -> "Content":
     """Its methods block, and read the store a little at a time."""
     from tuppence.files.decoder import Content

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import cache, lru_cache
 from itertools import islice
 from types import FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -32,8 +32,17 @@ class _SlowPattern(BadPattern):
     pass
 
 
+class Misfit(NamedTuple):
+    keys: tuple[str | int, ...]  # that lead to the part of the value
+    message: str
+
+
 def problems(shape: Shape, value: object, folder: str | None) -> list[str]:
     """Why a value does not fit, in words that a person or a model can act on. Empty if it fits."""
+    return [problem_at(*misfit) for misfit in misfits(shape, value, folder)]
+
+
+def misfits(shape: Shape, value: object, folder: str | None) -> list[Misfit]:
     from jsonschema.exceptions import best_match
     from referencing.exceptions import Unresolvable
 
@@ -45,23 +54,27 @@ def problems(shape: Shape, value: object, folder: str | None) -> list[str]:
             for error in islice(_validator(cache_key(shape)).iter_errors(value), MAX_PROBLEMS)
         ]
     except Unresolvable:
-        return ["a `$ref` in the schema points outside it"]
+        return [Misfit((), "a `$ref` in the schema points outside it")]
     except _TooManyRefs:
-        return [f"checking it follows more than {allowed:,} of the schema's `$ref`s; simplify the schema"]
+        return [
+            Misfit(
+                (), f"checking it follows more than {allowed:,} of the schema's `$ref`s; simplify the schema"
+            )
+        ]
     except _SlowPattern as slow:
-        return [f"in the schema, {slow}"]
+        return [Misfit((), f"in the schema, {slow}")]
     except BadPattern as bad:  # a server's schema is not checked at load, nor a pydantic model's
         if not shape.model:
-            return [f"in the schema, {bad}"]
+            return [Misfit((), f"in the schema, {bad}")]
         errors = []  # pydantic's patterns have a dialect of their own, and it checks them below
     except RecursionError:
-        return ["the value is nested too deeply, or the schema refers to itself without end"]
+        return [Misfit((), "the value is nested too deeply, or the schema refers to itself without end")]
     if errors or not shape.model:
-        return [problem_at(error.absolute_path, error.message) for error in errors]
+        return [Misfit(tuple(error.absolute_path), error.message) for error in errors]
     try:
         shape.model.load(folder).model_validate_json(json.dumps(value))
     except ValidationError as error:
-        return [problem_at(detail["loc"], detail["msg"]) for detail in error.errors()[:MAX_PROBLEMS]]
+        return [Misfit(detail["loc"], detail["msg"]) for detail in error.errors()[:MAX_PROBLEMS]]
     return []
 
 

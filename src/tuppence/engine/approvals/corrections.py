@@ -16,7 +16,7 @@ from tuppence.store.feedback import MAX_OUTPUT
 from tuppence.workflow.edited import alternatives, fields_of, member_schema, schema_like
 from tuppence.workflow.fields import Shape
 from tuppence.workflow.findings import suggest
-from tuppence.workflow.shapes import problems
+from tuppence.workflow.shapes import Misfit, misfits, problem_at
 from tuppence.workflow.values import MAX_DEPTH, excess, json_copy, kind_of, plain, size_of, spellings
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False}
@@ -31,7 +31,9 @@ _CALLED = {
 
 
 class BadCorrection(UsageError):
-    pass
+    def __init__(self, message: str, parts: Sequence[Misfit] = ()) -> None:
+        super().__init__(message)
+        self.parts = parts  # where it is known which parts of the value are at fault
 
 
 def corrected(
@@ -42,16 +44,16 @@ def corrected(
     Text that is given for anything but text is read as a person would type it.
     """
     root = shape.json
-    value = json_copy(original) if whole is None else _typed(_stored(whole), root, root, "the value")
+    value = json_copy(original) if whole is None else as_typed(_stored(whole), root, root, "the value")
     for name, given in fields.items():
         keys = [name] if isinstance(value, dict) and name in value else _keys(name)
         value = _with(value, keys, _stored(given), root, root, name[:80])
     if not changes(original, value := _stored(value)):
         return original
-    _check_new_parts(original, value, root, root, "")
+    _check_new_parts(original, value, root, root, ())
     try:
-        if found := problems(shape, value, folder):
-            raise BadCorrection("; ".join(found))
+        if found := misfits(shape, value, folder):
+            raise BadCorrection("; ".join(problem_at(*misfit) for misfit in found), found)
         if shape.model:  # as its validators leave it
             instance = shape.model.load(folder).model_validate_json(json.dumps(value))
             value = instance.model_dump(mode="json", by_alias=True)
@@ -100,10 +102,10 @@ def _with(
     holder: Json, keys: Sequence[str], given: Json, schema: JsonObject, root: JsonObject, name: str
 ) -> Json:
     if not keys:
-        return _typed(given, schema or schema_like(holder), root, name)
+        return as_typed(given, schema or schema_like(holder), root, name)
     key, rest = keys[0], keys[1:]
     if holder is None:
-        holder = [] if "array" in _types(schema, root) else {}
+        holder = [] if "array" in types_of(schema, root) else {}
     if isinstance(holder, list):
         if not (key.isdecimal() and len(key) < 10 and int(key) <= len(holder)):
             raise BadCorrection(
@@ -128,33 +130,36 @@ def _field(holder: Json, key: str, schema: JsonObject, root: JsonObject) -> Json
     return rule or {}
 
 
-def _check_new_parts(before: Json, after: Json, schema: JsonObject, root: JsonObject, path: str) -> None:
+def _check_new_parts(
+    before: Json, after: Json, schema: JsonObject, root: JsonObject, path: tuple[str | int, ...]
+) -> None:
     """Refuses the typos that a schema's validator lets pass: unknown fields, and impossible dates."""
     if before == after:
         return
     if isinstance(after, dict):
         for key, member in after.items():
             old = before.get(key) if isinstance(before, dict) else None
-            _check_new_parts(old, member, _field(before, key, schema, root), root, _joined(path, key))
+            _check_new_parts(old, member, _field(before, key, schema, root), root, (*path, key))
     elif isinstance(after, list):
         for index, item in enumerate(after):
             old = before[index] if isinstance(before, list) and index < len(before) else None
             rule = member_schema(schema, str(index), root) or {}
-            _check_new_parts(old, item, rule, root, _joined(path, str(index)))
+            _check_new_parts(old, item, rule, root, (*path, index))
     elif isinstance(after, str):
         from jsonschema import FormatChecker
 
         forms = [str(one.get("format")) for one in alternatives(schema, root) if "string" in _own_types(one)]
         if forms and not any(FormatChecker().conforms(after, form) for form in forms):
             example = ", such as 2031-01-31" * (forms[0] == "date")
-            raise BadCorrection(f"{path or 'the value'}: {after[:60]!r} is not a valid {forms[0]}{example}")
+            fault = f"{after[:60]!r} is not a valid {forms[0]}{example}"
+            raise BadCorrection(f"{'.'.join(map(str, path)) or 'the value'}: {fault}", [Misfit(path, fault)])
 
 
 def _own_types(schema: JsonObject) -> list[Json]:
     return given if isinstance(given := schema.get("type"), list) else [given] if given else []
 
 
-def _types(schema: JsonObject, root: JsonObject) -> set[str]:
+def types_of(schema: JsonObject, root: JsonObject) -> set[str]:
     found = alternatives(schema, root)
     implied = {"object" for one in found if "properties" in one} | {
         "array" for one in found if "items" in one
@@ -162,15 +167,15 @@ def _types(schema: JsonObject, root: JsonObject) -> set[str]:
     return {str(kind) for one in found for kind in _own_types(one)} | implied
 
 
-def _choices(schema: JsonObject, root: JsonObject) -> Iterator[Json]:
+def choices_of(schema: JsonObject, root: JsonObject) -> Iterator[Json]:
     for one in alternatives(schema, root):
         yield from listed if isinstance(listed := one.get("enum"), list) else ()
 
 
-def _typed(given: Json, schema: JsonObject, root: JsonObject, name: str) -> Json:
+def as_typed(given: Json, schema: JsonObject, root: JsonObject, name: str) -> Json:
     if not isinstance(given, str):
         return given
-    types, word, choices = _types(schema, root), plain(given), list(_choices(schema, root))
+    types, word, choices = types_of(schema, root), plain(given), list(choices_of(schema, root))
     if given in choices:
         return given
     if len(alike := [choice for choice in choices if plain(choice) == word]) == 1:
@@ -189,7 +194,8 @@ def _typed(given: Json, schema: JsonObject, root: JsonObject, name: str) -> Json
     if not types or "string" in types:
         return given
     wanted = " or ".join(called for kind, called in _CALLED.items() if kind in types)
-    raise BadCorrection(f"{name} must be {wanted}, and {given[:60]!r} is not")
+    fault = f"must be {wanted}, and {given[:60]!r} is not"
+    raise BadCorrection(f"{name} {fault}", [Misfit((), f"This {fault}")])
 
 
 def _number(text: str, name: str, may_be_text: bool) -> int | float | None:
@@ -200,7 +206,8 @@ def _number(text: str, name: str, may_be_text: bool) -> int | float | None:
         found = found[:1]
     if len(found) > 1 and not may_be_text:
         small, large = sorted(found, key=abs)
-        raise BadCorrection(f"{name}: {text.strip()!r} has two readings. Write {large:f} or {small:.4f}")
+        fault = f"{text.strip()!r} has two readings. Write {large:f} or {small:.4f}"
+        raise BadCorrection(f"{name}: {fault}", [Misfit((), fault)])
     if len(found) != 1 or not math.isfinite(found[0]):
         return None
     return int(found[0]) if found[0] == found[0].to_integral_value() else float(found[0])

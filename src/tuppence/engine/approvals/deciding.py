@@ -82,7 +82,7 @@ def _correct(verdict: Verdict, request: ApprovalRequest, review: Review, definit
         value = corrections.corrected(edit["value"], shape, review.value, review.fields, folder)
     except corrections.BadCorrection as error:
         raise corrections.BadCorrection(
-            f"the correction was refused, and nothing was decided: {error}"
+            f"the correction was refused, and nothing was decided: {error}", error.parts
         ) from None
     if changes := corrections.changes(edit["value"], value):
         verdict["value"], verdict["changes"] = value, changes
@@ -108,10 +108,15 @@ def _post(db: Connection, run_id: str, id: str, verdict: Verdict, review: Review
     return Posted(status not in (Status.RUNNING, Status.PENDING), [])
 
 
+def already_decided(path: str, before: Verdict) -> str:
+    by = "its timeout" if before.get("timed_out") else before.get("by")
+    said = f"{path} has already been {'approved' if before['approved'] else 'rejected'}"
+    return f"{said} by {by}" if by else said
+
+
 def _repeated(path: str, before: Verdict, verdict: Verdict, review: Review) -> list[str]:
     """The first decision stands. Raises if a second one contradicts it, or else says what was not kept."""
-    said = f"{path} has already been {'approved' if before['approved'] else 'rejected'}"
-    said += " by its timeout" if before.get("timed_out") else f" by {before['by']}" if "by" in before else ""
+    said = already_decided(path, before)
     if before["approved"] != verdict["approved"]:
         raise UsageError(said)
     if review.corrects and _outcome(before) != _outcome(verdict):

@@ -19,6 +19,7 @@ from tuppence.server.dashboard import (
     optimize,
     overview,
     reference,
+    review,
     run,
     sign_in,
     spending,
@@ -48,6 +49,8 @@ PAGES: dict[str, View] = {
     "/evals": evals.index,
     "/evals/{id}": evals.page,
     "/keys": keys.page,
+    "/review": review.following,
+    "/runs/{id}/review": review.page,
     "/optimize": optimize.index,
     "/optimize/{id}": optimize.page,
     "/start": flows.start,
@@ -59,6 +62,8 @@ def mount(app: FastAPI) -> None:
     for path, view in PAGES.items():
         app.add_route(path, endpoint(view), include_in_schema=False)
     app.add_route("/runs/{id}/rerun", going_on.rerun, ["POST"], include_in_schema=False)
+    app.add_route("/runs/{id}/correct", review.correct, ["POST"], include_in_schema=False)
+    app.state.reviewers = review.Reviewers()
     app.add_route("/sign-in", sign_in.sign_in, ["GET", "POST"], include_in_schema=False)
     app.add_route("/sign-out", sign_in.sign_out, ["POST"], include_in_schema=False)
     app.state.started_at = time.time()

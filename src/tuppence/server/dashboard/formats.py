@@ -43,6 +43,17 @@ def event_url(run_id: str, number: int) -> str:
     return f"{url('/runs', run_id)}/event?number={number}"
 
 
+def review_url(run_id: str, request: str, workflow: str = "", last: str = "") -> str:
+    return url(f"{url('/runs', run_id)}/review", request=request, workflow=workflow, last=last)
+
+
+def gist(value: object) -> str:
+    """The start of a value, for one line."""
+    if isinstance(value, dict):
+        return " · ".join(f"{name}: {gist(value[name])}" for name in list(value)[:8])[:200]
+    return counted(len(value), "item") if isinstance(value, list) else excerpt(value, 200).text
+
+
 def amount(money: Money | None) -> str:
     """It takes no bare number, so that a page cannot show a cost without its basis."""
     if not isinstance(money, Money | None):
@@ -133,4 +144,5 @@ def brief(value: object, limit: int = 160) -> str:
 
 _OF_MONEY = (amount, dollars, exact, percent, plain, share, tenths, to_nano)
 _OTHERS = (ago, brief, counted, date, digest, duration, event_url, excerpt, moment, number, to_text)
-FILTERS: dict[str, Callable[..., object]] = {f.__name__: f for f in (*_OF_MONEY, *_OTHERS)}
+_OF_REVIEWS = (gist, review_url)
+FILTERS: dict[str, Callable[..., object]] = {f.__name__: f for f in (*_OF_MONEY, *_OF_REVIEWS, *_OTHERS)}

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from tuppence.engine.progress import Spend, StepProgress
 from tuppence.events import BaseEvent, RunStopped, StateStarted, StepFinished, StepStarted
 from tuppence.money import Money
-from tuppence.server.dashboard import formats, going_on, graphs, waterfall
+from tuppence.server.dashboard import documents, formats, going_on, graphs, waterfall
 from tuppence.server.dashboard.pages import FEEDBACK, NotFound, Visit, attachment
 from tuppence.server.dashboard.story import Story, story_of
 from tuppence.status import Status
@@ -21,7 +21,7 @@ from tuppence.workflow.diagrams.drawing import Node
 from tuppence.workflow.findings import suggest
 from tuppence.workflow.paths import place_of
 
-EVENTS, PARTS, REQUESTS = 40, 50, 10  # on one page
+EVENTS, PARTS, REQUESTS, FILES = 40, 50, 10, 8  # on one page
 # What a box shows when its instances differ, the most pressing first.
 _PRESSING = (
     Status.RUNNING,
@@ -63,7 +63,8 @@ def page(visit: Visit) -> Response:
             raise NotFound(f"this run has no step '{selected[:80]}'; {suggest(selected, places, 'steps')}")
         paid = [(name, place) for name, place in places.items() if place.spend.calls]
         bars = waterfall.of_run(story, selected)
-        asking = visit.paged("request", [asked for asked in story.requests(visit.db) if asked.open], REQUESTS)
+        requests = story.requests(visit.db)
+        asking = visit.paged("request", [asked for asked in requests if asked.open], REQUESTS)
         return visit.render(
             "run.html",
             run=story.row,
@@ -81,6 +82,9 @@ def page(visit: Visit) -> Response:
                 : waterfall.ROWS
             ],
             requests=asking._replace(items=story.still_shown(visit.db, asking.items, visit.showing)),
+            decided=visit.paged("decision", [asked for asked in requests if asked.decision], REQUESTS),
+            documents=visit.paged("file", documents.of_run(visit.db, story), FILES),
+            writing=visit.request.app.state.service.writing.of(story.row.id),
             panel=_step(visit, story, selected, places) if selected else _ends(visit, story),
         )
 

@@ -37,6 +37,9 @@ class Asked(NamedTuple):
     number: int  # of its event
     decision: Verdict | None
     open: bool  # it still needs a person
+    edit: e.Editable | None
+    deadline: float | None
+    on_timeout: str | None
 
 
 class Story:
@@ -96,7 +99,8 @@ class Story:
         for id, request in self.progress.requests.items():
             decision = request.decision or unread.get(id)
             waits = not (ended or decision) and is_open(self.progress, id)
-            found.append(Asked(id, request.path, request.text, self._asked[id], decision, waits))
+            terms = request.edit, request.deadline, request.on_timeout
+            found.append(Asked(id, request.path, request.text, self._asked[id], decision, waits, *terms))
         return found
 
     def still_shown(self, db: Connection, listed: Sequence[Asked], showing: list[list[str]]) -> list[Asked]:

@@ -5,18 +5,21 @@
 //   data-json=NAME   as JSON, while the checkbox NAME is ticked
 //   data-if-edited   only once it differs from what the page put there
 //   data-unsent      never
+//
+// A page's own script can join in. The form fires `sending`, whose `detail.fields` it may set to a promise of
+// fields, as JSON text, that replace the form's. It fires `answered` with `detail.ok` and `detail.answer`.
 "use strict";
 
 // The body is built as text, because JavaScript's numbers would round a long id.
-function bodyOf(form) {
+function bodyOf(form, replaced = {}) {
   const members = [];
   for (const field of form.querySelectorAll(":is(input, textarea, select)[name]:not([data-unsent])")) {
     const { name, value, dataset } = field;
     if (["radio", "checkbox"].includes(field.type) && !field.checked) continue;
     if ("number" in dataset && !value) continue;
     if ("ifEdited" in dataset && (value === field.defaultValue || !value.trim())) continue;
-    let json = JSON.stringify("number" in dataset ? Number(value) : value);
-    if (dataset.json && form.elements[dataset.json].checked) {
+    let json = replaced[name] ?? JSON.stringify("number" in dataset ? Number(value) : value);
+    if (!replaced[name] && dataset.json && form.elements[dataset.json].checked) {
       try {
         JSON.parse(json = value);
       } catch (error) {
@@ -42,16 +45,20 @@ async function send(form, button) {
   tell(form, {});
   const { done, then } = button.dataset, address = location.origin + button.getAttribute("formaction");
   try {
-    const body = bodyOf(form), headers = { "Content-Type": "application/json" };
+    const detail = {};
+    form.dispatchEvent(new CustomEvent("sending", { detail, bubbles: true }));
+    const body = bodyOf(form, await detail.fields), headers = { "Content-Type": "application/json" };
     const response = await fetch(address, { method: "POST", headers, body }).catch(() => null);
     const answer = await response?.json().catch(() => null);
+    if (answer) form.dispatchEvent(new CustomEvent("answered", { detail: { ok: response.ok, answer }, bubbles: true }));
     if (!answer) tell(form, { problem: "The server cannot be reached. What you typed is kept.", passing: true });
     else if (response.status === 401) tell(form, { problem: "Sign in again. What you typed is kept.", passing: true });
     else if (!response.ok) tell(form, { problem: `Not done: ${answer.error}` });
     else {
-      tell(form, { done: `${done} at ${new Date().toLocaleTimeString()}.` });
+      tell(form, { done: `${done} at ${new Date().toLocaleTimeString()}.`, problem: answer.warnings?.map((text) => ` Note: ${text}.`).join("") });
       for (const field of form.elements) sessionStorage.removeItem(draftOf(field));
       if (then === "clear") form.reset();
+      if (then === "next") return location.assign(form.dataset.next);
       if (then === "open") return location.assign(`/runs/${encodeURIComponent(answer.run_id)}`);
     }
     await refresh();
@@ -74,7 +81,7 @@ addEventListener("pageshow", () => {
 
 // What is typed is kept for the tab, so it outlasts a reload, another page and signing in again.
 
-const TYPED = "[data-action] :is(textarea, input:not([type=hidden]))";
+const TYPED = "[data-action] :is(textarea, select[data-draft], input:not([type=hidden], [type=file]))";
 const draftOf = (field) => `draft ${field.form.id} ${field.name}`;
 
 addEventListener("input", ({ target }) => {
@@ -106,7 +113,7 @@ addEventListener("DOMContentLoaded", restoreDrafts);
 // the pointer where it is. If a button comes to lie under a resting pointer even so, its first click only warns.
 // A finger gives no notice of its aim, so a tap only warns if the button has just come to where it is.
 
-const BUTTON = "[data-action] button";
+const BUTTON = "[data-action] button[formaction]";
 const SETTLE_MS = 1000;
 let pointer = null, aimedAt = null, anchor = null, arrived = null;
 

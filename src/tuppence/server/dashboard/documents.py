@@ -1,0 +1,71 @@
+"""A run's images and PDFs, and which of them a request for approval is about."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tuppence.events import CallStarted, RunCreated
+from tuppence.files import references
+from tuppence.files.facts import FileFacts
+from tuppence.json_types import JsonObject
+from tuppence.server.dashboard import formats
+from tuppence.server.dashboard.story import Asked, Story
+from tuppence.store import activity, files
+from tuppence.store.database.backend import Connection
+
+MAX_FILES = 1000
+_EVENTS = 20  # of a step, in which to look for what it was shown
+
+
+class ShownFile(NamedTuple):
+    name: str
+    facts: FileFacts
+    address: str
+    pages: Sequence[int]  # those to show. An image has one
+
+
+def of_run(db: Connection, story: Story) -> list[ShownFile]:
+    if not (stored := files.used_by(db, story.row.id, MAX_FILES)):
+        return []
+    names = _names(_given(db, story))
+    order = {hash: place for place, hash in enumerate(names)}
+    stored.sort(key=lambda facts: order.get(facts.hash, len(order)))
+    return [_shown(story, facts, names) for facts in stored]
+
+
+def under_review(db: Connection, story: Story, asked: Asked) -> list[ShownFile]:
+    """The files that the value was read from, or else those that the request names, or else all the run's."""
+    named = [*references.within(asked.edit and asked.edit["value"]), *references.split(asked.text)[1]]
+    wanted: dict[str, set[int]] = {}
+    parts = [*_read_by(db, story, asked.edit["step"])] if asked.edit else []
+    for hash, page in parts or [(str(file[references.MARK]), file.get("page")) for file in named]:
+        wanted.setdefault(hash, set()).add(page if isinstance(page, int) else 0)
+    names, found = _names([*named, *_given(db, story)]), []
+    for hash, pages in list(wanted.items())[:MAX_FILES]:
+        if facts := files.of_run(db, story.row.id, hash):
+            whole = _shown(story, facts, names)
+            found.append(whole._replace(pages=sorted(pages)) if pages <= {*whole.pages} else whole)
+    return found or of_run(db, story)
+
+
+def _read_by(db: Connection, story: Story, path: str) -> Iterator[tuple[str, object]]:
+    """Each file in a step's requests, with its page if only one was sent."""
+    for number in story.numbers.get(path, ())[:_EVENTS]:
+        if (entry := activity.event(db, story.row.id, number)) and isinstance(entry.event, CallStarted):
+            for message in entry.event.request["messages"]:
+                for hash, _, page in (part.partition("#") for part in message.get("files", ())):
+                    yield hash, int(page or 0)
+
+
+def _given(db: Connection, story: Story) -> list[JsonObject]:
+    first = activity.event(db, story.row.id, 1)
+    return [*references.within(first.event.input)] if first and isinstance(first.event, RunCreated) else []
+
+
+def _names(given: list[JsonObject]) -> dict[str, str]:
+    return {str(file[references.MARK]): str(file.get("name") or "")[:120] for file in given}
+
+
+def _shown(story: Story, facts: FileFacts, names: dict[str, str]) -> ShownFile:
+    name = names.get(facts.hash) or ("A PDF" if facts.pages else "An image")
+    address = f"{formats.url('/v1/runs', story.row.id)}/files/{facts.hash}"
+    return ShownFile(name, facts, address, range(1, max(1, facts.pages) + 1))
