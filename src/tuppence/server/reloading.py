@@ -48,9 +48,7 @@ class Reloader:
         id, began = self._last_good.id, time.time()
         try:
             loaded = await asyncio.to_thread(self._load)
-        except (
-            Exception
-        ) as error:  # it imports the user's code, and the watch must outlast whatever that does
+        except Exception as error:  # it imports the user's code, which may raise anything
             faults = error.faults if isinstance(error, WorkflowError) else ()
             self._faulty = {fault.file for fault in faults if fault.file}
             fault = str(error) if isinstance(error, TuppenceError) else repr(error)

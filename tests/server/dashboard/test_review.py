@@ -13,10 +13,10 @@ from playwright.sync_api import expect
 from tests.support.browser import refused, sign_in, tab
 from tests.support.commands import until
 from tests.support.flows import flow, query
+from tests.support.keys import new_key
 from tests.support.provider import Answer, Provider
 from tests.support.server import serving
 from tuppence import File, Workflow
-from tuppence.store import keys
 from tuppence.testing import ScriptedModel
 
 INVOICES = Path(__file__).parents[3] / "examples" / "invoices"
@@ -218,7 +218,7 @@ def test_a_nested_value_is_corrected_with_each_fault_beside_its_field(page, serv
 
 def test_two_reviewers_get_different_documents_and_the_first_decision_stands(browser, server):
     run_ids = waiting(server, 3)
-    secrets = [server.service.store.write_sync(lambda db, name=name: keys.create(db, name, keys.KeyRole.APPROVE)) for name in ("ana", "kim")]
+    secrets = [new_key(name, "approve") for name in ("ana", "kim")]
     server.http.headers["Authorization"] = f"Bearer {secrets[0]}"
     until(lambda: server.http.get("/v1/runs", headers={"Authorization": "Bearer none"}).status_code == 401)
     with reviewer(browser, server, secrets[0]) as ana, reviewer(browser, server, secrets[1]) as kim:
@@ -244,7 +244,7 @@ def test_two_reviewers_get_different_documents_and_the_first_decision_stands(bro
         look(kim, 2)
         assert server.settled(run_ids[0])["output"]["total"] == 1
         kim.goto(f"/runs/{run_ids[0]}")
-        expect(kim.locator("#decisions")).to_contain_text("Approved by ana")
+        expect(kim.locator("#decisions")).to_contain_text("Decided by ana")
         expect(kim.locator("#decisions tbody td")).to_have_text(["total", "99", "1"])
 
 
@@ -312,3 +312,17 @@ def test_a_page_says_that_an_edit_was_not_loaded_until_it_is_mended(browser, tmp
         expect(notice := page.get_by_role("alert")).to_contain_text("hello.yaml:1: step 'say': unknown key 'valeu'")
         file.write_text("steps: [{id: say, value: two}]")
         expect(notice).to_have_count(0)
+
+
+def test_a_reader_sees_the_document_and_cannot_decide(server):
+    (run_id,) = waiting(server, 1)
+    reader = {"Authorization": f"Bearer {new_key('lee', 'read')}"}
+    until(lambda: server.http.get("/v1/runs").status_code == 401)
+    page = server.http.get("/review", headers=reader, follow_redirects=True).text
+    assert 'value="Baker &amp; Sons"' in page and 'name="/total"' not in page and "formaction" not in page
+    assert server.http.post(f"/runs/{run_id}/correct", headers=reader, json={}).status_code == 403
+
+
+def test_requests_that_cannot_be_decided_here_are_not_passed_over_in_silence(server):
+    flow({"id": "ask", "approval": "Go?"}, id="other").run_sync("")
+    assert "Requests still wait in other." in server.http.get("/review").text

@@ -4,7 +4,6 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator
-from itertools import count
 from typing import NamedTuple
 
 from fastapi import Request, Response
@@ -28,9 +27,9 @@ from tuppence.store.database.backend import Connection
 from tuppence.store.history import runs
 from tuppence.store.history.runs import RunRow
 
+QUEUE = 2000  # the oldest runs that wait. Later ones join as these are decided
 OPEN_S = 10  # for which a request counts as open on a screen, after that page last asked for itself
 _COOKIE = "tuppence_reviewer"
-_AT_ONCE = 200  # runs
 _FIELDS = TypeAdapter(dict[str, str])
 
 
@@ -95,7 +94,9 @@ def following(visit: Visit) -> Response:
         if found not in taken:
             break
     if not found:
-        return visit.render("reviewed.html", last=_last(visit))
+        rows = activity.asking(visit.db, QUEUE, 0, visit.text("workflow"))
+        elsewhere = sorted({row.workflow for row in rows if not visit.serves(row)})
+        return visit.render("reviewed.html", last=_last(visit), elsewhere=elsewhere)
     return RedirectResponse(formats.review_url(*found, visit.text("workflow"), visit.text("last")), 303)
 
 
@@ -160,11 +161,7 @@ def _last(visit: Visit) -> tuple[RunRow, Asked, str] | None:
 def _queue(visit: Visit) -> Iterator[tuple[RunRow, Asked]]:
     """What can be decided here, from the named request on and round to it again. Runs are read as needed."""
     step = -1 if visit.text("back") else 1
-    rows: list[RunRow] = []
-    for offset in count(0, _AT_ONCE):
-        rows += (some := activity.asking(visit.db, _AT_ONCE, offset, visit.text("workflow")))
-        if len(some) < _AT_ONCE:
-            break
+    rows = activity.asking(visit.db, QUEUE, 0, visit.text("workflow"))
     later: list[Asked] = []
     if here := runs.find(visit.db, visit.text("run")):
         at = here.created_at, here.id
