@@ -82,14 +82,15 @@ def serve(
     for warning in review_configuration(configuration) if configuration else ():
         warn(f"warning: {warning}")
     log_to_stderr(log_format == "json")
-    logging.getLogger("tuppence.reload").setLevel(logging.INFO)
     allow_open_files()
     with open_store(db) as store, contextlib.ExitStack() as closing:
         named_keys = store.read_sync(keys.revision) > 0
         listening = closing.enter_context(bind(host, port, api_key, named_keys))
         if cluster := o.placement(temporal, namespace, task_queue):
             asyncio.run(reach(store, cluster))
-        service = Service(store, definitions, cluster=cluster, prices=prices, retention=kept_for, reload=reload)
+        service = Service(
+            store, definitions, cluster=cluster, prices=prices, retention=kept_for, reload=reload
+        )
         store.write_sync(lambda tx: None)  # so is a database that cannot be used
         gateway = Gateway.of(store, configuration, config) if config and configuration else None
         requests = None if no_request_log else RequestLog(_STDOUT, log_format == "json")

@@ -17,6 +17,7 @@ CHECK_S = 0.5
 RETRY_S = 5.0  # for a fault that no watched file mends, such as an included file that does not exist yet
 
 log = logging.getLogger("tuppence.reload")
+log.setLevel(logging.INFO)  # whoever has just saved a file wants to hear that it took
 
 
 class Reloader:

@@ -26,7 +26,11 @@ MARKUP = "</textarea>\"'><img src=x onerror=alert(1)>"
 
 LINE = {
     "type": "object",
-    "properties": {"item": {"type": "string"}, "quantity": {"type": "integer", "minimum": 1}, "amount": {"type": "number"}},
+    "properties": {
+        "item": {"type": "string"},
+        "quantity": {"type": "integer", "minimum": 1},
+        "amount": {"type": "number"},
+    },
     "required": ["item", "quantity", "amount"],
 }
 SCHEMA = {
@@ -50,7 +54,10 @@ FULL = {
     "date": "2031-01-31",
     "currency": "GBP",
     "paid": False,
-    "lines": [{"item": "Paper", "quantity": 2, "amount": 12.5}, {"item": "Toner", "quantity": 1, "amount": 80}],
+    "lines": [
+        {"item": "Paper", "quantity": 2, "amount": 12.5},
+        {"item": "Toner", "quantity": 1, "amount": 80},
+    ],
     "total": 92.5,
 }
 DETAILED = flow(
@@ -61,16 +68,18 @@ DETAILED = flow(
     models={"default": "openai:gpt-4o"},
 )
 
+with_keys = pytest.mark.parametrize("server", ["a-key-for-the-review-tests"], indirect=True)
+
 expect.set_options(timeout=60_000)
 _seconds = itertools.count(2_000_000_000, 2)
 
 
 @pytest.fixture
-def server():
+def server(request):
     invoices = Workflow.load(INVOICES)
     with (
         ScriptedModel(lambda request: FULL if "Read this." in str(request.messages) else READ),
-        serving(invoices, DETAILED) as server,
+        serving(invoices, DETAILED, api_key=getattr(request, "param", None)) as server,
     ):
         yield server
 
@@ -97,14 +106,17 @@ def waiting(server, count, workflow="invoices", files=INBOX):
     for number, path in zip(range(count), itertools.cycle(files)):
         file = server.http.post(f"/v1/files?name={number}-{path.name}", content=path.read_bytes()).json()
         body = {"workflow": workflow, "input": {"file": file}, "wait": True}
-        assert (run := server.http.post("/v1/runs", json=body).json())["status"] == "waiting", run
+        run = server.http.post("/v1/runs", json=body).json()
+        assert run["status"] == "waiting", run
         run_ids.append(run["run_id"])
     return run_ids
 
 
 def shown(page, number):
     expect(page.get_by_role("heading", level=1)).to_contain_text(f"{number}-")
-    page.wait_for_function("() => document.readyState == 'complete' && document.querySelector('#sheets img').naturalWidth")
+    page.wait_for_function(
+        "() => document.readyState == 'complete' && document.querySelector('#sheets img').naturalWidth"
+    )
 
 
 def look(page, number):
@@ -198,7 +210,9 @@ def test_a_nested_value_is_corrected_with_each_fault_beside_its_field(page, serv
     page.keyboard.type("5")
     total.fill("85")
     page.keyboard.press("Control+Enter")
-    expect(quantity := page.get_by_label("Quantity").last).to_have_accessible_description("0 is less than the minimum of 1")
+    expect(quantity := page.get_by_label("Quantity").last).to_have_accessible_description(
+        "0 is less than the minimum of 1"
+    )
     quantity.fill("3")
     page.get_by_label("Comment").fill("The paper was returned")
     page.keyboard.press("Control+Enter")
@@ -216,11 +230,10 @@ def test_a_nested_value_is_corrected_with_each_fault_beside_its_field(page, serv
     expect(page.locator("#decisions")).to_contain_text("The paper was returned")
 
 
+@with_keys
 def test_two_reviewers_get_different_documents_and_the_first_decision_stands(browser, server):
     run_ids = waiting(server, 3)
     secrets = [new_key(name, "approve") for name in ("ana", "kim")]
-    server.http.headers["Authorization"] = f"Bearer {secrets[0]}"
-    until(lambda: server.http.get("/v1/runs", headers={"Authorization": "Bearer none"}).status_code == 401)
     with reviewer(browser, server, secrets[0]) as ana, reviewer(browser, server, secrets[1]) as kim:
         ana.goto("/review")
         kim.goto("/review")
@@ -255,7 +268,9 @@ def test_each_page_of_a_pdf_is_reviewed_beside_that_page(browser, tmp_path):
         {"id": "read", "files": "item", "input": "Read this."},
         {"id": "check", "depends_on": "read", "approval": "Right?", "edit": "read"},
     ]
-    paged = flow({"id": "each", "for_each": "input.file | pages", "steps": inner}, models={"default": "openai:gpt-4o"})
+    paged = flow(
+        {"id": "each", "for_each": "input.file | pages", "steps": inner}, models={"default": "openai:gpt-4o"}
+    )
     with ScriptedModel("A page"), serving(paged) as server, reviewer(browser, server) as page:
         assert paged.run_sync({"file": File(pdf.getvalue(), "three.pdf")}).status == "waiting"
         page.goto("/review")
@@ -284,9 +299,15 @@ def test_a_run_is_started_with_files_and_its_page_shows_them(page, server):
     page.get_by_role("button", name="Remove notes.png").click()
     page.get_by_role("button", name="Start").press("Enter")
     expect(page.locator("#files bdi")).to_have_text(["baker.png", "maple.pdf"])
-    page.wait_for_function("() => [...document.querySelectorAll('#files img')].every(img => img.naturalWidth)")
+    page.wait_for_function(
+        "() => [...document.querySelectorAll('#files img')].every(img => img.naturalWidth)"
+    )
     given = json.loads(page.locator("#panel pre").first.inner_text())
-    assert (given["order"], given["file"]["name"], given["back"]["name"]) == (12345678901234567890, "baker.png", "maple.pdf")
+    assert (given["order"], given["file"]["name"], given["back"]["name"]) == (
+        12345678901234567890,
+        "baker.png",
+        "maple.pdf",
+    )
     page.get_by_role("link", name="Review", exact=True).click()
     expect(page.locator("#sheets figure bdi")).to_have_text(["baker.png"])  # the one that was read
 
@@ -309,15 +330,17 @@ def test_a_page_says_that_an_edit_was_not_loaded_until_it_is_mended(browser, tmp
     with serving(file, reload=True) as server, tab(browser, server.url) as page:
         page.goto("/approvals")
         file.write_text("steps: [{id: say, valeu: two}]")
-        expect(notice := page.get_by_role("alert")).to_contain_text("hello.yaml:1: step 'say': unknown key 'valeu'")
+        expect(notice := page.get_by_role("alert")).to_contain_text(
+            "hello.yaml:1: step 'say': unknown key 'valeu'"
+        )
         file.write_text("steps: [{id: say, value: two}]")
         expect(notice).to_have_count(0)
 
 
+@with_keys
 def test_a_reader_sees_the_document_and_cannot_decide(server):
     (run_id,) = waiting(server, 1)
     reader = {"Authorization": f"Bearer {new_key('lee', 'read')}"}
-    until(lambda: server.http.get("/v1/runs").status_code == 401)
     page = server.http.get("/review", headers=reader, follow_redirects=True).text
     assert 'value="Baker &amp; Sons"' in page and 'name="/total"' not in page and "formaction" not in page
     assert server.http.post(f"/runs/{run_id}/correct", headers=reader, json={}).status_code == 403
