@@ -34,6 +34,7 @@ def shown(tmp_path_factory):
 
 def test_these_are_all_the_pages(shown):
     paths = {re.sub(r"(?<=\w)/[\w-]+$", "/{id}", address.partition("?")[0]) for address in shown[1].values()}
+    paths |= {"/review", "/runs/{id}/review"}  # test_review.py checks these
     assert set(PAGES) - paths == {"/runs/{id}/event", "/traces/{id}/span"}  # these two are downloads
 
 

@@ -4,16 +4,19 @@ import contextlib
 import io
 import itertools
 import json
+import re
 from pathlib import Path
 
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from tests.server.dashboard.test_every_page import SERIOUS, SPILLING
 from tests.support.browser import refused, sign_in, tab
 from tests.support.commands import until
 from tests.support.flows import flow, query
 from tests.support.keys import new_key
+from tests.support.programs import need_script
 from tests.support.provider import Answer, Provider
 from tests.support.server import serving
 from tuppence import File, Workflow
@@ -349,3 +352,31 @@ def test_a_reader_sees_the_document_and_cannot_decide(server):
 def test_requests_that_cannot_be_decided_here_are_not_passed_over_in_silence(server):
     flow({"id": "ask", "approval": "Go?"}, id="other").run_sync("")
     assert "Requests still wait in other." in server.http.get("/review").text
+
+
+@pytest.mark.parametrize(("theme", "width"), [("dark", 1280), ("light", 390)])
+def test_a_checker_finds_nothing_serious_and_nothing_spills(browser, server, theme, width):
+    checker = need_script("axe-core/axe.min.js").read_text(encoding="utf-8")
+    (run_id,) = waiting(server, 1, "detailed")
+    with reviewer(browser, server, color_scheme=theme, viewport={"width": width, "height": 800}) as page:
+
+        def faults():
+            page.evaluate(checker)
+            return page.evaluate(SERIOUS) + page.evaluate(SPILLING)
+
+        page.goto("/review")
+        look(page, 0)
+        review = page.url
+        page.get_by_label("Name").fill("long" * 100)
+        page.get_by_label("Date").fill("2031-02-31")
+        page.keyboard.press("Control+Enter")
+        expect(page.get_by_label("Date")).to_have_accessible_description(re.compile("not a valid date"))
+        refused(page, 400)
+        assert not faults()
+        page.get_by_label("Date").fill("2031-02-28")
+        page.keyboard.press("Control+Enter")
+        expect(page.get_by_text("Nothing is left to review")).to_be_visible()
+        server.settled(run_id)
+        for address in (page.url, review, f"/runs/{run_id}"):
+            page.goto(address)
+            assert not faults(), address
