@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import signal
-import site
 import subprocess
 import sys
 from pathlib import Path
@@ -35,7 +34,7 @@ def image(tmp_path_factory):
     text = re.sub(r"(?<=[ =])/(?=opt|src|data)", f"{root}/", text)
     sent = (ROOT / ".dockerignore").read_text().splitlines()
     env = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "HOME": str(root)}
-    env["PYTHONPATH"] = os.pathsep.join(site.getsitepackages())
+    env["PYTHONPATH"] = os.pathsep.join(path for path in sys.path if path.endswith("site-packages"))
     last = {}
     for word, rest in re.findall(r"^([A-Z]+) (.*)", text, re.MULTILINE):
         last[word] = rest
@@ -64,7 +63,7 @@ def test_the_image_refuses_to_serve_without_a_key(image):
 
 
 @pytest.mark.databases("postgres")
-def test_the_compose_files_service_becomes_healthy_caps_a_call_and_stops(image, db):
+def test_the_compose_files_service_becomes_healthy_forwards_a_call_and_stops(image, db):
     root, env, last = image
     compose = yaml.safe_load((ROOT / "compose.yaml").read_text())
     service, port = compose["services"]["tuppence"], str(free_port())

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sqlite3
+import sys
 import threading
 import time
 
@@ -12,7 +13,7 @@ import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.commands import until
+from tests.support.commands import tuppence, until
 from tests.support.flows import flow, query
 from tests.support.gateway import HI, configuration, gateway, ledger, variables
 from tests.support.keys import bearer, new_key
@@ -211,3 +212,15 @@ async def test_one_process_prunes_at_a_time_and_a_failure_is_tried_again_later(d
 def test_a_retention_that_may_be_a_slip_is_refused(name, age):
     with pytest.raises(UsageError, match="--retention"):
         command(name, "--retention", age)
+
+
+def test_exec_prints_its_secret_nowhere_even_when_the_app_puts_it_in_the_wrong_place():
+    app = (
+        "import os, http.client, urllib.parse\n"
+        "url = urllib.parse.urlsplit(os.environ['OPENAI_BASE_URL'])\n"
+        "(server := http.client.HTTPConnection(url.netloc)).request('POST', url.path * 2)\n"
+        "print(server.getresponse().status, url.path.split('/')[1])"
+    )
+    done = tuppence("exec", "--", sys.executable, "-c", app)
+    status, secret = done.stdout.split()
+    assert (status, "/v1/*/v1" in done.stderr, secret in done.stderr) == ("404", True, False)

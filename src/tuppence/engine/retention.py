@@ -44,7 +44,7 @@ class Retention:
         """The space is left for new rows. Giving it back would hold up the writers."""
         before = time.time() - self._seconds
         rows = self._store.read_sync(lambda db: pruning.prunable(db, before, None, unfinished=False))
-        return pruning.prune(self._store, rows, before, None, stopped=self.stopping.is_set)
+        return pruning.prune(self._store, rows, before, None, stopped=self.stopping.is_set, shrink=False)
 
 
 @contextlib.asynccontextmanager

@@ -46,6 +46,7 @@ def prune(
     workflow: str | None,
     with_feedback: bool = False,
     stopped: Callable[[], bool] = lambda: False,
+    shrink: bool = True,
 ) -> int:
     """Delete these runs, and the conversations, traces and batches that have been silent since `before`.
 
@@ -63,6 +64,8 @@ def prune(
     clear_cache(store, before, workflow)
     store.write_sync(lambda db: _forget_batches(db, before, workflow))
     store.write_sync(lambda db: _sweep(db, before, workflow))
+    if shrink:
+        store.reclaim()
     return deleted
 
 

@@ -133,7 +133,6 @@ def prune(
             )
         elif not dry_run:
             pruning.clear_cache(store, before, workflow)
-        if not dry_run:
             store.reclaim()
     if as_json:
         spared = {"kept_for_feedback": sum(kept.values())} if any(kept.values()) else {}
