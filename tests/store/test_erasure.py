@@ -31,7 +31,7 @@ ERASED = {
     *("runs", "events", "chunks", "chunk_uses", "turns", "definitions", "inbox", "feedback"),
     *("files", "file_pieces", "file_uses", "traces", "spans", "trace_apps", "cached_answers"),
     *("students", "student_examples", "student_classifiers", "evals", "eval_rows", "reports"),
-    *("batch_rows", "notifications", "waits"),
+    *("batch_rows", "notifications", "waits", "refusals"),
 }
 RENAMED = {"calls", "unsent_calls", "accounts"}
 ONLY_WHILE_UNDER_WAY = {"holds", "jobs", "job_calls", "cache_claims"}  # an erasure is refused meanwhile
@@ -140,6 +140,7 @@ def plant(who, provider, folder):
         call = served.chat(attributes=f"customer={who}", messages=said).headers["x-tuppence-call"]
         assert served.post(f"/v1/calls/{call}/feedback", {"output": who}).status_code == 201
         assert served.chat(attributes=f"customer={who},plan=free").status_code in (402, 429)
+        assert served.chat(attributes=f"customer:{who}").status_code == 400  # the error quotes it
 
     file = write(folder, {"id": "ask"}, id=own, models=models)
     for name in ("shop", "gateway"):

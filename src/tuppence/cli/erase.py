@@ -8,7 +8,7 @@ from tuppence.cli import options as o
 from tuppence.cli.terminal import counted, paragraph, say_json
 from tuppence.errors import UsageError
 
-_NOUNS = {"reports": "optimiser's report", "eval_rows": "eval row"}
+_NOUNS = {"reports": "optimiser's report", "refusals": "refusal record"}
 _RENAMED = ("calls", "accounts")
 
 

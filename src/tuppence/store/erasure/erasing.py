@@ -75,6 +75,7 @@ def _delete(store: Store, found: Holdings, renaming: Renaming) -> None:
     in_parts(cache.forget, found.answers)
     in_parts(students.forget, found.students)
     in_parts(_eval_rows, found.eval_rows)
+    in_parts(_refusals, found.refusals)
     in_parts(_reports, found.reports)
     in_parts(notifications.forget, found.messages)
     in_parts(_runs, found.runs[:copies])
@@ -105,6 +106,11 @@ def _runs(db: Connection, ids: Sequence[str]) -> None:
 
 def _traces(db: Connection, ids: Sequence[str]) -> None:
     spans.delete(db, [row for id in ids if (row := spans.find(db, id))])
+
+
+def _refusals(db: Connection, keys: Sequence[tuple[str, ...]]) -> None:
+    where = "day = ? AND app = ? AND key_name = ? AND cause = ? AND account = ?"
+    db.executemany(f"DELETE FROM refusals WHERE {where}", keys)
 
 
 def _reports(db: Connection, ids: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """Finding a customer's rows. No index leads to them, so this reads whole tables, and holds up no write."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -44,6 +45,7 @@ class Holdings:
     eval_rows: list[tuple[str, int]] = field(default_factory=list)
     reports: list[str] = field(default_factory=list)
     messages: list[str] = field(default_factory=list)
+    refusals: list[tuple[str, ...]] = field(default_factory=list)
     accounts: list[str] = field(default_factory=list)
     calls: list[LedgerRow] = field(default_factory=list)
     in_flight: int = 0  # calls
@@ -58,6 +60,7 @@ class Holdings:
             "eval_rows": len(self.eval_rows),
             "reports": len(self.reports),
             "webhook_messages": len(self.messages),
+            "refusals": len(self.refusals),
             "accounts": len(self.accounts),
             "calls": len(self.calls),
         }
@@ -227,9 +230,16 @@ class Search:
         account = budgets.account_of(own, customer.value)
         name_ends, called_ends = account.name.removeprefix(own.id), account.called.removeprefix(own.called)
         by_others = {use.budget.id for use in budgets.registered(db) if use.budget.each != own.each}
-        for name, _ in rows_of(db, "accounts", "name", "spent"):
-            if name.startswith(f"{AccountKind.BUDGET} ") and name.endswith(name_ends):
-                found.accounts += [name] * (name.removesuffix(name_ends).rpartition(" ")[2] not in by_others)
+
+        def is_theirs(name: str) -> bool:
+            fits = name.startswith(f"{AccountKind.BUDGET} ") and name.endswith(name_ends)
+            return fits and name.removesuffix(name_ends).rpartition(" ")[2] not in by_others
+
+        found.accounts = [name for name, _ in rows_of(db, "accounts", "name", "spent") if is_theirs(name)]
+        quoted = re.compile(rf"(?<![\w.$-]){re.escape(customer.value)}(?![\w-])")
+        for *key, name, message in rows_of(db, "refusals", "day, app, key_name, cause, account", "message"):
+            if is_theirs(name) or (not name and quoted.search(message)):
+                found.refusals.append((*key, name))
         for id, body in db.execute("SELECT id, body FROM notifications WHERE body IS NOT NULL").fetchall():
             data = json.loads(body)["data"]
             if data.get("run_id") in self._runs or attribute_text(data.get("budget")).endswith(called_ends):
