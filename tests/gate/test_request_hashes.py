@@ -10,10 +10,11 @@ from tests.support.flows import flow, write
 from tests.support.gateway import HI, gateway, ledger
 from tests.support.keys import bearer, new_key
 from tests.support.provider import KEY, Provider
+from tuppence.files.facts import FileFacts
 from tuppence.gate.cache_keys import next_key
 from tuppence.gate.call import Call
 from tuppence.gate.caller import Caller
-from tuppence.providers.protocol import Controls, Message, Request, ToolCall, ToolOffer, text_parts
+from tuppence.providers.protocol import Controls, FilePart, Message, Request, ToolCall, ToolOffer, text_parts
 from tuppence.tracing.tracer import Tracer
 from tuppence.workflow.definition import ModelSpec
 
@@ -30,6 +31,7 @@ CHANGES = {
     "logprobs": True,
     "controls": Controls({"top_p": 0.5}, (), None, False),
 }
+WITH_FILES = {"max_image_size": 100, "pdf": "text"}
 
 
 def key(request=ASK, **settings):
@@ -45,10 +47,14 @@ def pattern():
 
 def test_every_part_of_a_request_that_can_change_the_answer_changes_its_key():
     keys = [key(), *(key(replace(ASK, **{name: value})) for name, value in CHANGES.items())]
+    for hash in "ab":
+        part = FilePart(FileFacts(hash * 64, "application/pdf", 1))
+        shown = replace(ASK, messages=(Message("user", (part,)),), files=(part,))
+        keys += [key(shown), *(key(replace(shown, **{name: value})) for name, value in WITH_FILES.items())]
     assert len(set(keys)) == len(keys)
     # A new field belongs in `content_of` and in CHANGES, unless it cannot change the answer.
-    others = {field.name for field in fields(Request)} - CHANGES.keys()
-    assert others == {"step", "tier", "start_by", "marks", "on_begun"}
+    others = {field.name for field in fields(Request)} - {*CHANGES, "files", *WITH_FILES}
+    assert others == {"step", "tier", "start_by", "marks", "file_tokens", "on_begun"}
     assert key(replace(ASK, **dict.fromkeys(others, "other"))) == key()
 
 

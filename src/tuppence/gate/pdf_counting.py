@@ -17,7 +17,7 @@ from tuppence.gate.caller import Caller
 from tuppence.gate.tiers import Tiers
 from tuppence.json_types import JsonObject
 from tuppence.providers import file_forms, prices
-from tuppence.providers.forwarding.apis import MESSAGES, RESPONSES
+from tuppence.providers.forwarding.apis import MESSAGES, RESPONSES, Api
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.lazy import LazyModel
 from tuppence.providers.protocol import FilePart, MediaPart, Message, Model, ModelError, Request, changed
@@ -94,6 +94,7 @@ class PdfCounting:
 
 def _asking_about(pdf: bytes, spec: ModelSpec) -> Forwarded:
     data = base64.b64encode(pdf).decode()
+    api: Api
     part: JsonObject
     if MESSAGES.name in provider_of(spec).apis(spec.name):
         api, key, headers = MESSAGES, "messages", {"anthropic-version": "2023-06-01"}
