@@ -141,9 +141,10 @@ def audit(run_id, db, provider, expected):
 def soak(kills, seed, db):
     chance, totals, faulty = random.Random(seed), Counter(), False
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(
-        ["tuppence.api", "tuppence.providers.clients.ollama", "jsonschema", "genai_prices.data"]
-    )
+    # Or most kills would fall while a process was still importing.
+    ours = ("api", "engine.run", "cluster.routed", "store.database.sqlite", "providers.clients.ollama")
+    others = ("__main__", "jsonschema", "genai_prices.data", "jinja2.sandbox")
+    processes.set_forkserver_preload([*(f"tuppence.{name}" for name in ours), *others])
 
     def script(asked):
         fault = chance.choice(list(FAULTS)) if faulty and chance.random() < 0.25 else None

@@ -14,6 +14,7 @@ from tuppence.json_types import Json, JsonObject
 MEDIA_PARTS = ("image_url", "input_image", "image", "document", "file", "input_file")
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 # The five formats, as a data URL names them or as they start in base64.
+_GEMINI_PARTS = {"inlineData", "fileData", "inline_data", "file_data"}
 _FILE_START = re.compile(
     r"data:(image/(png|jpe?g|webp|gif)|application/pdf);base64,|iVBOR|/9j/|UklGR|R0lGO|JVBER"
 )
@@ -120,10 +121,7 @@ def _content_of(part: object) -> tuple[str, str] | None:
 def has_media(value: Json) -> bool:
     """Whether messages have a part that is an image or a document, in any provider's form."""
     if isinstance(value, dict):
-        is_one = value.get("type") in (*MEDIA_PARTS, "blob", "uri") or value.keys() & {
-            "inlineData",
-            "fileData",
-        }
+        is_one = value.get("type") in (*MEDIA_PARTS, "blob", "uri") or value.keys() & _GEMINI_PARTS
         return bool(is_one) or any(map(has_media, value.values()))
     return isinstance(value, list) and any(map(has_media, value))
 

@@ -134,7 +134,7 @@ def doubts_by(curves: Floats, signs: Floats) -> Floats:
     if_hard, if_not = (
         (floors + (1 - floors) * _logistic(scores + add)) @ shares for add in (0, curves[:, -1])
     )
-    return (if_not + (if_hard - if_not) * np.minimum(1, if_hard / _SURELY_HARD)).astype(np.float32)
+    return np.asarray(if_not + (if_hard - if_not) * np.minimum(1, if_hard / _SURELY_HARD), np.float32)
 
 
 def _logistic(scores: NDArray[np.floating]) -> NDArray[np.floating]:
