@@ -23,9 +23,11 @@ def ssl_context() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-def open_session() -> aiohttp.ClientSession:
+def open_session(uses_tls: bool = True) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=ssl_context()),
+        connector=aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=IDLE_SECONDS, ssl=ssl_context() if uses_tls else True
+        ),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"content-type": "application/json", "accept-encoding": "identity", "user-agent": "tuppence"},
     )
@@ -50,6 +52,9 @@ class Transport:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._proxy = proxy_for(endpoint)
+        self._uses_tls = bool(self._proxy) or parsed(endpoint.url).scheme != "http"
+        if self._uses_tls:
+            ssl_context()  # slow the first time, so it is done here and not in mid-call
         self._session: aiohttp.ClientSession | None = None
         self._httpx: httpx2.AsyncClient | None = None
         # aiohttp knows no SOCKS proxy, and refuses a password in the address beside a key.
@@ -64,7 +69,7 @@ class Transport:
         if self._httpx:
             request.extensions["timeout"] = httpx2.Timeout(stall_seconds, connect=CONNECT_SECONDS).as_dict()
             return await self._httpx.send(request, stream=True, follow_redirects=False)
-        self._session = self._session or open_session()
+        self._session = self._session or open_session(self._uses_tls)
         try:
             async with asyncio.timeout(CONNECT_SECONDS + stall_seconds):  # aiohttp does not time the writing
                 reply = await self._session.request(
