@@ -59,6 +59,12 @@ def test_a_download_has_the_rows_that_the_page_leaves_off_and_keeps_its_filter(s
     assert len(sheet(server, "/runs", "runs")) == 2
 
 
+def test_the_parts_of_a_step_are_downloaded_from_every_page_of_them(server):
+    flow({"id": "each", "for_each": "input", "value": "1"}).run_sync(list(range(70)), run_id="r")
+    rows = sheet(server, "/runs/r?step=each&part=50", "part")
+    assert [(row["Part"], row["Status"]) for row in rows] == [(f"each[{n}]", "completed") for n in range(70)]
+
+
 @pytest.mark.parametrize("name", ["nothing", '".*', "%0d%0a"])
 def test_a_table_that_is_not_there_is_said(server, name):
     assert "has no table" in words(server, f"/spend?csv={name}", 404)

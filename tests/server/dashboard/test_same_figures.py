@@ -7,6 +7,8 @@ import time
 import pytest
 
 from tests.support import evals
+from tests.support.flows import flow
+from tests.support.jobs import JobProvider
 from tests.support.ledger import call, record
 from tests.support.pages import link, sheet, two_models, words
 from tests.support.provider import Provider
@@ -173,3 +175,11 @@ def test_the_pages_open_while_every_call_is_still_being_read(server, monkeypatch
 def test_a_store_in_memory_has_advice_too():
     with serving(db=":memory:") as server:
         assert "No model was called" in server.http.get("/savings").text
+
+
+def test_calls_in_a_batch_job_are_shown_as_waiting(server):
+    with JobProvider(lambda asked: "done") as provider:
+        model = provider.model("anthropic:claude-sonnet-5", tier="batch")
+        waiting = flow({"id": "ask", "for_each": "input", "model": model}).run_sync(["a", "b"])
+        assert "Blocked or waiting 2 calls waiting in batch jobs" in words(server, "/")
+        assert waiting.run_id in server.http.get(link(server, "/", "2 calls waiting")).text

@@ -162,6 +162,8 @@ class Visit:
 
     def paged(self, name: str, items: Sequence[object], size: int, at: int = 0) -> Paged:
         """One page of a list. The query parameter `name` gives its first index, or else it has item `at`."""
+        if self.downloading == name:
+            return Paged(items[: downloads.MAX_ROWS], 0, len(items), None, None)
         asked = self.number(name)
         first = min(at // size * size if asked is None else int(asked), max(0, len(items) - 1) // size * size)
         earlier = self.link(**{name: max(0, first - size)}) if first else None
