@@ -199,7 +199,7 @@ def test_rejecting_what_was_just_approved_leaves_a_message_that_stays(page, serv
     (mine := card(page, waiting[0])).get_by_role("button", name="Reject").click()
     expect(mine.locator(".verdict")).to_have_text("Approved")
     update(page)
-    expect(mine.get_by_role("alert")).to_have_text("Not done: sign-off has already been approved")
+    expect(mine.get_by_role("alert")).to_have_text("Not done: sign-off has already been approved by admin")
     refused(page, 409)
 
 

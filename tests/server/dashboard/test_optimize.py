@@ -1,11 +1,13 @@
 import html
 import re
+import shlex
 
 import yaml
 
 from tests.support.provider import Provider
 from tests.support.server import serving
 from tests.support.studies import answering, data, report, weak_at_solving, workflow
+from tests.test_docs import check_flags
 from tuppence.evaluate.intervals import Interval
 from tuppence.optimize.study.report import Check, Figures, Report
 from tuppence.server.dashboard.optimize import curve
@@ -27,6 +29,7 @@ def test_a_report_is_listed_and_shown_with_its_curve_and_names_stay_text(tmp_pat
     moves, command = map(html.unescape, re.findall(r"<pre[^>]*>(.*?)</pre>", page, re.S))
     assert yaml.safe_load(moves) == {"assign": found["chosen"]["moves"]}
     assert command.startswith(f"tuppence run {file} --config cheaper.yaml")
+    check_flags(shlex.split(command)[1:])
     assert all(f"<dt>{alias}</dt>" in page for alias in found["chosen"]["moves"].values())
 
 
