@@ -4,10 +4,13 @@ import asyncio
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import cache, lru_cache
 
 import aiohttp
 import httpx2
+from aiohttp.connector import Connection
+from aiohttp.tracing import Trace
 from yarl import URL
 
 from tuppence.providers.endpoint import Endpoint
@@ -15,7 +18,31 @@ from tuppence.providers.endpoint import Endpoint
 # Many servers close an idle connection after 5 s. A call that broke on one would count as billed.
 IDLE_SECONDS = 3.0
 CONNECT_SECONDS = 15
-NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+_BAD_PROXY = (
+    "the proxy's address in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be read. "
+    "Write any / ? # in its password as %2F %3F %23"
+)
+
+
+class _NotConnected(aiohttp.ClientError):
+    pass
+
+
+class _Connector(aiohttp.TCPConnector):
+    """A proxy that fails to open a tunnel raises the same errors as a reply that breaks off."""
+
+    async def connect(
+        self, req: aiohttp.ClientRequest, traces: list[Trace], timeout: aiohttp.ClientTimeout
+    ) -> Connection:
+        try:
+            return await super().connect(req, traces, timeout)
+        except TimeoutError:
+            raise _NotConnected(f"no connection in {CONNECT_SECONDS} seconds") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise _NotConnected(cause_of(error)) from None
+
+
+NEVER_SENT = (_NotConnected, aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError)
 
 
 @cache
@@ -25,7 +52,7 @@ def ssl_context() -> ssl.SSLContext:
 
 def open_session(uses_tls: bool = True) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(
+        connector=_Connector(
             limit=0, keepalive_timeout=IDLE_SECONDS, ssl=ssl_context() if uses_tls else True
         ),
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -43,8 +70,20 @@ def proxy_for(endpoint: Endpoint) -> str | None:
     address, proxies = parsed(endpoint.url), urllib.request.getproxies()
     if endpoint.on_this_machine or urllib.request.proxy_bypass(f"{address.host}:{address.port}"):
         return None
-    proxy = proxies.get(address.scheme) or proxies.get("all")
-    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
+    if not (proxy := proxies.get(address.scheme) or proxies.get("all")):
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    with suppress(ValueError):  # its message would quote the password
+        if (url := URL(proxy)).host and "@" not in url.path_qs + url.fragment:
+            return proxy
+    raise ValueError(_BAD_PROXY)
+
+
+def cause_of(error: Exception) -> str:
+    """aiohttp's own words may end in the whole address, and a query may hold a key."""
+    if isinstance(error, aiohttp.ClientResponseError):
+        return f"{error.status} {error.message}"
+    return "the address is not valid" if isinstance(error, aiohttp.InvalidURL) else str(error)
 
 
 class Transport:
@@ -84,6 +123,8 @@ class Transport:
                 )
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _as_httpx(error) from None
+        except ValueError as error:  # a header that cannot be written
+            raise httpx2.ConnectError(str(error)) from None
         return httpx2.Response(reply.status, headers=reply.raw_headers, stream=_Body(reply), request=request)
 
     async def aclose(self) -> None:
@@ -115,6 +156,6 @@ class _Body(httpx2.AsyncByteStream):
 
 
 def _as_httpx(error: Exception) -> httpx2.RequestError:
-    if isinstance(error, (*NEVER_SENT, aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError)):
-        return httpx2.ConnectError(str(error))
-    return (httpx2.ReadTimeout if isinstance(error, TimeoutError) else httpx2.ReadError)(str(error))
+    if isinstance(error, NEVER_SENT):
+        return httpx2.ConnectError(cause_of(error))
+    return (httpx2.ReadTimeout if isinstance(error, TimeoutError) else httpx2.ReadError)(cause_of(error))

@@ -14,7 +14,7 @@ from yarl import URL
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.clients.exchange import FLEX_STALL_SECONDS, MAX_ERROR_BYTES, STALL_SECONDS
-from tuppence.providers.clients.transport import NEVER_SENT, parsed, proxy_for
+from tuppence.providers.clients.transport import CONNECT_SECONDS, NEVER_SENT, cause_of, parsed, proxy_for
 from tuppence.providers.endpoint import Endpoint
 from tuppence.providers.forwarding.additions import Additions
 from tuppence.providers.forwarding.meter import Meter
@@ -37,8 +37,8 @@ from tuppence.providers.wire.units import count
 
 MAX_REPLY_BYTES = 256 * 2**20  # the largest batch of embeddings, as decimals, takes half of this
 COUNTING_S = 20.0
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=15, sock_read=STALL_SECONDS)
-_FLEX_TIMEOUT = aiohttp.ClientTimeout(sock_connect=15, sock_read=FLEX_STALL_SECONDS)
+_TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=STALL_SECONDS)
+_FLEX_TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=FLEX_STALL_SECONDS)
 _EVENTS = b"text/event-stream"
 _PASSED_BACK = (
     *(b"content-type", b"retry-after", b"x-should-retry", b"request-id", b"x-request-id", b"x-ratelimit-"),
@@ -238,7 +238,7 @@ class Forwarder:
         return error
 
     def _broken(self, error: Exception) -> ModelError:
-        model, detail = self.endpoint.model, self.endpoint.redact(str(error)) or type(error).__name__
+        model, detail = self.endpoint.model, self.endpoint.redact(cause_of(error)) or type(error).__name__
         if isinstance(error, NEVER_SENT):
             return ModelError(f"{model}: cannot connect to {self.endpoint.shown_url} ({detail})", "passing")
         return ModelError(f"{model}: the reply broke off before its end ({detail})", "passing", billed=True)
