@@ -26,6 +26,7 @@ from tuppence.engine import retention, sweeper
 from tuppence.server.monitoring import metrics, probe, request_log
 from tuppence.server.monitoring.request_log import Answered, RequestLog
 from tuppence.store import pruning
+from tuppence.store.history import batches
 from tuppence.store.store import Store, open_store
 
 both = pytest.mark.databases("sqlite", "postgres")
@@ -178,11 +179,31 @@ def test_a_retention_prunes_what_is_old_again_and_again(monkeypatch):
     flow({"id": "ok", "approval": "?"}).run_sync(run_id="waiting")
     command("feedback", "rated", "--score", 1)
     write("UPDATE runs SET created_at = created_at - 7200 WHERE id <> 'new'")
+    write("UPDATE events SET at = at - 7200")
     with serving(retention=3600):
         until(lambda: not query("SELECT 1 FROM runs WHERE id = 'old'"))
         assert query("SELECT id FROM runs ORDER BY id") == [("new",), ("rated",), ("waiting",)]
         write("UPDATE runs SET created_at = created_at - 7200")
         until(lambda: query("SELECT id FROM runs ORDER BY id") == [("rated",), ("waiting",)])
+
+
+@both
+def test_a_retention_leaves_a_run_that_has_just_ended_and_the_rows_of_a_batch_that_is_being_run():
+    for id in ("old", "slow", "row"):
+        flow({"id": "a", "value": 1}).run_sync(run_id=id)
+    write("UPDATE runs SET created_at = created_at - 7200")
+    write("UPDATE events SET at = at - 7200 WHERE run_id <> 'slow' OR seq = 1")
+    write("UPDATE runs SET pool = 'b' WHERE id = 'row'")
+    write("INSERT INTO batches (id) VALUES ('b')")
+    with open_store() as store:
+
+        def outlived():
+            return {row.id for row in store.read_sync(lambda db: pruning.outlived(db, time.time() - 3600))}
+
+        store.write_sync(lambda db: batches.take(db, "b", store.owner))
+        assert outlived() == {"old"}
+        store.write_sync(lambda db: batches.release(db, "b", store.owner))
+        assert outlived() == {"old", "row"}
 
 
 @both

@@ -43,7 +43,7 @@ class Retention:
     def _prune(self) -> int:
         """The space is left for new rows. Giving it back would hold up the writers."""
         before = time.time() - self._seconds
-        rows = self._store.read_sync(lambda db: pruning.prunable(db, before, None, unfinished=False))
+        rows = self._store.read_sync(lambda db: pruning.outlived(db, before))
         return pruning.prune(self._store, rows, before, None, stopped=self.stopping.is_set, shrink=False)
 
 

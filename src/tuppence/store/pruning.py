@@ -21,7 +21,7 @@ from tuppence.store import (
     waits,
 )
 from tuppence.store.database.backend import Connection
-from tuppence.store.history import runs, turns
+from tuppence.store.history import batches, runs, turns
 from tuppence.store.history.runs import RunRow
 from tuppence.store.spending import accounts, budgets, jobs
 from tuppence.store.spending.accounts import Account
@@ -37,6 +37,19 @@ def prunable(db: Connection, before: float, workflow: str | None, unfinished: bo
     ended, in_jobs = ENDED, jobs.runs_in_jobs(db)  # a job's bill has yet to come, and its lines may be unsent
     rows = [row for row in rows if row.id not in in_jobs]
     return [row for row in rows if row.status in ended or (unfinished and row.status != Status.RUNNING)]
+
+
+def outlived(db: Connection, before: float) -> list[RunRow]:
+    """What may go with nobody watching. A run that waited for long has a result that is yet to be fetched.
+
+    A batch that is being run needs its finished rows for its results, and would pay for them again.
+    """
+    rows = prunable(db, before, None, unfinished=False)
+    last = "(SELECT at FROM events WHERE run_id = runs.id ORDER BY seq DESC LIMIT 1)"
+    query = f"SELECT id FROM runs WHERE created_at < ? AND {last} >= ?"
+    recent = {id for (id,) in db.execute(query, (before, before)).fetchall()}
+    running = {pool for pool in {row.pool for row in rows} if batches.is_running(db, pool)}
+    return [row for row in rows if row.id not in recent and row.pool not in running]
 
 
 def prune(
