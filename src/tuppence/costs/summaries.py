@@ -41,18 +41,25 @@ def summaries(
     db: Connection, flows: Sequence[Flow], lines: Sequence[Line], since: float, limit: int
 ) -> list[FlowSummary]:
     """`lines` are the whole period's. The order is that of `unpriced_first`."""
+    totals = totals_of(db, flows, lines, since)
+    chosen = sorted(flows, key=lambda flow: _rank(totals[flow]))[:limit]
+    return [summary(db, flow, totals[flow], since) for flow in chosen]
+
+
+def totals_of(
+    db: Connection, flows: Sequence[Flow], lines: Sequence[Line], since: float
+) -> dict[Flow, Total]:
+    """`flows` must be all of them, or one's namesake is added to it."""
     by_name, named = (
         {group.key: group for group in spend.grouped(lines, "workflow")},
         Counter(f.name for f in flows),
     )
-    totals = {
+    return {
         flow: spend.total(spend.lines(db, selection_of(flow, flows, since)))
         if named[flow.name] > 1
         else by_name.get(flow.name) or Total()
         for flow in flows
     }
-    chosen = sorted(flows, key=lambda flow: _rank(totals[flow]))[:limit]
-    return [summary(db, flow, totals[flow], since) for flow in chosen]
 
 
 def unpriced_first(groups: Iterable[Total]) -> list[Total]:

@@ -6,8 +6,10 @@ import pytest
 
 from tests.support.flows import flow
 from tests.support.ledger import call, record
-from tests.support.pages import sheet, words
-from tuppence.server.dashboard import downloads, lists
+from tests.support.pages import sheet, two_models, words
+from tuppence import Tracer
+from tuppence.server.dashboard import downloads, lists, waterfall
+from tuppence.testing import ScriptedModel
 
 
 def spent(customer, cost=1000, **more):
@@ -68,3 +70,29 @@ def test_the_parts_of_a_step_are_downloaded_from_every_page_of_them(server):
 @pytest.mark.parametrize("name", ["nothing", '".*', "%0d%0a"])
 def test_a_table_that_is_not_there_is_said(server, name):
     assert "has no table" in words(server, f"/spend?csv={name}", 404)
+
+
+def test_a_file_that_may_be_cut_short_says_so_in_its_name(server, monkeypatch):
+    record(spent("a"), spent("b"), spent("c"))
+    monkeypatch.setattr(downloads, "MAX_ROWS", 2)
+    header = server.http.get("/spend?by=customer&csv=spend").headers["content-disposition"]
+    assert header == 'attachment; filename="tuppence-spend-first-2.csv"'
+
+
+def test_a_table_with_too_many_columns_is_refused(server, monkeypatch):
+    record(spent("a"))
+    monkeypatch.setattr(downloads, "MAX_COLUMNS", 2)
+    assert "over 2 columns" in words(server, "/spend?csv=spend", 400)
+
+
+def test_the_steps_that_a_run_or_a_trace_leaves_off_are_counted_and_downloaded(server, monkeypatch):
+    with ScriptedModel("hi"):
+        two_models().run_sync("x", run_id="r")
+    with Tracer("bot") as tracer, tracer.trace("top") as top:
+        for step in ("sort", "reply"):
+            with tracer.trace(step) as span:
+                span.record_cost(cost_usd=1)
+    monkeypatch.setattr(waterfall, "ROWS", 1)
+    for page in ("/runs/r", f"/traces/{top.trace_id}"):
+        assert "Cost by step 1 of 2" in words(server, page)
+        assert {row["Step"] for row in sheet(server, page, "costs")} == {"sort", "reply"}

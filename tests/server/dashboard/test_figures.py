@@ -14,8 +14,8 @@ from tests.support.commands import tuppence, until
 from tests.support.flows import flow, query
 from tests.support.gateway import gateway
 from tests.support.ledger import call, record
-from tests.support.pages import MODELS, two_models, words
-from tests.support.provider import Provider
+from tests.support.pages import MODELS, sheet, two_models, words
+from tests.support.provider import Answer, Provider
 from tests.support.server import serving
 from tuppence.money import Money, to_nano
 from tuppence.server import dashboard
@@ -158,3 +158,20 @@ def test_runs_that_an_earlier_release_pruned_are_counted_from_their_calls(tmp_pa
     with contextlib.closing(sqlite3.connect(db, isolation_level=None)) as old:
         [(workflow,)] = old.execute("DELETE FROM runs WHERE id = 'completed' RETURNING workflow").fetchall()
     assert query("SELECT workflow, kind, number FROM pruned", db=db) == [(workflow, "run", 1)]
+
+
+def test_a_budget_does_not_call_an_estimate_exact_and_a_run_under_it_is_not_without_one():
+    with Provider(Answer("hi", no_usage=True)) as provider:
+        models = {"default": provider.model("compatible:m", price={"input": 1, "output": 1}, max_tokens=10)}
+        capped = flow({"id": "say"}, models=models, budgets=[{"name": "all", "limit": 1, "per": "total"}])
+        with serving(capped) as server:
+            run = server.http.post("/v1/runs", json={"workflow": "test", "input": "x", "wait": True}).json()
+            [cost], [budget] = sheet(server, "/spend", "spend"), sheet(server, "/budgets", "budgets")
+            assert (cost["Cost basis"], cost["Cost (USD)"]) == ("estimated", budget["Spent (USD)"])
+            assert "exact" not in budget.values()
+            assert "no budget of its own" in words(server, f"/runs/{run['run_id']}")
+
+
+def test_a_workflow_s_budget_is_written_as_dollars_on_the_form_that_starts_it():
+    with serving(flow({"id": "a", "value": "1"}, budget=0.00005)) as server:
+        assert "test (budget $0.00005)" in words(server, "/start")

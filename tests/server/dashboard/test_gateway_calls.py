@@ -5,13 +5,14 @@ import time
 from tests.support.commands import until
 from tests.support.flows import query
 from tests.support.gateway import gateway, ledger
-from tests.support.pages import link, sheet, words
+from tests.support.pages import link, sheet, two_models, words
 from tests.support.provider import Answer, Provider
 from tuppence import Tracer
 from tuppence.server.dashboard import gateway as gateway_page
 from tuppence.store import pruning
 from tuppence.store.store import open_store
 from tuppence.store.tracing import call_log
+from tuppence.testing import ScriptedModel
 
 
 def test_refused_calls_are_counted_by_cause_and_shown_and_pruned(tmp_path):
@@ -72,3 +73,13 @@ def test_the_list_has_each_call_as_the_ledger_does_and_a_provider_s_error_is_no_
         assert [row["Id"] for row in sheet(served, older, "calls")] == [charged.id]
         monkeypatch.setattr(call_log, "SEARCHED", 1)
         assert "Nothing matches so far" in words(served, "/gateway?q=müller")
+
+
+def test_the_spend_is_of_the_gateway_alone_and_says_that_no_filter_applies(tmp_path):
+    with ScriptedModel("hi"):
+        two_models(id="gateway").run_sync("x")
+    with Provider("hi") as provider, gateway(provider, tmp_path) as served:
+        served.chat()
+        until(lambda: query("SELECT 1 FROM spans"))
+        assert f"Spend {ledger()[-1].money} Sent to a model 1 " in words(served, "/gateway")
+        assert "whatever the search or the key" in words(served, "/gateway?key=nobody")

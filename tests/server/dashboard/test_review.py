@@ -349,6 +349,19 @@ def test_a_reader_sees_the_document_and_cannot_decide(server):
     assert server.http.post(f"/runs/{run_id}/correct", headers=reader, json={}).status_code == 403
 
 
+def test_a_request_that_names_a_file_is_decided_only_beside_it():
+    with serving(flow({"id": "ask", "approval": "Publish {{.input.file}}?"})) as server:
+        (run_id,) = waiting(server, 1, "test")
+        for address in ("/approvals", f"/runs/{run_id}"):
+            card = re.search(
+                r'<section class="card request.*?</section>', server.http.get(address).text, re.S
+            )[0]
+            assert "Publish [0-baker.png]?" in card and "/review?request=" in card
+            assert "formaction" not in card
+        page = server.http.get("/review", follow_redirects=True).text
+        assert 'alt="0-baker.png"' in page and "formaction" in page
+
+
 def test_requests_that_cannot_be_decided_here_are_not_passed_over_in_silence(server):
     flow({"id": "ask", "approval": "Go?"}, id="other").run_sync("")
     assert "Requests still wait in other." in server.http.get("/review").text

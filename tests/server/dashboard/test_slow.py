@@ -23,8 +23,9 @@ def test_no_page_waits_for_slow_work_and_many_share_one_reading(monkeypatch):
     assert (first.value, first.behind) == (1, False)
     monkeypatch.setattr(slow, "REST", 1e15)
     assert (figures.get("advice", "b", work), readings) == (first._replace(behind=True), [1])
+    assert figures.get("advice", "b", work, patient=True)[::4] == (2, False)  # a download takes no old one
     monkeypatch.setattr(slow, "REST", 0)
-    assert figures.get("advice", "b", work, patient=True)[::4] == (2, False)
+    until(lambda: figures.get("advice", "c", work)[::4] == (3, False))
 
 
 def test_an_error_reaches_one_page_and_the_next_tries_again():

@@ -30,7 +30,7 @@ class BudgetUse(NamedTuple):
     money: Money
     limit: int
     link: str
-    held: Money = Money()
+    held: int = 0
     resets_at: float | None = None
     runs_out_at: float | None = None
     refused: int = 0  # a gateway's calls, in this period
@@ -40,8 +40,13 @@ class BudgetUse(NamedTuple):
         return self.money.nano / self.limit if self.limit else 1.0
 
     @property
-    def left(self) -> Money:
-        return Money(max(0, self.limit - self.money.nano - self.held.nano))
+    def counted(self) -> int:
+        """What counts against the limit. An account does not keep how much of that was estimated."""
+        return self.money.nano
+
+    @property
+    def left(self) -> int:
+        return max(0, self.limit - self.counted - self.held)
 
     @property
     def state(self) -> str:
@@ -125,7 +130,7 @@ def _use(standing: Standing, now: float, refused: Counter[str]) -> BudgetUse:
     if resets_at and elapsed > DAY_S and 0 < spent < FULL * budget.nano:
         at = now + elapsed * (budget.nano - spent) / spent
         runs_out_at = at if at < resets_at else None
-    figures = Money(spent), budget.nano, link, Money(held), resets_at, runs_out_at
+    figures = Money(spent), budget.nano, link, held, resets_at, runs_out_at
     return BudgetUse(_name(standing), _PERIODS[budget.per], *figures, _refused(standing, now, refused))
 
 

@@ -34,7 +34,7 @@ def of_run(db: Connection, story: Story) -> list[ShownFile]:
 
 def under_review(db: Connection, story: Story, asked: Asked) -> list[ShownFile]:
     """The files that the value was read from, or else those that the request names, or else all the run's."""
-    named = [*references.within(asked.edit and asked.edit["value"]), *references.split(asked.text)[1]]
+    named = [*references.within(asked.edit and asked.edit["value"]), *asked.files]
     wanted: dict[str, set[int]] = {}
     parts = [*_read_by(db, story, asked.edit["step"])] if asked.edit else []
     for hash, page in parts or [(str(file[references.MARK]), file.get("page")) for file in named]:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from html.parser import HTMLParser
 
 from tuppence.batch.formulas import is_formula
+from tuppence.errors import UsageError
 
-MAX_ROWS = 10_000
+MAX_ROWS, MAX_COLUMNS = 10_000, 500
 _ALTERED = re.compile(
     r"\s*(0\d+|\d{16,}|\d+[eE]\d+)\s*"
 )  # a spreadsheet would make these numbers, and lose digits
@@ -63,8 +64,8 @@ class _TableReader(HTMLParser):
             self._cell.words.append(data)
 
 
-def as_csv(page: str, name: str) -> str | None:
-    """The table that has this `data-name`, if there is one. The mark at its start tells Excel of UTF-8."""
+def as_csv(page: str, name: str) -> tuple[str, str] | None:
+    """The file's name and text, if a table has this `data-name`. The first mark tells Excel of UTF-8."""
     if not (found := re.search(f'<table data-name="{re.escape(name)}".*?</table>', page, re.S)):
         return None
     (reader := _TableReader()).feed(found[0])
@@ -76,10 +77,13 @@ def as_csv(page: str, name: str) -> str | None:
         if not reader.rows[0][at].drawn
         for ending in dict.fromkeys(ending for row in rows for ending in row[at]) or [""]
     ]
+    if len(columns) > MAX_COLUMNS:  # each attribute's name makes one, and clients choose those
+        raise UsageError(f"this table has over {MAX_COLUMNS} columns. Search for fewer rows")
     writer = csv.writer(out := io.StringIO())
     writer.writerow(_as_text(titles[at] + ending) for at, ending in columns)
     writer.writerows([row[at].get(ending, "") for at, ending in columns] for row in rows)
-    return f"\ufeff{out.getvalue()}"
+    cut = f"-first-{MAX_ROWS}" if len(rows) >= MAX_ROWS else ""
+    return f"tuppence-{name}{cut}.csv", f"\ufeff{out.getvalue()}"
 
 
 def _as_text(text: str) -> str:

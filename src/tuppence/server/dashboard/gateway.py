@@ -3,7 +3,7 @@
 from fastapi import Response
 
 from tuppence.costs.breakdown import Breakdown
-from tuppence.costs.summaries import summaries
+from tuppence.costs.summaries import totals_of
 from tuppence.money import Money
 from tuppence.server.dashboard.pages import Visit
 from tuppence.store import keys, refusals, sources
@@ -12,14 +12,15 @@ from tuppence.store.spending import traffic
 from tuppence.store.spending.spend import Selection
 from tuppence.store.tracing import call_log
 
-ROWS, MAX_APPS = 50, 50
+ROWS = 50
 
 
 def page(visit: Visit) -> Response:
     db, (days, since) = visit.db, visit.period()
     apps = [f for f in visit.flows if f.kind == "trace" and sources.source_of(db, *f) == "gateway"]
     spent = Breakdown.read(db, selection := Selection(since))
-    totals = [each.total for each in summaries(db, apps, spent.lines, since, MAX_APPS)]
+    by_flow = totals_of(db, visit.flows, spent.lines, since)
+    totals = [by_flow[app] for app in apps]
     names = {app.name for app in apps}
     unsent = [line for line in traffic.unsent_lines(db, selection) if line.workflow in names]
     filters = {

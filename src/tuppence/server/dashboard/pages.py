@@ -204,7 +204,7 @@ class Visit:
         if self.downloading and status_code == 200:
             if (table := downloads.as_csv(bytes(response.body).decode(), self.downloading)) is None:
                 raise NotFound(f"this page has no table '{self.downloading[:80]}' with rows in it")
-            return _file(f"tuppence-{self.downloading}.csv", table, "text/csv")
+            return _file(*table, "text/csv")
         if "days" in values and self.text("days") and _SHOWING not in self.request.headers:
             response.set_cookie(_PERIOD_COOKIE, str(values["days"]), httponly=True, samesite="lax")
         return response

@@ -12,7 +12,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from tuppence.engine.approvals.corrections import BadCorrection
 from tuppence.engine.approvals.deciding import Review, already_decided
-from tuppence.files import references
 from tuppence.server import admission
 from tuppence.server.admission import Refused
 from tuppence.server.bodies import whole_body
@@ -71,7 +70,6 @@ def page(visit: Visit) -> Response:
         "review.html",
         run=run,
         asked=asked,
-        question=references.split(asked.text)[0],
         documents=shown,
         form=asked.edit and ValueForm(value, asked.edit["schema"]).root,
         shared=asked.open and (run.id, asked.id) in reviewers.open_elsewhere(browser),

@@ -78,9 +78,8 @@ def page(visit: Visit) -> Response:
             output=outcomes.of_run(visit.db, story.row),
             graph=_graph(visit, story, places, place_of(selected)),
             bars=visit.paged("row", bars, waterfall.ROWS, waterfall.index_of(bars, selected)),
-            costs=sorted(paid, key=lambda item: (not item[1].spend.unpriced, -item[1].spend.cost))[
-                : waterfall.ROWS
-            ],
+            costs=sorted(paid, key=lambda item: (not item[1].spend.unpriced, -item[1].spend.cost)),
+            rows=waterfall.ROWS,
             requests=asking._replace(items=story.still_shown(visit.db, asking.items, visit.showing)),
             decided=visit.paged("decision", [asked for asked in requests if asked.decision], REQUESTS),
             documents=visit.paged("file", documents.of_run(visit.db, story), FILES),

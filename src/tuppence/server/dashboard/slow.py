@@ -43,7 +43,7 @@ class SlowFigures:
             if len(self._figures) > KEPT and (dropped := self._figures.pop(next(iter(self._figures))).coming):
                 dropped.cancel()
             self._collect(figure)
-            if not figure.coming and _is_due(figure.last, stamp):
+            if not figure.coming and _is_due(figure.last, stamp, patient):
                 figure.coming = Future()
                 # A daemon, so that a server which is told to stop does not wait for it.
                 threading.Thread(target=self._work, args=(figure.coming, stamp, work), daemon=True).start()
@@ -71,7 +71,9 @@ class SlowFigures:
                     coming.set_exception(error)
 
 
-def _is_due(last: Worked[object] | None, stamp: Hashable) -> bool:
+def _is_due(last: Worked[object] | None, stamp: Hashable, patient: bool) -> bool:
+    """Whoever is patient gets no old figure, since a download cannot say what time it is from."""
     if not last:
         return True
-    return last.stamp != stamp and (last.took < PATIENCE_S or time.time() > last.at + REST * last.took)
+    rested = last.took < PATIENCE_S or time.time() > last.at + REST * last.took
+    return last.stamp != stamp and (patient or rested)

@@ -16,6 +16,8 @@ from tuppence.engine.progress import Progress, StepProgress, is_sign_of_life
 from tuppence.engine.results import is_open
 from tuppence.engine.stored import definition_of
 from tuppence.events import Entry, Verdict
+from tuppence.files import references
+from tuppence.json_types import JsonObject
 from tuppence.status import ENDED, Status
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import events, inbox
@@ -40,6 +42,16 @@ class Asked(NamedTuple):
     edit: e.Editable | None
     deadline: float | None
     on_timeout: str | None
+
+    @property
+    def question(self) -> str:
+        """Its text, with each file's name in place of the reference."""
+        return references.split(self.text)[0]
+
+    @property
+    def files(self) -> list[JsonObject]:
+        """Those that its text names."""
+        return references.split(self.text)[1]
 
 
 class Story:

@@ -45,7 +45,8 @@ def page(visit: Visit) -> Response:
         output=outcomes.of_call(span.content or {}),
         messages=_messages(span.content or {}),
         bars=visit.paged("row", bars, waterfall.ROWS, waterfall.index_of(bars, span.id)),
-        costs=unpriced_first(spent.groups())[: waterfall.ROWS],
+        costs=unpriced_first(spent.groups()),
+        rows=waterfall.ROWS,
     )
 
 
