@@ -29,8 +29,8 @@ def test_a_young_ledger_is_paced_on_its_own_age_and_not_before_it_is_a_day_old()
     assert month().forecast == Money(45 * NANO, "estimated")
 
 
-def test_a_forecast_from_calls_with_no_price_is_partial():
+def test_a_forecast_from_calls_with_no_price_is_a_guess_and_no_lower_bound():
     record(call(cost=None, at=NOW - 3 * DAY))
     assert month().forecast.unknown
     record(call(cost=3 * NANO, at=NOW - DAY))
-    assert str(month().forecast) == "≥ $23.50"
+    assert (str(month().forecast), month().priced_only) == ("≈ $23.50", True)

@@ -20,6 +20,7 @@ class Month(NamedTuple):
     daily: Money | None  # the pace. None until the ledger is a day old
     paced_on: int  # days
     forecast: Money | None
+    priced_only: bool  # the pace and the forecast leave out calls that have no price
 
 
 def month_at(db: Connection, now: float) -> Month:
@@ -37,11 +38,14 @@ def month_at(db: Connection, now: float) -> Month:
     else:
         recent, seconds = spent(week_ago).money, now - first
     daily = forecast = None
+    priced_only = so_far.partial or recent.partial
     if seconds >= _DAY_S:
-        daily, rest = (
-            Money.of(round(recent.nano * length / seconds), True, recent.partial)
-            for length in (_DAY_S, end - now)
-        )
-        forecast = so_far + rest
-    days = round(seconds / _DAY_S)
-    return Month(start, end, so_far, before.money if before.calls else None, daily, days, forecast)
+        daily = _guess(recent.nano * _DAY_S / seconds, recent.partial)
+        forecast = _guess(so_far.nano + recent.nano * (end - now) / seconds, priced_only)
+    days, last_month = round(seconds / _DAY_S), before.money if before.calls else None
+    return Month(start, end, so_far, last_month, daily, days, forecast, priced_only)
+
+
+def _guess(nano: float, partial: bool) -> Money:
+    """A guess is no lower bound, so it is partial only if nothing is known."""
+    return Money.of(round(nano), True, partial and not round(nano))

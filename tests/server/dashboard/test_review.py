@@ -175,6 +175,16 @@ def test_a_key_that_is_held_or_hammered_decides_only_what_was_seen(page, server)
     assert decided(server, run_ids) == [[True], [], []]
 
 
+def test_the_keys_that_approve_do_nothing_on_reject(page, server):
+    run_ids = waiting(server, 1)
+    page.goto("/review")
+    look(page, 0)
+    page.keyboard.press("Alt+r")
+    page.keyboard.press("Control+Enter")
+    expect(alert(page)).to_contain_text("Press Enter alone to reject")
+    assert decided(server, run_ids) == [[]]
+
+
 def test_nothing_is_approved_before_its_document_is_on_the_screen(page, server):
     run_ids, held = waiting(server, 1), []
     page.route("**/files/*", lambda route: held.append(route))

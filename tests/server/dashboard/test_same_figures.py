@@ -78,6 +78,11 @@ def test_the_month_is_what_the_command_gives_from_its_first_day(server):
     )
 
 
+def test_a_forecast_says_that_it_leaves_out_what_has_no_price(server):
+    record(call(cost=10**9, at=time.time() - 2 * 86_400), call(cost=None, at=time.time()))
+    assert "Forecast for the month, for the calls that have a price ≈ $" in words(server, "/")
+
+
 def test_each_customer_s_budget_is_the_command_s_and_the_full_one_is_on_the_first_page(server):
     workflow = two_models(budgets=[{"name": "plan", "limit": 25, "per": "total", "each": "customer"}])
     record(call(cost=2499 * 10**7, workflow="test", labels={"customer": "big"}))

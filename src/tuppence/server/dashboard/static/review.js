@@ -53,7 +53,8 @@ addEventListener("keydown", (event) => {
   heldKey = event.repeat;
   if (key === "Enter" && (event.ctrlKey || event.metaKey) && !target.matches("a")) {
     event.preventDefault();
-    if (form.elements.approve?.disabled === false) form.requestSubmit(form.elements.approve);
+    if (target === form.elements.reject) tell(form, { problem: "Nothing was sent. Press Enter alone to reject." });
+    else if (form.elements.approve?.disabled === false) form.requestSubmit(form.elements.approve);
   } else if (key === "Enter" && target.matches("#review :is(input, select)")) {
     event.preventDefault(); // the browser would approve
     if (event.repeat) return;
