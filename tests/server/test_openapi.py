@@ -44,7 +44,7 @@ def test_no_request_gives_a_server_error_or_an_undescribed_reply(server):
 
 
 def test_the_manual_lists_every_route(server):
-    manual = (Path(__file__).parents[2] / "docs" / "server.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/server.md").read_text(encoding="utf-8")
     paths = server.http.get("/openapi.json").json()["paths"]
     routes = {
         f"{method.upper()} {re.sub('{.*?}', 'ID', path.replace('{hash}', 'HASH'))}"
