@@ -6,7 +6,7 @@ from tuppence.evaluate.intervals import Interval
 from tuppence.evaluate.replays import Replay, StepAnswer
 from tuppence.optimize.study.check_order import check_order, is_hopeless
 from tuppence.optimize.study.confidence import levels, probability
-from tuppence.optimize.study.measures import Trial, best_bound, figures, saving_range
+from tuppence.optimize.study.measures import Trial, best_bound, checked, figures, saving_range
 from tuppence.optimize.study.report import Figures, Range
 
 
@@ -108,3 +108,15 @@ def test_a_saving_is_as_uncertain_as_the_costs_vary():
     assert saving_range(free, base) == Range(low=1, high=1)
     found = saving_range(free[:50] + base[50:], base)
     assert (found.low, found.high) == pytest.approx((0.418, 0.582), abs=0.001)
+
+
+@pytest.mark.parametrize(("accepted_lost", "passes"), [(None, True), (3, True), (0, False)])
+def test_a_choice_that_does_worse_than_an_accepted_one_needs_a_wider_margin(accepted_lost, passes):
+    base = [Trial(Replay("r", cost=1), 1.0)] * 80
+
+    def check(lost, accepted):
+        trials = [trial._replace(score=0.0) for trial in base[:lost]] + base[lost:]
+        return checked(figures("", trials, base), {}, trials, base, 0.9, accepted)
+
+    found = check(3, None if accepted_lost is None else check(accepted_lost, None))
+    assert found.passed == (found.quality.low >= 0.9) == passes

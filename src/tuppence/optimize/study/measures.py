@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import NormalDist
 from typing import NamedTuple
 
 from tuppence.evaluate.intervals import Interval, Z
@@ -13,6 +14,7 @@ from tuppence.optimize.study.report import Check, Figures, Range
 
 _MOST_SET_ASIDE = 3 / 4
 _WITH_ONE_LOSS = 5 / 3  # times the rows that a choice with no loss needs
+_WIDER = NormalDist().inv_cdf(0.975) / Z
 
 
 class Trial(NamedTuple):
@@ -43,8 +45,21 @@ def figures(name: str, trials: Sequence[Trial], base: Sequence[Trial]) -> Figure
 
 
 def checked(
-    found: Figures, moves: dict[str, str], trials: Sequence[Trial], base: Sequence[Trial], target: float
+    found: Figures,
+    moves: dict[str, str],
+    trials: Sequence[Trial],
+    base: Sequence[Trial],
+    target: float,
+    accepted: Check | None,
 ) -> Check:
+    """A choice that does worse than the one already `accepted` gets a wider margin.
+
+    Such choices lie nearest to the target, so nearly all wrong passes would be theirs.
+    """
+    kept = found.quality
+    if accepted and target <= kept.low and kept.value < min(accepted.quality.value, 1):
+        low = max(0.0, kept.value - (kept.value - kept.low) * _WIDER)
+        found = found.model_copy(update={"quality": replace(kept, low=low)})
     passed = found.quality.low >= target
     return Check(**dict(found), moves=moves, passed=passed, saving_range=saving_range(trials, base))
 

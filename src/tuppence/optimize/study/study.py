@@ -227,7 +227,7 @@ class Study:
             plan = {step: self._searches[step].options[option.name] for step, option in choice.items()}
             moves = {step: option.name for step, option in plan.items()}
             found = await measure("; ".join(f"{step} on {name}" for step, name in moves.items()), plan)
-            check = checked(found, moves, done[-1], rows.base, report.target)
+            check = checked(found, moves, done[-1], rows.base, report.target, report.chosen)
             report.checks.append(check)
             if not check.passed:
                 break

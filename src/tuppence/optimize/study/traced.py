@@ -119,7 +119,7 @@ class TracedStudy:
             why_not(result.options, target) if result.options else "no candidate takes its requests"
         )
         for choice in check_order({step: result.options}, target, best_bound(choosing.base)):
-            check = await self._check(step, search, search.options[choice[step].name], checking)
+            check = await self._check(step, search, search.options[choice[step].name], checking, result.check)
             if check.passed and check.saving > (result.check.saving if result.check else 0):
                 result.check, result.chosen, result.reason = check, check.name, ""
             elif not result.chosen:
@@ -138,7 +138,9 @@ class TracedStudy:
                 )
         return result
 
-    async def _check(self, step: str, search: AppSearch, option: Option, rows: RowSet) -> Check:
+    async def _check(
+        self, step: str, search: AppSearch, option: Option, rows: RowSet, accepted: Check | None
+    ) -> Check:
         if search.student and option == search.student.option:
             trials = await asyncio.to_thread(search.student.on, rows.base)
         else:
@@ -146,7 +148,7 @@ class TracedStudy:
                 f"check of {step} on {option.name}", search.variant(option), rows
             )
         measured = self._runner.figures(option.name, trials, rows.base)
-        return checked(measured, {step: option.name}, trials, rows.base, self._settings.quality)
+        return checked(measured, {step: option.name}, trials, rows.base, self._settings.quality, accepted)
 
     def _captured(self, db: Connection) -> dict[str, list[TracedRow]]:
         require_traces(db, self._app)
