@@ -130,6 +130,7 @@ NOT_QUICK = (
     "tests/optimize/study/",
     "tests/optimize/test_fitting.py",
     "tests/providers/test_connections.py",
+    "tests/providers/test_transport.py",
     "tests/server/dashboard/",
     "tests/server/test_reloading.py",
     "tests/server/gateway/test_faults.py",

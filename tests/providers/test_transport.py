@@ -78,6 +78,15 @@ def test_a_call_goes_through_the_proxy_unless_its_host_is_excepted(set_proxy, sc
             assert transport.proxy_for(Endpoint("compatible:m", url)) is None
 
 
+def test_a_proxys_password_is_sent_to_it(set_proxy):
+    with Provider() as provider, Provider("proxied") as proxy:
+        set_proxy("http_proxy", proxy.url.removesuffix("/v1").replace("//", "//ann:a%2Fb@"))
+        call(provider.model(COMPATIBLE) | {"base_url": provider.url.replace("127.0.0.1", "127.1")})
+    assert (
+        proxy.requests[0].headers["proxy-authorization"] == f"Basic {base64.b64encode(b'ann:a/b').decode()}"
+    )
+
+
 def test_a_password_in_the_address_is_sent(monkeypatch):
     with Provider("ok") as provider:
         monkeypatch.setenv("OPENAI_BASE_URL", provider.url.replace("//", "//ann:secret@"))

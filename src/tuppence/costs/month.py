@@ -5,16 +5,14 @@ from typing import NamedTuple
 from tuppence.money import Money
 from tuppence.store.database.backend import Connection
 from tuppence.store.spending import spend
-from tuppence.store.spending.accounts import Period
+from tuppence.store.spending.accounts import DAY_S, Period
 from tuppence.store.spending.spend import Selection
 
 PACE_DAYS = 7  # a whole week, so that a quiet weekend counts once
-_DAY_S = 86_400
 
 
 class Month(NamedTuple):
     started_at: float
-    ends_at: float
     so_far: Money
     before: Money | None  # the whole of last month, if it had a call
     daily: Money | None  # the pace. None until the ledger is a day old
@@ -32,18 +30,18 @@ def month_at(db: Connection, now: float) -> Month:
         return spend.total(spend.lines(db, Selection(since, until)))
 
     so_far, before = spent(start).money, spent(Period.MONTH.start(start - 1), start)
-    first, week_ago = spend.first_call_at(db) or now, today - PACE_DAYS * _DAY_S
+    first, week_ago = spend.first_call_at(db) or now, today - PACE_DAYS * DAY_S
     if first < week_ago:
-        recent, seconds = spent(week_ago, today).money, float(PACE_DAYS * _DAY_S)
+        recent, seconds = spent(week_ago, today).money, float(PACE_DAYS * DAY_S)
     else:
         recent, seconds = spent(week_ago).money, now - first
     daily = forecast = None
     priced_only = so_far.partial or recent.partial
-    if seconds >= _DAY_S:
-        daily = _guess(recent.nano * _DAY_S / seconds, recent.partial)
+    if seconds >= DAY_S:
+        daily = _guess(recent.nano * DAY_S / seconds, recent.partial)
         forecast = _guess(so_far.nano + recent.nano * (end - now) / seconds, priced_only)
-    days, last_month = round(seconds / _DAY_S), before.money if before.calls else None
-    return Month(start, end, so_far, last_month, daily, days, forecast, priced_only)
+    days, last_month = round(seconds / DAY_S), before.money if before.calls else None
+    return Month(start, so_far, last_month, daily, days, forecast, priced_only)
 
 
 def _guess(nano: float, partial: bool) -> Money:

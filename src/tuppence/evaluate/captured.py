@@ -10,7 +10,7 @@ from tuppence.engine.start import Start
 from tuppence.evaluate.tool_calls import ToolCalls
 from tuppence.gate.bounding import can_take
 from tuppence.json_types import Json, JsonObject
-from tuppence.providers.forwarding.apis import ANTHROPIC_VERSION, APIS, CHAT, EMBEDDINGS, MESSAGES
+from tuppence.providers.forwarding.apis import ANTHROPIC_VERSION, APIS_BY_NAME, CHAT, EMBEDDINGS, MESSAGES
 from tuppence.providers.forwarding.request import Forwarded, Relayed
 from tuppence.providers.forwarding.settings import filled_in
 from tuppence.providers.forwarding.state import depends_on_state
@@ -22,7 +22,6 @@ from tuppence.store.texts import digest, dumps
 from tuppence.store.tracing.traces import CapturedCall
 from tuppence.workflow.definition import ModelSpec
 
-_APIS = {api.name: api for api in APIS}
 _ENCODED = re.compile(r"[A-Za-z\d+/=_-]{400,}")  # an image or a signature, which a judge cannot read
 
 
@@ -89,7 +88,7 @@ class CapturedRequest:
 
 def request_of(call: CapturedCall, model: str, attributes: JsonObject) -> CapturedRequest | None:
     """None if the call was only traced, so that its tools and settings are not known."""
-    if not (api := _APIS.get(str(call.settings.get("api")))):
+    if not (api := APIS_BY_NAME.get(str(call.settings.get("api")))):
         return None
     if api is EMBEDDINGS:
         raise NotCovered("they ask for embeddings, which no other model can stand in for")

@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from tuppence.events import RunCreated
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import basis_of
+from tuppence.providers.wire.units import listed
 from tuppence.status import Status
 from tuppence.store import feedback
 from tuppence.store.database.backend import Connection, SqlValue
@@ -79,9 +80,9 @@ def of_run(db: Connection, row: RunRow) -> Json:
 
 def of_call(content: JsonObject) -> Json:
     """A captured call's answer: its text, or the tools that it called."""
-    if not (messages := _objects(content.get("output"))):
+    if not (messages := listed(content.get("output"))):
         return None
-    parts = _objects(messages[0].get("parts"))
+    parts = listed(messages[0].get("parts"))
     calls: list[Json] = [
         {"name": part.get("name"), "arguments": _decoded(part.get("arguments"))}
         for part in parts
@@ -174,7 +175,7 @@ def _call(db: Connection, call: GatewayCall) -> Episode | None:
 def inputs_in(content: JsonObject) -> list[Json]:
     """Each form in which a captured call's input may become that of a run, by an export or a replay."""
     sent = content.get("input")
-    turns = [turn for turn in _objects(sent) if turn.get("role") == "user"]
+    turns = [turn for turn in listed(sent) if turn.get("role") == "user"]
     return [sent, *(_words(turn.get("content", turn.get("parts"))) for turn in turns[-1:])]
 
 
@@ -186,7 +187,7 @@ def _with_content(episode: Episode, content: JsonObject) -> Episode:
     )
     turns = [
         (turn.get("role"), None if turn.get("tool_calls") else _words(turn.get("content", turn.get("parts"))))
-        for turn in _objects(sent)
+        for turn in listed(sent)
     ]
     instructions = [_words(system), *(words for role, words in turns if role in _INSTRUCTING)]
     episode = episode._replace(instructions="\n\n".join(filter(None, instructions)) or None)
@@ -203,15 +204,9 @@ def _words(content: Json) -> str | None:
     if not isinstance(content, list):
         return content if isinstance(content, str) else None
     # OpenTelemetry's parts have their text under `content`.
-    found = (
-        part.get("text", part.get("type") == "text" and part.get("content")) for part in _objects(content)
-    )
+    found = (part.get("text", part.get("type") == "text" and part.get("content")) for part in listed(content))
     texts = [text for text in found if isinstance(text, str)]
     return "".join(texts) if len(texts) == len(content) else None
-
-
-def _objects(value: Json) -> list[JsonObject]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _decoded(arguments: Json) -> Json:

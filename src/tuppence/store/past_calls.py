@@ -6,13 +6,12 @@ from typing import NamedTuple
 from tuppence.events import CallFinished, CallStarted, MessageRecord, parse_event
 from tuppence.files.file import has_media
 from tuppence.json_types import Json, JsonObject
-from tuppence.providers.forwarding.apis import APIS
+from tuppence.providers.forwarding.apis import APIS_BY_NAME
 from tuppence.store.database.backend import Connection
 from tuppence.store.texts import unpack
 from tuppence.store.tracing import traces
 
 _RUNS = 20_000  # the newest of a workflow's, among which calls are looked for
-_APIS = {api.name: api for api in APIS}
 
 
 class PastCall(NamedTuple):
@@ -54,7 +53,7 @@ def in_traces(db: Connection, app: str, step: str, limit: int) -> Iterator[PastC
     """Likewise. Only a call through the gateway has its schema, which is `{}` if it asked for any JSON."""
     for call in traces.exchanges(db, app, step, limit):
         messages = [MessageRecord(role=each["role"], content=each["content"]) for each in call.messages]
-        api = _APIS.get(str(call.settings.get("api")))
+        api = APIS_BY_NAME.get(str(call.settings.get("api")))
         wanted = api.answer_format(call.settings) if api else None
         if not (
             call.settings.get("tools") or call.settings.get("functions") or has_media(call.content["input"])

@@ -190,6 +190,7 @@ class EmbeddingsApi(Api):
 
 
 CHAT, RESPONSES, MESSAGES, EMBEDDINGS = APIS = ChatApi(), ResponsesApi(), MessagesApi(), EmbeddingsApi()
+APIS_BY_NAME = {api.name: api for api in APIS}
 
 
 def text_of(content: Json) -> str:

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.clients.exchange import STALL_SECONDS
-from tuppence.providers.clients.transport import ssl_context
+from tuppence.providers.clients.transport import CONNECT_SECONDS, ssl_context
 from tuppence.providers.forwarding.apis import EMBEDDINGS, MESSAGES, Api, text_of
 from tuppence.providers.forwarding.client import Forwarder
 from tuppence.providers.forwarding.demand import demand_of
@@ -44,7 +44,7 @@ class OllamaForwarder(Forwarder):
         async with httpx2.AsyncClient(
             base_url=endpoint.url,
             headers={"authorization": f"Bearer {endpoint.key}"} if endpoint.key else None,
-            timeout=httpx2.Timeout(STALL_SECONDS, connect=15),
+            timeout=httpx2.Timeout(STALL_SECONDS, connect=CONNECT_SECONDS),
             verify=ssl_context(),
             trust_env=not endpoint.on_this_machine,
         ) as http:

@@ -11,7 +11,7 @@ from tuppence.store.database.bulk import select_in
 from tuppence.store.database.overlap import add_to_totals
 from tuppence.store.spending.ledger import day_of
 
-_DAY_S = 86_400
+DAY_S = 86_400
 _ADD = (
     "INSERT INTO accounts (name, spent, held) VALUES (?, ?, ?) ON CONFLICT (name) DO UPDATE SET "
     "spent = accounts.spent + excluded.spent, held = accounts.held + excluded.held"
@@ -36,14 +36,14 @@ class Period(StrEnum):
 
     def start(self, at: float) -> float:
         """When the period that `at` falls in began."""
-        return _bounds(self, int(at // _DAY_S))[0]
+        return _bounds(self, int(at // DAY_S))[0]
 
     def resets_at(self, at: float) -> float | None:
-        return _bounds(self, int(at // _DAY_S))[1]
+        return _bounds(self, int(at // DAY_S))[1]
 
     def label(self, at: float) -> str:
         """Names the period that `at` falls in. The labels of one kind of period sort by time."""
-        return _label(self, int(at // _DAY_S))
+        return _label(self, int(at // DAY_S))
 
 
 @lru_cache(maxsize=64)
@@ -55,12 +55,12 @@ def _label(period: Period, day: int) -> str:
 def _bounds(period: Period, day: int) -> tuple[float, float | None]:
     if period is Period.TOTAL:
         return 0, None
-    today = datetime.fromtimestamp(day * _DAY_S, UTC)
+    today = datetime.fromtimestamp(day * DAY_S, UTC)
     if period is Period.MONTH:
         following = datetime(today.year + today.month // 12, today.month % 12 + 1, 1, tzinfo=UTC)
         return today.replace(day=1).timestamp(), following.timestamp()
     first, days = (day - today.weekday(), 7) if period is Period.WEEK else (day, 1)
-    return first * _DAY_S, (first + days) * _DAY_S
+    return first * DAY_S, (first + days) * DAY_S
 
 
 class Account(NamedTuple):

@@ -12,6 +12,7 @@ from tuppence.errors import UsageError
 from tuppence.money import Money, basis_of
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.spending import unsettled
+from tuppence.store.spending.accounts import DAY_S
 from tuppence.store.spending.ledger import TOKENS, CallRow, day_of
 from tuppence.store.spending.unsettled import Unsettled
 from tuppence.store.texts import storable
@@ -21,7 +22,6 @@ from tuppence.workflow.values import to_text
 
 GROUPINGS = ("step", "model", "workflow", "day")  # any other name is an attribute's
 
-_DAY_S = 86_400
 _NAMED_IN, _MAX_NAMES = 2000, 50  # the newest calls, and the commonest attributes among them
 _KEYS = "workflow, step, model, overhead"
 _SUMMED = ", ".join(f"sum({name})" for name in TOKENS)
@@ -217,8 +217,8 @@ def grouped(found: Iterable[Line], by: str) -> list[Total]:
 def _parts(selection: Selection) -> Iterator[tuple[str, list[str], list[SqlValue]]]:
     """The tables to read, each with the conditions and values that select its part of the period."""
     since, until = selection.since, selection.until
-    first = None if since is None else math.ceil(since / _DAY_S) * _DAY_S
-    end = None if until is None else math.floor(until / _DAY_S) * _DAY_S
+    first = None if since is None else math.ceil(since / DAY_S) * DAY_S
+    end = None if until is None else math.floor(until / DAY_S) * DAY_S
     by_call = selection.run is not None or selection.attributes or selection.kind
     if by_call or (first is not None and end is not None and first >= end):
         yield "calls", *_period(since, until)

@@ -12,7 +12,7 @@ import httpx2
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers import surrogates
 from tuppence.providers.clients.exchange import STALL_SECONDS
-from tuppence.providers.clients.transport import ssl_context
+from tuppence.providers.clients.transport import CONNECT_SECONDS, ssl_context
 from tuppence.providers.endpoint import Endpoint
 from tuppence.providers.protocol import ModelError
 from tuppence.providers.wire.faults import ErrorReply, never_sent
@@ -135,7 +135,7 @@ class JobApi:
         content: bytes | AsyncIterator[bytes] | None = None,
         headers: Mapping[str, str] = {},
     ) -> AsyncIterator[httpx2.Response]:
-        endpoint, timeout = self.endpoint, httpx2.Timeout(STALL_SECONDS, connect=15)
+        endpoint, timeout = self.endpoint, httpx2.Timeout(STALL_SECONDS, connect=CONNECT_SECONDS)
         url = endpoint.url + path if path.startswith("/") else self.here(path)
         usual = {name.lower(): value for name, value in self._headers().items() if isinstance(value, str)}
         sent = {**usual, "user-agent": "tuppence", "accept": "*/*", **headers}
