@@ -49,7 +49,7 @@ def summaries(
 def totals_of(
     db: Connection, flows: Sequence[Flow], lines: Sequence[Line], since: float
 ) -> dict[Flow, Total]:
-    """`flows` must be all of them, or one's namesake is added to it."""
+    """`flows` must include each one's namesake, or the two are added together."""
     by_name, named = (
         {group.key: group for group in spend.grouped(lines, "workflow")},
         Counter(f.name for f in flows),

@@ -231,6 +231,7 @@ def test_a_tap_on_a_button_that_has_just_come_only_warns(browser, server, page):
         (button := card(phone, new).get_by_role("button", name="Approve")).tap(timeout=60_000)
         expect(card(phone, new).get_by_role("alert")).to_contain_text("nothing was sent")
         assert server.settled(new)["status"] == "waiting"
+        phone.get_by_role("heading", level=1).tap()  # or the browser may take the next for a double tap
         update(phone)
         phone.clock.set_fixed_time(now + 5)
         button.tap()

@@ -19,9 +19,9 @@ def page(visit: Visit) -> Response:
     db, (days, since) = visit.db, visit.period()
     apps = [f for f in visit.flows if f.kind == "trace" and sources.source_of(db, *f) == "gateway"]
     spent = Breakdown.read(db, selection := Selection(since))
-    by_flow = totals_of(db, visit.flows, spent.lines, since)
-    totals = [by_flow[app] for app in apps]
     names = {app.name for app in apps}
+    by_flow = totals_of(db, [flow for flow in visit.flows if flow.name in names], spent.lines, since)
+    totals = [by_flow[app] for app in apps]
     unsent = [line for line in traffic.unsent_lines(db, selection) if line.workflow in names]
     filters = {
         "key": visit.text("key"),
