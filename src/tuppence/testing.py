@@ -13,7 +13,7 @@ from tuppence.engine import resources
 from tuppence.gate.bounds import size
 from tuppence.providers.protocol import ModelError, OnProgress, OnText, Reply, Request, ToolCall, Usage
 from tuppence.workflow.paths import place_of
-from tuppence.workflow.templates import to_text
+from tuppence.workflow.values import to_text
 
 __all__ = ["Replies", "Request", "ScriptedModel", "tool_call"]
 

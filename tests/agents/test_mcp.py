@@ -10,7 +10,7 @@ import pytest
 from tests.support.commands import until
 from tests.support.flows import events, flow
 from tuppence.testing import Replies, ScriptedModel, tool_call
-from tuppence.workflow.templates import to_text
+from tuppence.workflow.values import to_text
 
 SERVER = str(Path(__file__).parents[1] / "support" / "mcp_server.py")
 STDIO = {"mcp": ["python", SERVER]}

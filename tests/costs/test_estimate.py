@@ -14,7 +14,8 @@ from tuppence.gate.bounds import input_bound
 from tuppence.providers.protocol import ModelError, Reply, ToolCall, Usage
 from tuppence.store.history.past_runs import EarlierTurns
 from tuppence.workflow.definition import RetryPolicy
-from tuppence.workflow.templates import render_value, to_text
+from tuppence.workflow.templates import render_value
+from tuppence.workflow.values import to_text
 
 
 def priced(name, rate, **more):

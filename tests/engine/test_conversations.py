@@ -78,7 +78,7 @@ def test_a_rerun_remembers_what_its_turn_did_and_adds_no_turn():
     assert said(model.requests[-1]) == ["a", "A", "b", "B", "c", "C", "d"]
 
 
-@pytest.mark.parametrize("broken", [(stored, "_thaw"), (turns, "recall"), (turns, "finish")])
+@pytest.mark.parametrize("broken", [(stored.Definition, "thaw"), (turns, "recall"), (turns, "finish")])
 def test_a_served_turn_that_meets_an_internal_error_does_not_hold_up_the_next(broken, monkeypatch):
     workflow = flow({"id": "reply", "value": "{{input}}"})
     start = Start("a", "first", conversation="c", placement="server")

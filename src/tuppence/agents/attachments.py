@@ -14,8 +14,8 @@ from tuppence.json_types import Json, JsonObject
 from tuppence.providers import file_forms
 from tuppence.providers.protocol import FilePart, Message, ModelError, TextPart, text_parts
 from tuppence.workflow.definition import ModelSpec
-from tuppence.workflow.templates import Names, evaluate, to_text
-from tuppence.workflow.values import kind_of
+from tuppence.workflow.templates import Names, evaluate
+from tuppence.workflow.values import kind_of, to_text
 
 MAX_FILES = 100  # in one message
 _RETURNED = "These are the files that the tools returned."

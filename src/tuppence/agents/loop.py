@@ -22,8 +22,8 @@ from tuppence.json_types import Json, JsonObject
 from tuppence.providers.protocol import FilePart, Message, ModelError, Reply, Request, ToolCall, text_parts
 from tuppence.workflow.definition import Agent, Example, ModelRef, ModelSpec, Shape
 from tuppence.workflow.shapes import problems
-from tuppence.workflow.templates import render_text, to_text
-from tuppence.workflow.values import MAX_TEXT
+from tuppence.workflow.templates import render_text
+from tuppence.workflow.values import MAX_TEXT, to_text
 
 MAX_TURNS = 10
 REASKS = 2

@@ -12,7 +12,7 @@ from tuppence.errors import SetupError, StepError, needs_extra
 from tuppence.providers.protocol import ToolOffer
 from tuppence.providers.surrogates import mended
 from tuppence.workflow.definition import Tool
-from tuppence.workflow.templates import to_text
+from tuppence.workflow.values import to_text
 
 TIMEOUT_S = 120.0
 START_TIMEOUT_S = 60.0

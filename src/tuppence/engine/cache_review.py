@@ -8,8 +8,9 @@ from tuppence.gate.routing import models_behind
 from tuppence.providers.caching_rules import USUAL_MINIMUM, rules_of
 from tuppence.providers.prefixes.recent import BYTES_PER_TOKEN
 from tuppence.workflow.definition import Definition, Step
-from tuppence.workflow.templates import names_in, syntax, to_text
+from tuppence.workflow.templates import names_in, syntax
 from tuppence.workflow.templates.syntax import Tag
+from tuppence.workflow.values import to_text
 
 _USUAL_BYTES_PER_TOKEN = 4
 

@@ -13,7 +13,7 @@ from tuppence.store.history import turns
 from tuppence.store.history.runs import RunRow
 from tuppence.store.store import Store
 from tuppence.workflow.definition import Definition
-from tuppence.workflow.templates import to_text
+from tuppence.workflow.values import to_text
 
 POLL_S = 0.05
 _SILENT_POLLS = 40

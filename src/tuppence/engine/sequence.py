@@ -7,7 +7,7 @@ from tuppence.engine.stored import StoredRun
 from tuppence.json_types import Json
 from tuppence.status import Status
 from tuppence.workflow.paths import place_of
-from tuppence.workflow.templates import to_text
+from tuppence.workflow.values import to_text
 
 _SHOWN = 70
 _USER, _PERSON = ("", "User"), ("", "Approver")

@@ -30,8 +30,8 @@ from tuppence.store.history import turns
 from tuppence.store.history.runs import RunRow
 from tuppence.store.texts import digest, dumps, storable
 from tuppence.workflow.definition import Agent, Definition, ModelRef, ModelSpec
-from tuppence.workflow.templates import names_in_expression, to_text
-from tuppence.workflow.values import MAX_TEXT
+from tuppence.workflow.templates import names_in_expression
+from tuppence.workflow.values import MAX_TEXT, to_text
 
 MAX_ATTRIBUTES_BYTES = 16_384
 _RUN_ID = re.compile(r"\w[\w.:@=+-]{0,199}")

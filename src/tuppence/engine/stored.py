@@ -1,8 +1,7 @@
 """A run as the store has it, and what any process can do to one that it does not own."""
 
-import contextlib
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from tuppence.engine import notices
 from tuppence.engine.progress import Progress
@@ -21,8 +20,6 @@ from tuppence.store.spending.unsettled import Unsettled
 from tuppence.store.waits import Awaited
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.templates import names_in_expression
-
-_thaw = lru_cache(maxsize=64)(Definition.thaw)
 
 
 @dataclass
@@ -44,7 +41,7 @@ class StoredRun:
 
     @cached_property
     def definition(self) -> Definition:
-        return _thaw(self.frozen)
+        return Definition.thaw(self.frozen)
 
     @cached_property
     def progress(self) -> Progress:
@@ -84,7 +81,7 @@ class StoredRun:
 
 def definition_of(db: Connection, row: RunRow) -> Definition:
     """The workflow that a run was made with, read without its events."""
-    return _thaw(runs.definition(db, row.definition))
+    return Definition.thaw(runs.definition(db, row.definition))
 
 
 def submit(db: Connection, definition: Definition, start: Start) -> str:
@@ -168,7 +165,9 @@ def end(db: Connection, stored: StoredRun, status: Status, error: str | None = N
     ownership.evict(db, run_id := stored.row.id)
     events.append(db, run_id, "", RunStopped(status, None, error, unattended=True))
     ownership.release(db, run_id, status, error, stored.progress.duration)
-    # What has failed the run may be that this version cannot read its definition.
-    with contextlib.suppress(ValueError):
-        if status is Status.FAILED and (to := notices.recipients(stored.definition, stored.progress)):
-            notices.run_failed(db, to, run_id, error)
+    try:
+        to = notices.recipients(stored.definition, stored.progress) if status is Status.FAILED else None
+    except Exception:  # what has failed the run may be that this version cannot read its definition
+        return
+    if to:
+        notices.run_failed(db, to, run_id, error)

@@ -22,7 +22,8 @@ from tuppence.workflow.definition import (
     StudentRouter,
 )
 from tuppence.workflow.paths import place_of
-from tuppence.workflow.templates import evaluate, names_in_expression, to_text
+from tuppence.workflow.templates import evaluate, names_in_expression
+from tuppence.workflow.values import to_text
 
 if TYPE_CHECKING:
     from tuppence.gate.learned import FittedRouter

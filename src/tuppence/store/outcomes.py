@@ -4,7 +4,7 @@ import contextlib
 import heapq
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from pydantic_core import from_json
@@ -30,7 +30,6 @@ from tuppence.workflow.edited import product_of
 
 _AT_ONCE = 500  # rows of a list in one read. Their texts are read one run or call at a time
 _INSTRUCTING = ("system", "developer")
-_thawed = lru_cache(maxsize=64)(Definition.thaw)
 
 
 class Filters(NamedTuple):
@@ -117,7 +116,7 @@ def _run(db: Connection, row: RunRow) -> Episode | None:
     recalled = "SELECT data FROM events WHERE run_id = ? AND type = 'turn_recalled' LIMIT 1"
     if row.conversation and not history and (found := db.execute(recalled, (row.id,)).fetchone()):
         history = unpack(db, found[0])["history"]
-    then = _thawed(runs.definition(db, row.definition))
+    then = Definition.thaw(runs.definition(db, row.definition))
     by_flags = {name: value for name, value in then.variables.items() if name in then.overrides.variables}
     return Episode(
         *(subject, row.workflow, row.created_at, row.status, row.error, row.cost, row.basis),

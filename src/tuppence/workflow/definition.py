@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, Tag, model_validator
@@ -235,6 +235,7 @@ class Definition(Frozen):
         return json.dumps(as_data(self), separators=(",", ":"), default=_encode)
 
     @classmethod
+    @lru_cache(maxsize=64)
     def thaw(cls, frozen: str) -> Definition:
         return cls.model_validate(json.loads(frozen), context=f.THAWING)
 

@@ -21,7 +21,7 @@ from tuppence.store.spending.unsent import UnsentTotal
 from tuppence.store.store import open_store
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.paths import place_of
-from tuppence.workflow.templates import to_text
+from tuppence.workflow.values import to_text
 
 if TYPE_CHECKING:
     from tuppence.engine.run import Run

@@ -27,7 +27,8 @@ from tuppence.store.texts import digest, dumps
 from tuppence.workflow.checks.scopes import BUILT_IN
 from tuppence.workflow.definition import Definition, Step
 from tuppence.workflow.graph import Graph
-from tuppence.workflow.templates import render_value, to_text
+from tuppence.workflow.templates import render_value
+from tuppence.workflow.values import to_text
 
 
 @dataclass(slots=True)

@@ -24,7 +24,7 @@ from tuppence.store.database.backend import Connection
 from tuppence.store.history import events
 from tuppence.store.store import Store
 from tuppence.store.texts import dumps
-from tuppence.workflow.templates import to_text
+from tuppence.workflow.values import to_text
 
 
 class OpenAIFault(BaseModel):

@@ -22,24 +22,6 @@ from tuppence.workflow.values import (
     to_text,
 )
 
-__all__ = [
-    "Names",
-    "evaluate",
-    "fields_of_input",
-    "fixed_start",
-    "lone_name",
-    "names_in",
-    "names_in_expression",
-    "paths_in",
-    "paths_in_expression",
-    "paths_needed",
-    "paths_of_numbers",
-    "paths_tested",
-    "render_text",
-    "render_value",
-    "to_text",
-]
-
 Path = tuple[str, ...]
 _FIELD_OF_INPUT = re.compile(r'\binput\b(?:\["([^"\\]+)"\])?')
 _TOO_MUCH = f"a template makes more than {MAX_TEXT:,} characters"
