@@ -55,6 +55,7 @@ class Answer:
     stall_after: int | None = None  # after this many chunks of text: go silent,
     break_after: int | None = None  # cut the connection,
     end_after: int | None = None  # or end the body properly, but without the finish
+    break_at_end: bool = False  # cut the connection in place of the last event, such as [DONE]
     error: dict | None = None  # with `end_after`, an error event to end on
     plain: bool = False  # answer with one JSON document although a stream was asked for
     status: int = 200
@@ -511,6 +512,9 @@ class Provider:
         if answer.stall_after is not None:
             await asyncio.Event().wait()
         elif answer.break_after is not None:
+            writer.close()
+        elif answer.break_at_end:
+            writer.write(frames(ending[:-1]))
             writer.close()
         elif answer.end_after is not None:
             writer.write(frames([answer.error] if answer.error else []) + b"0\r\n\r\n")

@@ -100,8 +100,8 @@ class _Plan:
     async def close_gaps(self) -> None:
         """Make sure that the bound is one, or refuse the request."""
         demand, model = self._demand, self._spec.model
-        if any(uses > MAX_USES for uses in self._uses(0)):
-            demand.unbounded = f"a tool that may be used over {MAX_USES:,} times"
+        if sum(self._uses(self._open_uses)) > MAX_USES:
+            demand.unbounded = f"a set of tools that may be used over {MAX_USES:,} times in all"
         if demand.unbounded:
             raise unfit(f"{demand.unbounded} can cost any amount, so it cannot be used under a budget")
         if demand.unseen and not await self._count():

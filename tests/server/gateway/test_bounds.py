@@ -224,6 +224,8 @@ def test_searches_are_given_a_limit_that_fits(tmp_path):
         (RESPONSES, {"model": GPT, "tools": [{"type": "namespace", "tools": [{"type": "new"}]}]}, "`new`"),
         (RESPONSES, {"model": GPT, "prompt": {"id": "pmpt_1"}}, "`prompt`"),
         (RESPONSES, {"model": GPT, "service_tier": "scale"}, "`service_tier: scale`"),
+        (MESSAGES, {"model": CLAUDE, "tools": [{"type": "web_search", "max_uses": 600}] * 2}, "1,000 times"),
+        (RESPONSES, {"model": GPT, "tools": [{"type": "web_search"}] * 201}, "1,000 times"),
         (MESSAGES, {"model": CLAUDE, "mcp_servers": [{"url": "x"}]}, "`mcp_servers`"),
         (MESSAGES, {"model": CLAUDE, "fallbacks": [{"model": "x"}]}, "`fallbacks`"),
         (CHAT, {"model": "house", "messages": says({"type": "video_url"})}, "`context_window`"),

@@ -70,6 +70,17 @@ def test_a_provider_s_error_arrives_as_it_was_sent_and_costs_nothing(status, tmp
     assert (len(provider.requests), ledger()) == (1, [])
 
 
+@pytest.mark.parametrize("chunk_delay", [0, 0.05])
+@pytest.mark.parametrize("model", ["house", "on_trial"])
+def test_a_stream_that_breaks_after_its_usage_is_passed_on_whole(model, chunk_delay, tmp_path):
+    answer = Answer(["one", "two"], usage=Usage(30, 2), chunk_delay=chunk_delay, break_at_end=True)
+    routers = {"on_trial": {"cascade": ["house", f"openai:{GPT}"], "accept": "output"}}
+    with Provider(answer) as provider, gateway(provider, tmp_path, routers=routers) as served:
+        chunks = served.openai.chat.completions.create(model=model, messages=HI, stream=True)
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "onetwo"
+    assert [(call.estimated, call.cost) for call in ledger()] == [(0, 30 * 1000 + 2 * 10_000)]
+
+
 def test_only_the_client_retries(tmp_path):
     with (
         Provider(Answer(status=500, headers={"retry-after-ms": "1"})) as provider,

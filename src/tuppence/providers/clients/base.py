@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections import deque
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -31,7 +32,7 @@ class HttpClient:
     def __init__(self, provider: Provider, endpoint: Endpoint) -> None:
         self.provider, self.endpoint = provider, endpoint
         self._transport = Transport(endpoint)
-        self._refused: list[schemas.Schema] = []
+        self._refused: deque[schemas.Schema] = deque(maxlen=100)  # a gateway's clients may send any number
         self._reasons_first = False  # its last reply did
         self._takes_marks = True
 

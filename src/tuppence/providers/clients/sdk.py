@@ -137,12 +137,7 @@ class SdkClient(HttpClient):
 
     def _sent_temperature(self, request: Request, exchange: Exchange) -> bool:
         """The library silently drops a temperature that a model cannot take. Only the body shows it."""
-        kind = (
-            request.temperature,
-            bool(request.tools),
-            request.output_schema is None,
-            request.reasoning_effort,
-        )
+        kind = bool(request.tools), request.output_schema is None, request.reasoning_effort
         if kind not in self._takes_temperature:  # parse one body of each kind, not every call's
             body = json.loads(exchange.sent)
             self._takes_temperature[kind] = "temperature" in body.get(self._settings_key, body)

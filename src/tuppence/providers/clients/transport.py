@@ -145,14 +145,18 @@ class _Body(httpx2.AsyncByteStream):
             while chunk := await content.readany():
                 yield chunk
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
-            # aiohttp raises before it gives what had already arrived, which may be a whole, paid reply.
-            content.set_exception(None)  # type: ignore[arg-type]
-            if rest := content.read_nowait():
+            if rest := unread(content):
                 yield rest
             raise _as_httpx(error) from None
 
     async def aclose(self) -> None:
         self._reply.release()  # which drops the connection if the reply is unfinished
+
+
+def unread(content: aiohttp.StreamReader) -> bytes:
+    """After a break, aiohttp raises before it gives what had arrived, which may be a whole, paid reply."""
+    content.set_exception(None)  # type: ignore[arg-type]
+    return content.read_nowait()
 
 
 def _as_httpx(error: Exception) -> httpx2.RequestError:

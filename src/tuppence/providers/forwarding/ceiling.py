@@ -10,7 +10,7 @@ from tuppence.providers.registry import provider_of
 
 # No provider publishes a limit on what one search adds to the prompt. Usual results are under half of this.
 SEARCH_TOKENS = 32_000
-MAX_USES = 1000
+MAX_USES = 1000  # of all a request's tools together, since each use is priced on its own
 
 
 def bound_of(spec: ModelConfig, demand: Demand, limit: int, uses: list[int], window: int | None) -> Bound:

@@ -14,7 +14,14 @@ from yarl import URL
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.clients.exchange import FLEX_STALL_SECONDS, MAX_ERROR_BYTES, STALL_SECONDS
-from tuppence.providers.clients.transport import CONNECT_SECONDS, NEVER_SENT, cause_of, parsed, proxy_for
+from tuppence.providers.clients.transport import (
+    CONNECT_SECONDS,
+    NEVER_SENT,
+    cause_of,
+    parsed,
+    proxy_for,
+    unread,
+)
 from tuppence.providers.endpoint import Endpoint
 from tuppence.providers.forwarding.additions import Additions
 from tuppence.providers.forwarding.meter import Meter
@@ -159,16 +166,20 @@ class Forwarder:
         content_type = response.headers.get("content-type", "")
         meter = Meter(request, self.endpoint, content_type, hides_usage)
         headers, reader = [*_passed_back(response), *notes], meter.reader
+        streams, kept = "event-stream" in content_type or "eventstream" in content_type, list[bytes]()
         try:
-            if "event-stream" in content_type or "eventstream" in content_type:
+            if streams:
                 headers = [(name, _EVENTS if b"amazon" in value else value) for name, value in headers]
-                body = await self._stream(request, response, meter, headers)
+                await self._stream(request, response, meter, headers, kept)
             else:
-                body = meter.whole(await self._document(response))
+                kept.append(meter.whole(await self._document(response)))
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            if streams and not isinstance(error, ValueError):
+                with suppress(ValueError):
+                    kept.append(meter.feed(unread(response.content)))
             if not (reader.finish and reader.usage):
                 raise self._broken(error) from None
-            body = b""
+        body = b"".join(kept)
         if reader.error:
             refusal = self._provider.error_reply(reader.error, meter.framing.refused_with)
             raise self._rejected(refusal, Rejection(200, headers, body), reader.usage)
@@ -186,11 +197,15 @@ class Forwarder:
         return b"".join(chunks)
 
     async def _stream(
-        self, request: Forwarded, response: aiohttp.ClientResponse, meter: Meter, headers: RawHeaders
-    ) -> bytes:
-        """Passes events on as they come, except the last, which is returned. It follows the charge."""
-        outlet, reader, content = request.outlet, meter.reader, response.content
-        kept, size = [], 0
+        self,
+        request: Forwarded,
+        response: aiohttp.ClientResponse,
+        meter: Meter,
+        headers: RawHeaders,
+        kept: list[bytes],
+    ) -> None:
+        """Passes events on as they come. The last, or all if there is no outlet, are `kept` back."""
+        outlet, reader, content, size = request.outlet, meter.reader, response.content, 0
         if outlet:
             outlet.expect(headers)
         while chunk := await content.readany():
@@ -214,7 +229,6 @@ class Forwarder:
         kept.append(meter.rest())
         if not (meter.ended or reader.finish or reader.error):
             raise ValueError("the provider closed it")
-        return b"".join(kept)
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> tuple[ErrorReply, ModelError]:
         text = self.endpoint.without_secrets((await _start_of(response)).decode(errors="replace"))
