@@ -13,7 +13,7 @@ from tuppence.store.database.bulk import insert_into
 from tuppence.store.history import runs
 from tuppence.store.store import Store
 from tuppence.store.texts import dumps, iso_time, storable
-from tuppence.store.tracing import gateway_calls, spans
+from tuppence.store.tracing import app_calls, spans
 from tuppence.workflow.values import excess, json_copy, size_of
 
 MAX_PIECES = 100  # on one run or call
@@ -109,28 +109,28 @@ def add(db: Connection, id: str, given: Feedback, reach: Reach = ANY) -> Feedbac
 async def give(store: Store, id: str, given: Feedback, reach: Reach = ANY) -> Feedback:
     """`add`, for a call that may only just have ended."""
     deadline = time.monotonic() + PATIENCE_S
-    while time.monotonic() < deadline and await store.read(lambda db: gateway_calls.is_under_way(db, id)):
+    while time.monotonic() < deadline and await store.read(lambda db: app_calls.is_under_way(db, id)):
         await asyncio.sleep(_POLL_S)
     return await store.write(lambda db: add(db, id, given, reach))
 
 
 def give_sync(store: Store, id: str, given: Feedback) -> Feedback:
     deadline = time.monotonic() + PATIENCE_S
-    while time.monotonic() < deadline and store.read_sync(lambda db: gateway_calls.is_under_way(db, id)):
+    while time.monotonic() < deadline and store.read_sync(lambda db: app_calls.is_under_way(db, id)):
         time.sleep(_POLL_S)
     return store.write_sync(lambda db: add(db, id, given))
 
 
 def find(db: Connection, id: str, reach: Reach = ANY) -> Subject:
     """What lies beyond `reach` is like what does not exist."""
-    if gateway_calls.is_id(id) or reach.app:
-        call = gateway_calls.find(db, id)
+    if app_calls.is_id(id) or reach.app:
+        call = app_calls.find(db, id)
         if call and reach.key_name in (None, call.key_name) and reach.app in (None, call.app):
             return Subject(call.trace_id, id)
-        if gateway_calls.is_under_way(db, id):
+        if app_calls.is_under_way(db, id):
             raise CallUnderWay(
                 f"the call {id} has not reached this database from its tracer. End its span, or check `db`"
-                if gateway_calls.is_traced(id)
+                if app_calls.is_traced(id)
                 else f"the call {id} has not ended. Give feedback once its reply is complete"
             )
         raise no_such_call(id, reach)
@@ -149,7 +149,7 @@ def no_such_call(id: str, reach: Reach) -> CallNotFound:
     )
     hint = (
         "It may have been pruned"
-        if gateway_calls.is_id(id)
+        if app_calls.is_id(id)
         else "Use the reply's header x-tuppence-call, or a traced span's call_id"
     )
     return CallNotFound(f"{owner} no call {id[:200]}. {hint}")

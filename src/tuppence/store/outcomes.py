@@ -23,8 +23,8 @@ from tuppence.store.spending import ledger
 from tuppence.store.spending.spend import Selection
 from tuppence.store.store import Store
 from tuppence.store.texts import storable, unpack
-from tuppence.store.tracing import gateway_calls
-from tuppence.store.tracing.gateway_calls import GatewayCall
+from tuppence.store.tracing import app_calls
+from tuppence.store.tracing.app_calls import AppCall
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.edited import product_of
 
@@ -135,10 +135,10 @@ def _calls(store: Store, wanted: Filters) -> Iterator[Episode]:
     if wanted.step:
         tests["step = ?"] = (storable(wanted.step, 1000),)
 
-    def page(db: Connection) -> list[GatewayCall]:
+    def page(db: Connection) -> list[AppCall]:
         where, values = _where(tests)
-        query = f"SELECT {gateway_calls.COLUMNS} FROM spans {where} ORDER BY call_id DESC LIMIT {_AT_ONCE}"
-        return [GatewayCall(*row) for row in db.execute(query, values).fetchall()]
+        query = f"SELECT {app_calls.COLUMNS} FROM spans {where} ORDER BY call_id DESC LIMIT {_AT_ONCE}"
+        return [AppCall(*row) for row in db.execute(query, values).fetchall()]
 
     while calls := store.read_sync(page):
         for call in calls:
@@ -148,16 +148,16 @@ def _calls(store: Store, wanted: Filters) -> Iterator[Episode]:
         tests["call_id < ?"] = (calls[-1].call_id,)
 
 
-def _call(db: Connection, call: GatewayCall) -> Episode | None:
+def _call(db: Connection, call: AppCall) -> Episode | None:
     if not (span := db.execute("SELECT content FROM spans WHERE call_id = ?", (call.call_id,)).fetchone()):
         return None
     query = (
         "SELECT model, cost, estimated, unpriced_units, overhead FROM calls WHERE id = ? "
         "UNION ALL SELECT model, 0, 0, NULL, 0 FROM unsent_calls WHERE id = ?"
     )
-    billed = db.execute(query, (gateway_calls.in_ledger(call.call_id),) * 2).fetchone()
+    billed = db.execute(query, (app_calls.in_ledger(call.call_id),) * 2).fetchone()
     # A traced call that is not in the ledger was charged under another report of it, if at all.
-    repeated = not billed and gateway_calls.is_traced(call.call_id)
+    repeated = not billed and app_calls.is_traced(call.call_id)
     model, cost, estimated, units, overhead = billed or (None, None if repeated else 0, 0, None, 0)
     given = feedback.of(db, subject := Subject(call.trace_id, call.call_id))
     content = unpack(db, span[0]) if span[0] else {}
@@ -214,7 +214,7 @@ def _decoded(arguments: Json) -> Json:
     return arguments
 
 
-def _status(call: GatewayCall) -> Status:
+def _status(call: AppCall) -> Status:
     return Status.COMPLETED if call.error is None else Status.FAILED
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.store.texts import storable
-from tuppence.store.tracing.gateway_calls import traced_id
+from tuppence.store.tracing.app_calls import traced_id
 from tuppence.store.tracing.spans import SpanRecord
 from tuppence.tracing import conventions as names
 from tuppence.tracing import openinference

@@ -16,7 +16,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from tuppence.money import MAX_CALL_USD
-from tuppence.store.tracing.gateway_calls import traced_id
+from tuppence.store.tracing.app_calls import traced_id
 from tuppence.tracing import conventions as names
 from tuppence.tracing.conventions import MAX_TOKENS, BadSpan, number, plain
 from tuppence.tracing.ids import new_id

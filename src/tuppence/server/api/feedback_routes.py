@@ -10,7 +10,7 @@ from tuppence.server.replies import json_reply
 from tuppence.server.service import Service
 from tuppence.store import feedback
 from tuppence.store.keys import KeyRole
-from tuppence.store.tracing import gateway_calls
+from tuppence.store.tracing import app_calls
 
 router = router_for("Feedback")
 
@@ -54,7 +54,7 @@ async def rate_run(service: Served, request: Request, run_id: RunId, body: NewFe
 )
 async def rate_call(service: Served, request: Request, call_id: str, body: NewFeedbackBody) -> Response:
     """The id is in the header `x-tuppence-call` of the call's reply, or is a span's `call_id`."""
-    if not gateway_calls.is_id(call_id):
+    if not app_calls.is_id(call_id):
         raise feedback.no_such_call(call_id, _reach(request))
     return await _take(service, request, call_id, body)
 

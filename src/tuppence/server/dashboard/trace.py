@@ -9,7 +9,7 @@ from tuppence.server.dashboard import waterfall
 from tuppence.server.dashboard.pages import FEEDBACK, NotFound, Visit, attachment
 from tuppence.store import feedback, outcomes, sources
 from tuppence.store.spending import spend
-from tuppence.store.tracing import failures, gateway_calls, other_apps, spans, traces
+from tuppence.store.tracing import app_calls, failures, other_apps, spans, traces
 
 MESSAGES = 50  # in one prompt; more are shown as JSON, up to the length of one text
 
@@ -26,7 +26,7 @@ def page(visit: Visit) -> Response:
     spent = Breakdown.read(visit.db, spend.Selection(run=summary.id))
     retried = set(failed.retried)
     bars = waterfall.of_trace(trace.spans, summary.started_at, retried)
-    call = gateway_calls.of_span(visit.db, summary.number, span.id)
+    call = app_calls.of_span(visit.db, summary.number, span.id)
     given = feedback.of(visit.db, feedback.Subject(summary.id, call.call_id)) if call else []
     return visit.render(
         "trace.html",

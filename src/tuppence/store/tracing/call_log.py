@@ -11,7 +11,7 @@ from tuppence.store.search import SEARCHED
 from tuppence.store.spending import ledger
 from tuppence.store.spending.ledger import CallRow
 from tuppence.store.texts import unpack
-from tuppence.store.tracing import gateway_calls
+from tuppence.store.tracing import app_calls
 from tuppence.workflow.budgets import attribute_text
 
 OUTCOMES = ("answered", "failed", "not_sent")
@@ -67,7 +67,7 @@ def page(
             break
         last = span.call_id
         wanted = key in ("", span.key_name) and outcome in ("", span.outcome)
-        if wanted and not gateway_calls.is_traced(last) and (not words or span.has(words)):
+        if wanted and not app_calls.is_traced(last) and (not words or span.has(words)):
             found.append(span)
     ids = [span.call_id for span in found]
     charged = {

@@ -12,7 +12,7 @@ _TRACER_DUE_S = 600.0  # after a traced call's start
 _SPAN_DUE_S = 10.0  # after a call's end. A span that is later than this was lost, or has been pruned
 
 
-class GatewayCall(NamedTuple):
+class AppCall(NamedTuple):
     call_id: str
     trace_id: str
     app: str
@@ -23,7 +23,7 @@ class GatewayCall(NamedTuple):
     key_name: str | None
 
 
-COLUMNS = ", ".join(GatewayCall._fields)
+COLUMNS = ", ".join(AppCall._fields)
 
 
 def is_id(id: str) -> bool:
@@ -44,14 +44,14 @@ def in_ledger(id: str) -> str:
     return id.replace("-", " ") if is_traced(id) else id
 
 
-def find(db: Connection, id: str) -> GatewayCall | None:
+def find(db: Connection, id: str) -> AppCall | None:
     row = is_id(id) and db.execute(f"SELECT {COLUMNS} FROM spans WHERE call_id = ?", (id,)).fetchone()
-    return GatewayCall(*row) if row else None
+    return AppCall(*row) if row else None
 
 
-def of_span(db: Connection, trace: int, span_id: str) -> GatewayCall | None:
+def of_span(db: Connection, trace: int, span_id: str) -> AppCall | None:
     query = f"SELECT {COLUMNS} FROM spans WHERE trace = ? AND id = ? AND call_id IS NOT NULL"
-    return GatewayCall(*row) if (row := db.execute(query, (trace, span_id)).fetchone()) else None
+    return AppCall(*row) if (row := db.execute(query, (trace, span_id)).fetchone()) else None
 
 
 def is_under_way(db: Connection, id: str) -> bool:
