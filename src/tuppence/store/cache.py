@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection, SqlValue
-from tuppence.store.database.bulk import insert_into
+from tuppence.store.database.bulk import adding, insert_into
 from tuppence.store.database.overlap import Overlap, add_to_totals, holding, overlap_of
 
 MAX_BYTES = 2**30  # of all answers, as they are stored
@@ -49,10 +49,7 @@ class Wanted(NamedTuple):
 _ANSWER = f"SELECT {', '.join(CachedAnswer._fields)} FROM cached_answers WHERE key = ?"
 _CLAIMS = f"SELECT {', '.join(Claim._fields)} FROM cache_claims"
 _PUT = insert_into("cached_answers", (*CachedAnswer._fields, "used_at", "bytes"))
-_GROW = (
-    "INSERT INTO cache_size (id, bytes) VALUES (?, ?) "
-    "ON CONFLICT (id) DO UPDATE SET bytes = cache_size.bytes + excluded.bytes"
-)
+_GROW = adding("cache_size", ("id", "bytes"))
 
 # Where writes overlap, these run with the commit. They pass over any answer that another write has in hand.
 _UNLESS_IN_HAND = "FOR UPDATE SKIP LOCKED"

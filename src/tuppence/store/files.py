@@ -10,7 +10,7 @@ from tuppence.errors import StoreError
 from tuppence.files.facts import PIECE, BadFile, FileFacts
 from tuppence.files.file import File
 from tuppence.store.database.backend import Connection
-from tuppence.store.database.bulk import Bulk, insert_into
+from tuppence.store.database.bulk import Bulk, insert_into, replacing
 from tuppence.store.database.overlap import holding
 from tuppence.store.store import Store
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _UPLOAD = "upload "  # and the name of a key. A run's id has no space
 _AT_ONCE = 32  # pieces
 _FACTS = f"SELECT {', '.join(FileFacts._fields)} FROM files WHERE hash = ?"
+_USE = replacing("file_uses", ("used_by", "hash", "at"), key_size=2)
 _USED = (
     " AND EXISTS (SELECT 1 FROM file_uses u LEFT JOIN runs r ON r.id = u.used_by WHERE u.hash = files.hash"
 )
@@ -119,11 +120,7 @@ def drop_unused(db: Connection, uploaded_before: float) -> None:
 
 
 def _use(db: Connection, hash: str, used_by: str) -> None:
-    holding(db, f"use of {hash} by {used_by}").execute(
-        "INSERT INTO file_uses (used_by, hash, at) VALUES (?, ?, ?) "
-        "ON CONFLICT (used_by, hash) DO UPDATE SET at = excluded.at",
-        (used_by, hash, time.time()),
-    )
+    holding(db, f"use of {hash} by {used_by}").execute(_USE, (used_by, hash, time.time()))
 
 
 def _pieces(db: Connection, hash: str, first: int) -> list[bytes]:

@@ -13,11 +13,13 @@ from pathlib import Path
 import psutil
 
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.bulk import replacing
 from tuppence.store.database.overlap import holding
 
 LEASE_S = 30.0
 JOB = "job"  # the owner of a call in a provider's batch job. It is no process, so it never dies
 
+_RENEW = replacing("owners", ("id", "lease_until"))
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _HERE: "weakref.WeakValueDictionary[str, Owner]" = weakref.WeakValueDictionary()
 
@@ -46,11 +48,7 @@ class Owner:
         return time.time() >= self._renew_at
 
     def renew(self, db: Connection) -> None:
-        holding(db).execute(
-            "INSERT INTO owners (id, lease_until) VALUES (?, ?) "
-            "ON CONFLICT (id) DO UPDATE SET lease_until = excluded.lease_until",
-            (self.id, time.time() + LEASE_S),
-        )
+        holding(db).execute(_RENEW, (self.id, time.time() + LEASE_S))
 
     def renewed(self) -> None:
         self._renew_at = time.time() + LEASE_S / 6

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tuppence.store.database.backend import Connection
-from tuppence.store.database.bulk import insert_into, select_in
+from tuppence.store.database.bulk import replacing, select_in
 from tuppence.store.database.overlap import holding
 
 MAX_STUDENTS = 200
@@ -44,16 +44,9 @@ class ClassifierRow(NamedTuple):
 
 
 _SELECT = f"SELECT {', '.join(StudentRow._fields)} FROM students"
-
-
-def _replacing(table: str, columns: Sequence[str], keys: int) -> str:
-    changes = ", ".join(f"{column} = excluded.{column}" for column in columns[keys:])
-    return f"{insert_into(table, columns)} ON CONFLICT ({', '.join(columns[:keys])}) DO UPDATE SET {changes}"
-
-
-_SAVE = _replacing("students", StudentRow._fields, 1)
-_SAVE_EXAMPLE = _replacing("student_examples", ("student", *ExampleRow._fields), 2)
-_SAVE_CLASSIFIER = _replacing("student_classifiers", ("student", *ClassifierRow._fields), 1)
+_SAVE = replacing("students", StudentRow._fields)
+_SAVE_EXAMPLE = replacing("student_examples", ("student", *ExampleRow._fields), key_size=2)
+_SAVE_CLASSIFIER = replacing("student_classifiers", ("student", *ClassifierRow._fields))
 
 
 def lock_of(student: str) -> str:

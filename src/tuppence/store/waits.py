@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection
-from tuppence.store.database.bulk import select_in
+from tuppence.store.database.bulk import replacing, select_in
 from tuppence.store.database.overlap import holding_run
 from tuppence.store.owners import Owner
 
@@ -24,11 +24,8 @@ class Awaited(StrEnum):
 
 def schedule(db: Connection, kind: Awaited, subjects: Iterable[str], due: float | None = None) -> None:
     """Have these looked at by a time, or at once."""
-    db.executemany(
-        "INSERT INTO waits (kind, subject, due) VALUES (?, ?, ?) "
-        "ON CONFLICT (kind, subject) DO UPDATE SET due = excluded.due",
-        [(kind.value, subject, due or time.time()) for subject in subjects],
-    )
+    rows = [(kind.value, subject, due or time.time()) for subject in subjects]
+    db.executemany(replacing("waits", ("kind", "subject", "due"), key_size=2), rows)
 
 
 def due(db: Connection, kind: Awaited) -> list[str]:

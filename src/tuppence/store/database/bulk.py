@@ -22,6 +22,21 @@ def insert_into(table: str, columns: Sequence[str]) -> str:
     return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 
+def replacing(table: str, columns: Sequence[str], key_size: int = 1) -> str:
+    """Inserts one row, or replaces the one that has its key, which is the first `key_size` columns."""
+    return _upsert(table, columns, key_size, "{0} = excluded.{0}")
+
+
+def adding(table: str, columns: Sequence[str], key_size: int = 1) -> str:
+    """Likewise, but it adds the other columns to those of the row that has the key."""
+    return _upsert(table, columns, key_size, "{0} = {1}.{0} + excluded.{0}")
+
+
+def _upsert(table: str, columns: Sequence[str], key_size: int, change: str) -> str:
+    key, changes = ", ".join(columns[:key_size]), (change.format(name, table) for name in columns[key_size:])
+    return f"{insert_into(table, columns)} ON CONFLICT ({key}) DO UPDATE SET {', '.join(changes)}"
+
+
 class Bulk:
     """A connection whose `executemany` joins inserts. The rows of one upsert must differ in their keys."""
 

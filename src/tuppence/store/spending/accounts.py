@@ -7,15 +7,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tuppence.store.database.backend import Connection
-from tuppence.store.database.bulk import select_in
+from tuppence.store.database.bulk import adding, select_in
 from tuppence.store.database.overlap import add_to_totals
 from tuppence.store.spending.ledger import day_of
 
 DAY_S = 86_400
-_ADD = (
-    "INSERT INTO accounts (name, spent, held) VALUES (?, ?, ?) ON CONFLICT (name) DO UPDATE SET "
-    "spent = accounts.spent + excluded.spent, held = accounts.held + excluded.held"
-)
+_ADD = adding("accounts", ("name", "spent", "held"))
 
 
 class AccountKind(StrEnum):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.bulk import replacing
 from tuppence.store.database.overlap import holding
 from tuppence.store.spending import accounts, holds
 from tuppence.store.spending.accounts import Account, AccountKind, Period
@@ -61,9 +62,7 @@ def register(db: Connection, budgets: Sequence[Budget], workflow: str) -> None:
             accounts.raise_spent(db, catching_up.spent(db, budget, now))
             holds.add_payer(db, partial(_key_in_flight, budget, catching_up.workflows(budget), now))
     own.executemany(
-        "INSERT INTO budgets (id, workflow, file, entry, used_at) VALUES (?, ?, ?, ?, ?) ON CONFLICT "
-        "(id, workflow) DO UPDATE SET file = excluded.file, entry = excluded.entry, "
-        "used_at = excluded.used_at",
+        replacing("budgets", ("id", "workflow", "file", "entry", "used_at"), key_size=2),
         [(id, workflow, dumps(budget.file), dumps(as_data(budget)), now) for id, budget in lowest.items()],
     )
     files = {dumps(budget.file) for budget in budgets}

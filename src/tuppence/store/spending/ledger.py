@@ -11,7 +11,7 @@ from tuppence.events import CallFinished
 from tuppence.money import Money
 from tuppence.providers.protocol import Usage
 from tuppence.store.database.backend import Connection
-from tuppence.store.database.bulk import insert_all, insert_into
+from tuppence.store.database.bulk import adding, insert_all, insert_into
 from tuppence.store.database.overlap import add_to_totals, after_totals, holding
 
 TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
@@ -76,11 +76,7 @@ COLUMNS = ", ".join(CallRow._fields)
 _tokens_of = attrgetter(*TOKENS)
 _TOTALS = ("calls", "cost", "estimated", "unpriced", *TOKENS, "part_priced", "extra_cost")
 _INSERT = insert_into("calls", (*CallRow._fields, "day"))
-_ROLL_UP = (
-    insert_into("spend", ("day", "workflow", "step", "model", "overhead", *_TOTALS))
-    + " ON CONFLICT (day, workflow, step, model, overhead) DO UPDATE SET "
-    + ", ".join(f"{total} = spend.{total} + excluded.{total}" for total in _TOTALS)
-)
+_ROLL_UP = adding("spend", ("day", "workflow", "step", "model", "overhead", *_TOTALS), key_size=5)
 
 
 def joined(units: Sequence[str]) -> str | None:

@@ -9,13 +9,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.bulk import adding
 from tuppence.store.database.overlap import add_to_totals, after_totals, holding, overlap_of
 
-_COUNT = (
-    "INSERT INTO rates (model, second, requests, tokens) VALUES (?, ?, ?, ?) "
-    "ON CONFLICT (model, second) DO UPDATE SET "
-    "requests = rates.requests + excluded.requests, tokens = rates.tokens + excluded.tokens"
-)
+_COUNT = adding("rates", ("model", "second", "requests", "tokens"), key_size=2)
 _ACTIVE = "SELECT count(*) FROM permits JOIN holds ON holds.id = permits.id WHERE model = ?"
 _MINUTE_IS_OVER = (
     "SELECT 1 FROM rates WHERE model = ? AND second >= ? HAVING sum(requests) > ? OR sum(tokens) > ?"

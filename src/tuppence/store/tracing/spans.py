@@ -14,7 +14,7 @@ from tuppence.json_types import Json, JsonObject
 from tuppence.money import Money
 from tuppence.store import pruned, texts
 from tuppence.store.database.backend import Connection, SqlValue
-from tuppence.store.database.bulk import Bulk, insert_into, select_in
+from tuppence.store.database.bulk import Bulk, adding, insert_into, replacing, select_in
 from tuppence.store.database.overlap import add_to_totals, after_totals, holding, overlap_of, write_alone
 from tuppence.store.spending import ledger
 from tuppence.store.spending.ledger import CallRow
@@ -85,10 +85,7 @@ class _TableTotals:
     def __init__(self, table: str, keys: tuple[str, ...], figures: tuple[str, str, str]) -> None:
         self._rows: dict[tuple[str, ...], tuple[int, int, int]] = {}
         self._key_size = len(keys)
-        self._add = (
-            f"{insert_into(table, keys + figures)} ON CONFLICT ({', '.join(keys)}) "
-            f"DO UPDATE SET {', '.join(f'{name} = {table}.{name} + excluded.{name}' for name in figures)}"
-        )
+        self._add = adding(table, keys + figures, len(keys))
         self._tidy = f"DELETE FROM {table} WHERE {' = ? AND '.join(keys)} = ? AND {figures[0]} = 0"
 
     def count(self, sign: int, key: tuple[str, ...], failed: bool, seconds: float) -> None:
@@ -160,9 +157,7 @@ _FIRST_REPORT = (
     f"AND substr(response, 1, {len(BACKGROUND)}) = '{BACKGROUND}' LIMIT 1"  # as the index has it
 )
 _NUMBER_IN_USE = "SELECT 1 FROM spans WHERE trace BETWEEN ? AND ? ORDER BY trace LIMIT 1"
-_SAVE = f"{insert_into('traces', TraceRow._fields)} ON CONFLICT (id) DO UPDATE SET " + ", ".join(
-    f"{name} = excluded.{name}" for name in TraceRow._fields[1:]
-)
+_SAVE = replacing("traces", TraceRow._fields)
 
 
 def add(db: Connection, spans: Iterable[SpanRecord]) -> int:
