@@ -81,7 +81,7 @@ def test_only_the_calls_and_texts_of_the_spans_asked_for_are_read(store):
 
 
 def test_apps_are_listed_by_name(read):
-    assert [app.name for app in read(traces.apps)] == ["other", "shop"]
+    assert read(traces.apps) == ["other", "shop"]
 
 
 def test_a_graph_of_endless_names_has_the_busiest_and_those_that_cost(store, monkeypatch):

@@ -19,7 +19,6 @@ from tuppence.engine.start import Start, nano_budget
 from tuppence.engine.stored import StoredRun
 from tuppence.events import Entry, RunStarted
 from tuppence.status import UNFINISHED, Status
-from tuppence.store import owners
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import events, runs
 from tuppence.store.ownership import Force
@@ -70,7 +69,7 @@ class RoutedRun(Run):
         def requeue(db: Connection) -> StoredRun:
             row = (found := StoredRun.load(db, run_id)).row
             if row.status == Status.RUNNING and new_budget is not None:
-                raise runs.RunBusy(f"run {run_id} is being executed by {owners.describe(row.owner or '')}")
+                raise runs.RunBusy.of(row)
             if row.status not in (Status.RUNNING, Status.COMPLETED) and not recovering:
                 stored.revise(db, found, definition, new_budget)
                 if found.waits_for_a_job and new_budget is None:
@@ -165,9 +164,7 @@ async def on_cluster(store: Store, to: Placement) -> Callable[[str, Definition],
 def withdraw(db: Connection, run_id: str) -> None:
     """Take a run off its cluster."""
     if (row := runs.get(db, run_id)).status == Status.RUNNING:
-        raise runs.RunBusy(
-            f"run {run_id} is being executed by {owners.describe(row.owner or '')}. Cancel it first"
-        )
+        raise runs.RunBusy.of(row, ". Cancel it first")
     runs.set_placement(db, run_id, None)
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from tuppence.events import RunCreated
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import basis_of
 from tuppence.providers.wire.units import listed
@@ -108,9 +107,9 @@ def _runs(store: Store, wanted: Filters) -> Iterator[Episode]:
 
 
 def _run(db: Connection, row: RunRow) -> Episode | None:
-    first = next(events.read(db, row.id, limit=1), None)  # it may have been pruned since it was listed
+    created = events.created(db, row.id)  # it may have been pruned since it was listed
     given = feedback.of(db, subject := Subject(row.id))
-    if not (first and isinstance(created := first.event, RunCreated)) or (created.replay and not given):
+    if not created or (created.replay and not given):
         return None
     history: Sequence[Sequence[str]] = created.history
     recalled = "SELECT data FROM events WHERE run_id = ? AND type = 'turn_recalled' LIMIT 1"

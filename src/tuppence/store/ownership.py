@@ -18,7 +18,7 @@ def claim(db: Connection, run_id: str, owner: str, force: Force, unfinished_only
     """Take a run over. `force` is for a caller who knows that a living owner has lost it."""
     row = runs.get(db, run_id)
     if row.status == Status.RUNNING and not (force(row) if callable(force) else force):
-        raise RunBusy(f"run {run_id} is being executed by {owners.describe(row.owner or '')}")
+        raise RunBusy.of(row)
     if row.status == Status.COMPLETED or (unfinished_only and row.status not in UNFINISHED):
         return None
     if row.owner:

@@ -34,9 +34,9 @@ _AT_ONCE = 500  # runs to a transaction, so that running workflows are not kept 
 def prunable(db: Connection, before: float, workflow: str | None, unfinished: bool) -> list[RunRow]:
     """Runs created before a time. One that may still be wanted counts only if `unfinished` is set."""
     rows = runs.select(db, "WHERE created_at < ? AND workflow = coalesce(?, workflow)", (before, workflow))
-    ended, in_jobs = ENDED, jobs.runs_in_jobs(db)  # a job's bill has yet to come, and its lines may be unsent
+    in_jobs = jobs.runs_in_jobs(db)  # a job's bill has yet to come, and its lines may be unsent
     rows = [row for row in rows if row.id not in in_jobs]
-    return [row for row in rows if row.status in ended or (unfinished and row.status != Status.RUNNING)]
+    return [row for row in rows if row.status in ENDED or (unfinished and row.status != Status.RUNNING)]
 
 
 def outlived(db: Connection, before: float) -> list[RunRow]:

@@ -214,9 +214,7 @@ class _Call:
             self._framing = framing_of(content_type)
         self._served_model = response.headers.get(self._provider.model_header)
         self._gateway_call = response.headers.get("x-tuppence-call")
-        if (
-            response.headers.get("x-tuppence-cache") == "hit"
-        ):  # its usage is that of the call that was paid for
+        if response.headers.get("x-tuppence-cache") == "hit":  # its usage is an earlier call's
             self._span.set_attributes({names.ANSWERED_BY: "cache"})
         if response.status_code >= 300:
             self.finish(str(response.status_code), billed=self._is_billed(response.status_code))

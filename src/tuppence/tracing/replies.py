@@ -75,9 +75,8 @@ class TracedReply:
         if isinstance(response := event.get("response"), dict) and response.get("background") is True:
             self.in_background = True
         self._written += characters(reader.output(event))
-        if self._capture and not (
-            choices and as_objects(choices)[0].get("index")
-        ):  # the first of `n` answers
+        # Of `n` answers, only the first is captured.
+        if self._capture and not (choices and as_objects(choices)[0].get("index")):
             self.text.append(reader.text(event))
         only_usage = not choices and bool(event.get("usage"))
         self.failed, self._counted = self.failed or bool(reader.error), self._counted or only_usage

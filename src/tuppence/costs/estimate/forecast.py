@@ -12,7 +12,6 @@ from tuppence.costs.estimate.ceiling import ceilings
 from tuppence.costs.estimate.typical import Precedent, StepVolume, typical
 from tuppence.costs.estimate.usual import recent_runs
 from tuppence.engine.start import nano_budget
-from tuppence.events import RunCreated
 from tuppence.json_types import Json
 from tuppence.providers.caching_rules import rules_of
 from tuppence.providers.protocol import Tier
@@ -165,6 +164,5 @@ def precedent_of(db: Connection, definition: Definition) -> Precedent:
     }
     same = [row for row in rows if row.definition in alike]
     ids = [row.id for row in same or rows]
-    firsts = (entry.event for row in same for entry in events.read(db, row.id, limit=1))
-    inputs = [event.input for event in firsts if isinstance(event, RunCreated)]
+    inputs = [created.input for row in same if (created := events.created(db, row.id))]
     return Precedent(len(ids), traffic.of_runs(db, ids), inputs)

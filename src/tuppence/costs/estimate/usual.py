@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tuppence.engine.stored import StoredRun
 from tuppence.store import texts
 from tuppence.store.database.backend import Connection
-from tuppence.store.history import past_runs, runs
+from tuppence.store.history import events, past_runs, runs
 from tuppence.store.spending import spend, unsent
 from tuppence.workflow.definition import Definition
 
@@ -49,7 +49,8 @@ def recent_runs(db: Connection, definition: Definition, same_version: bool) -> l
 
 
 def _reused_calls(db: Connection, run_id: str) -> bool:
-    return past_runs.is_rerun(db, run_id) and StoredRun.load(db, run_id).progress.spend.reused > 0
+    created = events.created(db, run_id)
+    return bool(created and created.rerun_of and StoredRun.load(db, run_id).progress.spend.reused)
 
 
 def _had_hits(db: Connection, row: runs.RunRow) -> bool:

@@ -74,10 +74,6 @@ class SavingsReport:
     untried: list[Amount]  # steps that a student could take, if none was tried. `amount` is what each cost
 
     @property
-    def whole(self) -> Total:
-        return self.spent
-
-    @property
     def was_saved(self) -> Money:
         return sum((lever.money for lever in self.saved), Money())
 

@@ -222,7 +222,7 @@ class TracedStudy:
 
 
 def require_traces(db: Connection, app: str) -> None:
-    if app not in (apps := [each.name for each in traces.apps(db)]):
+    if app not in (apps := traces.apps(db)):
         raise UsageError(f"there are no traces of '{app[:80]}'; {suggest(app, apps, 'apps')}")
 
 

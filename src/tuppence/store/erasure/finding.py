@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tuppence.events import RunCreated
 from tuppence.providers.request_hashes import SHORT
 from tuppence.store import outcomes
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import select_in
 from tuppence.store.erasure.customer import Customer, SentInputs
+from tuppence.store.history import events
 from tuppence.store.spending import budgets
 from tuppence.store.spending.accounts import AccountKind
 from tuppence.store.spending.ledger import CallRow
@@ -132,7 +134,7 @@ class Search:
             if whose == customer.value or self._last_call.get(id, 0) >= at:
                 self._runs[id] = None
                 self._note(workflow, at)
-                self._inputs.add(self._created(id).get("input"))
+                self._inputs.add(self._created(id).input)
 
     def _own_traces(self) -> None:
         db = self._db
@@ -167,16 +169,16 @@ class Search:
             if id in self._runs or customer.value_in(attributes):
                 continue
             created = self._created(id)
-            for earlier in filter(None, (created.get("rerun_of"), *created.get("replies_of", ()))):
+            for earlier in filter(None, (created.rerun_of, *created.replies_of)):
                 followers[earlier].append(id)
             if (pool or "").startswith("optimize-"):  # any row may be an example in the others' prompts
                 studies[pool].append(id)
                 study_of[id] = pool
-            input = created.get("input")
+            input = created.input
             if pool and (
                 customer.is_named_in(input)
                 or inputs.has(input)
-                or (created.get("replay") and inputs.is_quoted_in(input))
+                or (created.replay and inputs.is_quoted_in(input))
             ):
                 self._runs[id] = None
                 waiting.append(id)
@@ -247,6 +249,5 @@ class Search:
         held = db.execute("SELECT worst_case FROM holds").fetchall()
         found.in_flight = sum(customer.has(CallRow(*json.loads(call)).attributes) for (call,) in held)
 
-    def _created(self, run_id: str) -> dict[str, Any]:
-        row = self._db.execute("SELECT data FROM events WHERE run_id = ? AND seq = 1", (run_id,)).fetchone()
-        return dict(unpack(self._db, row[0])) if row else {}
+    def _created(self, run_id: str) -> RunCreated:
+        return events.created(self._db, run_id) or RunCreated(None, {}, {})

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tuppence.events import RunCreated
 from tuppence.json_types import Json
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection
@@ -116,18 +115,13 @@ def past_runs(db: Connection, batch: str, after: str, most: int) -> list[PastRun
     return [
         PastRun(id, at, created.rerun_of or next(iter(created.replies_of), None), created.input)
         for id, at in db.execute(query, (after, batch, most)).fetchall()
-        if (created := _created(db, id))
+        if (created := events.created(db, id))
     ]
 
 
 def offer_replies(db: Connection, run_id: str, others: Sequence[str]) -> None:
     """Let an unfinished run reuse the replies of runs that were made after it."""
-    created = _created(db, run_id)
+    created = events.created(db, run_id)
     if created and not {*others} <= {created.rerun_of, *created.replies_of}:
         data = pack(db, run_id, dumps(replace(created, replies_of=list(others)).to_data()))
         db.execute("UPDATE events SET data = ? WHERE run_id = ? AND seq = 1", (data, run_id))
-
-
-def _created(db: Connection, run_id: str) -> RunCreated | None:
-    first = next(events.read(db, run_id, limit=1), None)
-    return first.event if first and isinstance(first.event, RunCreated) else None

@@ -10,6 +10,7 @@ from tuppence.events import (
     CallFinished,
     CallStarted,
     Entry,
+    RunCreated,
     StepFinished,
     parse_event,
 )
@@ -65,6 +66,12 @@ def read(db: Connection, run_id: str, after: int = 0, limit: int = 2**62) -> Ite
             yield Entry(run_id, path, parse_event(type, unpack(db, data)), at)
         if len(rows) < _PAGE:
             return
+
+
+def created(db: Connection, run_id: str) -> RunCreated | None:
+    """A run's first event. None if there is no such run."""
+    first = next(read(db, run_id, limit=1), None)
+    return first.event if first and isinstance(first.event, RunCreated) else None
 
 
 def read_abridged(db: Connection, run_id: str) -> Iterator[Entry]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict
 
 from tuppence.json_types import Json
 from tuppence.store.database.backend import Connection
-from tuppence.store.history import runs
+from tuppence.store.history import events, runs
 from tuppence.store.texts import storable, unpack
 
 _NEWEST = "ORDER BY created_at DESC LIMIT ?"
@@ -66,20 +66,14 @@ def versions(db: Connection, workflow: str, among_runs: int) -> dict[str, float]
     return last_used
 
 
-def is_rerun(db: Connection, run_id: str) -> bool:
-    (created,) = db.execute("SELECT data FROM events WHERE run_id = ? AND seq = 1", (run_id,)).fetchone()
-    return "rerun_of" in unpack(db, created)
-
-
 def replays_a_lone_run(db: Connection, run_id: str) -> bool:
     """Whether a replay leads back to a run that was in no batch, and found no prefix cached."""
     source: str | None = run_id
-    while source and (run := runs.find(db, source)):
-        (data,) = db.execute("SELECT data FROM events WHERE run_id = ? AND seq = 1", (source,)).fetchone()
-        if not (created := unpack(db, data)).get("replay"):
+    while source and (run := runs.find(db, source)) and (created := events.created(db, source)):
+        if not created.replay:
             read = "SELECT 1 FROM calls WHERE run_id = ? AND cached_tokens > 0 AND continued_tokens = 0"
             return not (run.pool or db.execute(read, (source,)).fetchone())
-        source = created.get("rerun_of")
+        source = created.rerun_of
     return False
 
 

@@ -81,7 +81,9 @@ class RunNotFound(UsageError):
 
 
 class RunBusy(UsageError):
-    pass
+    @classmethod
+    def of(cls, row: RunRow, advice: str = "") -> "RunBusy":
+        return cls(f"run {row.id} is being executed by {owners.describe(row.owner or '')}{advice}")
 
 
 COLUMNS = ", ".join(RunRow._fields)

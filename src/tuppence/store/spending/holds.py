@@ -54,8 +54,8 @@ def _books(db: Connection) -> Books:
 
 
 def charge_in_full(db: Connection, call_id: str) -> None:
-    for (worst_case,) in db.execute("SELECT worst_case FROM holds WHERE id = ?", (call_id,)).fetchall():
-        settle(db, call_id, CallRow(*json.loads(worst_case)))
+    if worst_case := find(db, call_id):
+        settle(db, call_id, worst_case)
 
 
 def add_payer(db: Connection, key_for: Callable[[CallRow], str | None]) -> None:

@@ -45,10 +45,6 @@ class TraceDetail(NamedTuple):
     spans: list[SpanRow]  # each after its parent, and siblings by their start
 
 
-class App(NamedTuple):
-    name: str
-
-
 class TracedStep(NamedTuple):
     name: str
     calls: int
@@ -134,8 +130,8 @@ def get(
     return TraceDetail(summary, list(map(SpanRow._make, found)))
 
 
-def apps(db: Connection) -> list[App]:
-    return [App(name) for (name,) in db.execute("SELECT DISTINCT app FROM span_days ORDER BY app")]
+def apps(db: Connection) -> list[str]:
+    return [name for (name,) in db.execute("SELECT DISTINCT app FROM span_days ORDER BY app")]
 
 
 def models_of(db: Connection, app: str, since: float) -> list[str]:
