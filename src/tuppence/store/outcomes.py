@@ -218,10 +218,7 @@ def _status(call: AppCall) -> Status:
 
 
 def _tests(chosen: Selection, time: str, workflow: str, run: str) -> dict[str, tuple[SqlValue, ...]]:
-    given: dict[str, SqlValue] = {f"{time} >= ?": chosen.since, f"{time} < ?": chosen.until}
-    for column, name in ((workflow, chosen.workflow), (run, chosen.run)):
-        given[f"{column} = ?"] = name and storable(name, 1000)
-    return {test: (value,) for test, value in given.items() if value is not None}
+    return {test: (value,) for test, value in chosen.conditions(time, workflow, run).items()}
 
 
 def _where(tests: Mapping[str, tuple[SqlValue, ...]]) -> tuple[str, list[SqlValue]]:

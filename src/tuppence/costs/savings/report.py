@@ -16,7 +16,7 @@ from tuppence.money import Money, to_usd
 from tuppence.providers.caching_rules import rules_of
 from tuppence.store import sources
 from tuppence.store.database.backend import Connection
-from tuppence.store.spending import spend, traffic
+from tuppence.store.spending import spend, traffic, unsent
 from tuppence.store.spending.spend import Selection, Total
 from tuppence.workflow.definition import Definition, ModelSpec
 
@@ -113,10 +113,10 @@ def savings_report(
     def minimum_of(model: str) -> int | None:
         return rules.minimum if (rules := rules_of(spec_of(model))).needs_mark else None
 
-    unsent = list(traffic.unsent_lines(db, selection))
+    not_sent = unsent.lines(db, selection)
     saved = [
         Amount(Lever(u.answered_by), *u[1:4], u.calls, u.saved, guess=bool(u.estimated), unpriced=u.unpriced)
-        for u in unsent
+        for u in not_sent
     ]
     possible, unhashed, rateless = list[Amount](), 0, set[str]()
     lanes = look_back(traffic.calls_in_order(db, selection), minimum_of)
@@ -124,7 +124,7 @@ def savings_report(
     by_step = defaultdict[tuple[str, str, str], StepCost](StepCost)
     for lane, found in lanes.items():
         paid[lane[:3]] += found.firsts.cost + found.repeats.cost
-    for line in unsent:
+    for line in not_sent:
         not_paid[line[1:4]] += line.saved
     for lane, found in lanes.items():
         spec, cost = spec_of(lane.model), found.firsts.cost + found.repeats.cost
@@ -141,7 +141,9 @@ def savings_report(
     by_students, notes = student_amounts(db, by_step, source_of) if trials else ([], [])
     untried = [] if trials else worth_trying(db, by_step, source_of)
     possible += by_students
-    if unpriced := {line.model for line in lines if line.costless} | {u.model for u in unsent if u.unpriced}:
+    if unpriced := {line.model for line in lines if line.costless} | {
+        u.model for u in not_sent if u.unpriced
+    }:
         notes.append(f"Calls with no known cost are left out: some or all to {', '.join(sorted(unpriced))}.")
     if estimated := spend.total(lines).estimated:
         notes.append(f"Calls whose cost is only estimated are left out: {estimated:,}.")

@@ -8,7 +8,7 @@ from tuppence.money import Money
 from tuppence.server.dashboard.pages import Visit
 from tuppence.store import keys, refusals, sources
 from tuppence.store.search import SEARCHED
-from tuppence.store.spending import traffic
+from tuppence.store.spending import unsent
 from tuppence.store.spending.spend import Selection
 from tuppence.store.tracing import call_log
 
@@ -22,7 +22,7 @@ def page(visit: Visit) -> Response:
     names = {app.name for app in apps}
     by_flow = totals_of(db, [flow for flow in visit.flows if flow.name in names], spent.lines, since)
     totals = [by_flow[app] for app in apps]
-    unsent = [line for line in traffic.unsent_lines(db, selection) if line.workflow in names]
+    not_sent = [line for line in unsent.lines(db, selection) if line.workflow in names]
     filters = {
         "key": visit.text("key"),
         "outcome": visit.choice("outcome", call_log.OUTCOMES),
@@ -34,8 +34,8 @@ def page(visit: Visit) -> Response:
         days=days,
         paid=sum((total.money for total in totals), Money()),
         sent=sum(total.calls for total in totals),
-        not_sent=sum(line.calls for line in unsent),
-        saved=sum((Money.of(line.saved, line.estimated, line.unpriced) for line in unsent), Money()),
+        not_sent=sum(line.calls for line in not_sent),
+        saved=sum((Money.of(line.saved, line.estimated, line.unpriced) for line in not_sent), Money()),
         refused=[each for each in refusals.since(db, since) if filters["key"] in ("", each.key_name)],
         refused_in_all=refusals.count(db, since),
         calls=calls,

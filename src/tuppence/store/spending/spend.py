@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -54,6 +55,18 @@ class Selection(NamedTuple):
     run: str | None = None
     attributes: tuple[tuple[str, str], ...] | None = None  # a call must have each name with its value
     kind: str | None = None  # `run` or `trace`, for where a workflow and an app have one name
+
+    def conditions(
+        self, time: str = "started_at", workflow: str = "workflow", run: str = "run_id"
+    ) -> dict[str, SqlValue]:
+        """In SQL, each with its value, for a table with these columns. They leave out the attributes."""
+        given: dict[str, SqlValue] = {
+            f"{time} {test} ?": day_of(edge) if time == "day" and edge is not None else edge
+            for test, edge in ((">=", self.since), ("<", self.until))
+        }
+        for column, name in ((workflow, self.workflow), (run, self.run), (KIND, self.kind)):
+            given[f"{column} = ?"] = name and storable(name, 1000)
+        return {condition: value for condition, value in given.items() if value is not None}
 
     def covers(self, call: CallRow) -> bool:
         in_period = (self.since or 0) <= call.started_at < (math.inf if self.until is None else self.until)
@@ -126,6 +139,27 @@ class Total:
             self.unpriced.add(line.model)
 
 
+def select(
+    db: Connection,
+    columns: str,
+    table: str,
+    only: Selection,
+    where: str = "1 = 1",
+    group: str = "",
+    order: str = "",
+) -> Iterable[Any]:
+    """Rows of `calls`, `unsent_calls` or `spend`. A filter on attributes may split a group."""
+    conditions = only.conditions("day" if table == "spend" else "started_at")
+    extra = ", attributes" if only.attributes else ""
+    query = f"SELECT {columns}{extra} FROM {table} WHERE {' AND '.join([where, *conditions])}"
+    query += f" GROUP BY {group}{extra}" * bool(group) + f" ORDER BY {order}" * bool(order)
+    rows = db.execute(query, [*conditions.values()])
+    if not only.attributes:
+        return rows
+    matches = lru_cache(maxsize=65_536)(only.matches)
+    return (row[:-1] for row in rows if matches(row[-1]))
+
+
 def lines(db: Connection, selection: Selection, by: str = "step") -> list[Line]:
     """The totals of the selected calls. `grouped` can group them by `by`, step, model or workflow."""
     if by not in GROUPINGS:
@@ -136,7 +170,7 @@ def lines(db: Connection, selection: Selection, by: str = "step") -> list[Line]:
 
 def settled(db: Connection, selection: Selection, key: str | None = None) -> list[Line]:
     """Only what is in the ledger, without the calls that dead processes had in flight."""
-    return [line for part in _parts(selection) for line in _query(db, *part, selection, key)]
+    return [line for table, part in _parts(selection) for line in _query(db, table, part, key)]
 
 
 def in_flight(db: Connection, selection: Selection) -> Unsettled:
@@ -154,8 +188,7 @@ def _lost(db: Connection, selection: Selection, key: str | None) -> Iterator[Lin
 
 def lines_by_length(db: Connection, selection: Selection) -> list[Line]:
     """`lines`, split so that the calls in each are priced alike. It reads every selected call."""
-    where, values = _period(selection.since, selection.until)
-    unusual = list(_query(db, "calls", [*where, UNUSUAL], values, selection, _BAND))
+    unusual = list(_query(db, "calls", selection, _BAND, UNUSUAL))
     taken_out = (Line._make((None, *line[1:5], *(-figure for figure in line[5:]))) for line in unusual)
     usual = _merged((*lines(db, selection), *taken_out))
     return [*(line for line in usual if line.calls), *(line._replace(key=None) for line in unusual)]
@@ -163,18 +196,16 @@ def lines_by_length(db: Connection, selection: Selection) -> list[Line]:
 
 def without_usage(db: Connection, selection: Selection) -> Counter[str]:
     """By model, the number of calls that have neither token counts nor a cost."""
-    where, values = _period(selection.since, selection.until)
-    where += [UNUSUAL, "input_tokens + output_tokens = 0", "cost IS NULL"]  # the first has an index
+    where = f"{UNUSUAL} AND input_tokens + output_tokens = 0 AND cost IS NULL"  # the first has an index
     found = Counter[str]()
-    for line in _query(db, "calls", where, values, selection, None):
+    for line in _query(db, "calls", selection, None, where):
         found[line.model] += line.calls
     return found
 
 
 def unpriced_units(db: Connection, selection: Selection) -> list[str]:
     """What the selected calls were billed for that their costs leave out."""
-    where, values = _period(selection.since, selection.until)
-    found = _query(db, "calls", [*where, "unpriced_units IS NOT NULL"], values, selection, "unpriced_units")
+    found = _query(db, "calls", selection, "unpriced_units", "unpriced_units IS NOT NULL")
     return sorted({unit for line in found for unit in (line.key or "").split(",")})
 
 
@@ -214,48 +245,31 @@ def grouped(found: Iterable[Line], by: str) -> list[Total]:
     return by_name if by == "day" else sorted(by_name, key=lambda group: (-group.cost, -group.calls))
 
 
-def _parts(selection: Selection) -> Iterator[tuple[str, list[str], list[SqlValue]]]:
-    """The tables to read, each with the conditions and values that select its part of the period."""
+def _parts(selection: Selection) -> Iterator[tuple[str, Selection]]:
+    """The tables to read, each with its part of the period."""
     since, until = selection.since, selection.until
     first = None if since is None else math.ceil(since / DAY_S) * DAY_S
     end = None if until is None else math.floor(until / DAY_S) * DAY_S
     by_call = selection.run is not None or selection.attributes or selection.kind
     if by_call or (first is not None and end is not None and first >= end):
-        yield "calls", *_period(since, until)
+        yield "calls", selection
         return
-    first_day, end_day = (None if edge is None else day_of(edge) for edge in (first, end))
-    yield "spend", *_period(first_day, end_day, "day")
+    yield "spend", selection._replace(since=first, until=end)
     for start, stop in ((since, first), (end, until)):
         if start != stop:
-            yield "calls", *_period(start, stop)
-
-
-def _period(since: SqlValue, until: SqlValue, column: str = "started_at") -> tuple[list[str], list[SqlValue]]:
-    edges = {f"{column} >= ?": since, f"{column} < ?": until}
-    given = {condition: edge for condition, edge in edges.items() if edge is not None}
-    return list(given), list(given.values())
+            yield "calls", selection._replace(since=start, until=stop)
 
 
 def _query(
-    db: Connection, table: str, where: list[str], values: list[SqlValue], only: Selection, key: str | None
+    db: Connection, table: str, only: Selection, key: str | None, where: str = "1 = 1"
 ) -> Iterator[Line]:
-    for column, name in (("workflow", only.workflow), ("run_id", only.run), (KIND, only.kind)):
-        if name is not None:
-            where, values = [*where, f"{column} = ?"], [*values, storable(name, 1000)]
-    extra = ", attributes" if only.attributes else ""
-    rows: Iterable[Any] = db.execute(
-        f"SELECT {key or 'NULL'}, {_KEYS}, {_FIGURES[table]}{extra} FROM {table} "
-        f"WHERE {' AND '.join(where) or '1 = 1'} GROUP BY {f'{key}, ' if key else ''}{_KEYS}{extra}",
-        values,
-    )
-    if extra:
-        rows = (row[:-1] for row in rows if only.matches(row[-1]))
-    return (Line._make((*row[:4], *map(int, row[4:]))) for row in rows)  # PostgreSQL sums are decimals
+    columns, group = f"{key or 'NULL'}, {_KEYS}, {_FIGURES[table]}", f"{key}, {_KEYS}" if key else _KEYS
+    return map(Line._make, select(db, columns, table, only, where, group))
 
 
 def _by_attribute(db: Connection, selection: Selection, name: str) -> Iterator[Line]:
     names, any_calls = set[str](), False
-    recorded = _query(db, "calls", *_period(selection.since, selection.until), selection, "attributes")
+    recorded = _query(db, "calls", selection, "attributes")
     for line in chain(recorded, _lost(db, selection, "attributes")):
         attributes, any_calls = json.loads(line.key or "{}"), True
         if name not in names:

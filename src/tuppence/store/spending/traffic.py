@@ -1,15 +1,13 @@
 """The ledger as it is read to tell what could be saved. It has hashes and counts, and no prompt."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tuppence.providers.protocol import Tier
-from tuppence.store.database.backend import Connection, SqlValue
+from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import select_in
 from tuppence.store.spending.ledger import REPLAY, TOKENS
-from tuppence.store.spending.spend import Selection
-from tuppence.store.texts import storable
+from tuppence.store.spending.spend import Selection, select
 
 
 class Lane(NamedTuple):
@@ -36,38 +34,7 @@ def calls_in_order(db: Connection, selection: Selection) -> Iterable[CallFacts]:
     )
     hashes = "request_hash, prefix_hash, prefix_tokens, continued_tokens"
     columns = f"{lane}, started_at, overhead, {hashes}, cost, extra_cost, {', '.join(TOKENS)}"
-    return _selected(db, columns, "calls", selection, "AND cost > 0 AND estimated = 0 ORDER BY started_at")
-
-
-class UnsentLine(NamedTuple):
-    answered_by: str
-    workflow: str
-    step: str
-    model: str
-    calls: int
-    saved: int
-    estimated: int  # these two count calls
-    unpriced: int
-
-
-def unsent_lines(db: Connection, selection: Selection) -> Iterator[UnsentLine]:
-    """With a filter on attributes, several lines may have the same first four fields."""
-    keys = "answered_by, workflow, step, model"
-    figures = "count(*), coalesce(sum(saved), 0), sum(estimated), count(*) - count(saved)"
-    grouped = f"GROUP BY {keys}{', attributes' if selection.attributes else ''}"
-    for row in _selected(db, f"{keys}, {figures}", "unsent_calls", selection, grouped):
-        yield UnsentLine._make((*row[:4], *map(int, row[4:])))
-
-
-def _selected(db: Connection, columns: str, table: str, only: Selection, rest: str) -> Iterable[Any]:
-    conditions: dict[str, SqlValue] = {"started_at >= ?": only.since, "started_at < ?": only.until}
-    for column, name in (("workflow", only.workflow), ("run_id", only.run)):
-        conditions[f"{column} = ?"] = name and storable(name, 1000)
-    given = {condition: value for condition, value in conditions.items() if value is not None}
-    extra, where = ", attributes" if only.attributes else "", " AND ".join(given) or "1 = 1"
-    rows = db.execute(f"SELECT {columns}{extra} FROM {table} WHERE {where} {rest}", [*given.values()])
-    matches = lru_cache(maxsize=65_536)(only.matches)
-    return (row[:-1] for row in rows if matches(row[-1])) if extra else rows
+    return select(db, columns, "calls", selection, "cost > 0 AND estimated = 0", order="started_at")
 
 
 class StepTotals(NamedTuple):

@@ -1,17 +1,16 @@
 """Calls that were answered without their model, each with what it would have cost."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tuppence.json_types import JsonObject
 from tuppence.money import Money, basis_of, to_usd
-from tuppence.store.database.backend import Connection, SqlValue
+from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import insert_into
 from tuppence.store.database.overlap import holding
 from tuppence.store.spending.ledger import day_of
-from tuppence.store.spending.spend import KIND, Selection
-from tuppence.store.texts import storable
+from tuppence.store.spending.spend import Selection, select
 
 
 class UnsentCall(NamedTuple):
@@ -31,6 +30,10 @@ class UnsentCall(NamedTuple):
 
 
 _INSERT = insert_into("unsent_calls", UnsentCall._fields)
+_KEYS = "answered_by, workflow, step, model"
+_LINE = (
+    f"{_KEYS}, count(*), coalesce(sum(saved), 0), sum(estimated), count(*) - count(saved), min(started_at)"
+)
 
 
 def record(db: Connection, calls: Iterable[UnsentCall]) -> None:
@@ -69,11 +72,25 @@ class UnsentTotal:
         }
 
 
+class UnsentLine(NamedTuple):
+    answered_by: str
+    workflow: str
+    step: str
+    model: str
+    calls: int
+    saved: int
+    estimated: int  # these two count calls
+    unpriced: int
+    first_at: float
+
+
+def lines(db: Connection, selection: Selection) -> list[UnsentLine]:
+    """With a filter on attributes, several lines may have the same first four fields."""
+    return [*map(UnsentLine._make, select(db, _LINE, "unsent_calls", selection, group=_KEYS))]
+
+
 def totals(db: Connection, selection: Selection) -> list[UnsentTotal]:
-    conditions: dict[str, SqlValue] = {"started_at >= ?": selection.since, "started_at < ?": selection.until}
-    for column, name in (("workflow", selection.workflow), ("run_id", selection.run), (KIND, selection.kind)):
-        conditions[f"{column} = ?"] = name and storable(name, 1000)
-    return _totals(db, conditions, selection)
+    return _totals(lines(db, selection))
 
 
 def by_students(db: Connection, selection: Selection, step: str) -> dict[str, Money]:
@@ -88,20 +105,14 @@ def by_students(db: Connection, selection: Selection, step: str) -> dict[str, Mo
 
 def totals_of_batch(db: Connection, batch: str) -> list[UnsentTotal]:
     """Each of its runs has an id that starts with the batch's own and a hyphen."""
-    return _totals(db, {"run_id >= ?": f"{batch}-", "run_id < ?": f"{batch}."}, Selection())
+    query = f"SELECT {_LINE} FROM unsent_calls WHERE run_id >= ? AND run_id < ? GROUP BY {_KEYS}"
+    return _totals(map(UnsentLine._make, db.execute(query, (f"{batch}-", f"{batch}."))))
 
 
-def _totals(db: Connection, conditions: Mapping[str, SqlValue], only: Selection) -> list[UnsentTotal]:
-    given = {condition: value for condition, value in conditions.items() if value is not None}
-    keys = "answered_by, saved IS NULL" + (", attributes" if only.attributes else "")
-    query = (
-        f"SELECT count(*), sum(saved), sum(estimated), {keys} FROM unsent_calls "
-        f"WHERE {' AND '.join(given) or '1 = 1'} GROUP BY {keys} ORDER BY answered_by"
-    )
-    found: dict[str, UnsentTotal] = {}
-    for calls, saved, estimated, by, _, *attributes in db.execute(query, [*given.values()]):
-        if all(map(only.matches, attributes)):
-            found.setdefault(by, UnsentTotal(by)).add(
-                calls, None if saved is None else int(saved), int(estimated)
-            )
-    return list(found.values())
+def _totals(found: Iterable[UnsentLine]) -> list[UnsentTotal]:
+    by_answerer: dict[str, UnsentTotal] = {}
+    for line in sorted(found):
+        total = by_answerer.setdefault(line.answered_by, UnsentTotal(line.answered_by))
+        total.add(line.calls - line.unpriced, line.saved, line.estimated)
+        total.add(line.unpriced, None, 0)
+    return list(by_answerer.values())
