@@ -7,6 +7,7 @@ from tests.support.flows import flow, query, stored
 from tests.support.postgres import PASSWORD
 from tests.support.studies import command
 from tuppence import Tracer, UsageError
+from tuppence.errors import StoreError
 from tuppence.store import copying
 from tuppence.store.database import migrations
 from tuppence.store.store import close_idle, open_store
@@ -89,6 +90,13 @@ def test_two_histories_are_never_mixed(old, db, tmp_path, case):
     with pytest.raises(UsageError, match="never merged"):
         copy(old, db)
     assert run_ids(db) == before
+
+
+def test_a_target_that_is_no_database_is_not_blamed_on_the_flag_of_the_source(old, tmp_path):
+    run(old, "a")
+    (target := tmp_path / "notes.txt").write_text("Not a database. " * 100)
+    with pytest.raises(StoreError, match=r"notes\.txt: it is not a SQLite database\. Name another file$"):
+        copy(old, target)
 
 
 def test_a_history_with_a_run_in_progress_is_refused(old, db):

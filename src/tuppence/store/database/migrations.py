@@ -368,7 +368,7 @@ def version_of(db: Connection, name: str, tables: set[str]) -> int:
     if not tables:
         return 0
     if not {"schema_version", "events", "calls"} <= tables:
-        raise StoreError(f"the database {name} belongs to another program. Name another with --db")
+        raise StoreError(f"the database {name} belongs to another program. Name another database")
     version: int = db.execute("SELECT version FROM schema_version").fetchone()[0]
     if version > len(MIGRATIONS):
         raise StoreError(

@@ -17,9 +17,9 @@ _ADVICE = {
     "FULL": ("the disk is full", "Free some space and resume; what was stored is kept"),
     "IOERR": ("the disk refused a read or a write, and may be full", "What was stored is kept"),
     "BUSY": ("another program keeps it locked", "Close that program and try again"),
-    "READONLY": ("it is read-only", "Allow writing to the file and its folder, or name another with --db"),
+    "READONLY": ("it is read-only", "Allow writing to the file and its folder, or name another database"),
     "CANTOPEN": ("it cannot be opened", "Check the path, and the permissions of the file and its folder"),
-    "NOTADB": ("it is not a SQLite database", "Name another with --db"),
+    "NOTADB": ("it is not a SQLite database", "Name another file"),
     "CORRUPT": ("it is damaged", "Restore a backup, or salvage it with sqlite3's .recover command"),
 }
 
