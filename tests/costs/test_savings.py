@@ -200,6 +200,30 @@ def test_an_answer_that_the_cache_would_not_keep_has_no_repeats(finish, repeats)
     assert possible("cache")["calls"] == repeats
 
 
+@pytest.mark.parametrize(("finish", "repeats"), [("stop", 2), ("length", 0), ("refusal", 0)])
+@pytest.mark.parametrize("stream", [False, True])
+def test_nor_has_one_in_a_traced_app(finish, repeats, stream):
+    asked = {"model": "gpt-6-luna", "messages": [{"role": "user", "content": "Hi"}], "stream": stream}
+    with Provider(Answer("Some words", finish=finish)) as provider, Tracer("shop") as tracer:
+        client = tracer.wrap(openai.OpenAI(base_url=provider.url, api_key=KEY))
+        for _ in range(3):
+            list(client.chat.completions.create(**asked))
+    assert (savings()["notes"], possible("cache")["calls"]) == ([], repeats)
+
+
+def test_the_cache_is_not_advised_once_it_is_on_unless_repeats_are_still_paid_for():
+    def repeats_after(*requests, **cache):
+        workflow = flow({"id": "a", **cache}, models={"default": provider.model(LUNA)})
+        for request in requests:
+            workflow.run_sync(request)
+        return possible("cache")["calls"]
+
+    with Provider() as provider:
+        assert repeats_after(*"aabb") == 2
+        assert repeats_after(*"aabb", cache="7d") == 0
+        assert repeats_after(*"cc") == 1
+
+
 def test_a_prompt_cache_that_changes_no_price_is_not_called_a_saving():
     with Provider(Answer("ok", usage=Usage(2000, 10, cached_tokens=1500))) as provider:
         flow({"id": "a"}, models={"default": provider.model(price={"input": 1, "output": 2})}).run_sync("Hi")

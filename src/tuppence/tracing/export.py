@@ -127,10 +127,7 @@ class RunExporter:
             self._call_started(run, entry, event)
         about: JsonObject = {}
         if reply := event.reply:
-            about = {
-                names.REPLY_MODEL: reply.get("model"),
-                "gen_ai.response.finish_reasons": [reply["finish"]],
-            }
+            about = {names.REPLY_MODEL: reply.get("model"), names.FINISH_REASONS: [reply["finish"]]}
         if event.reused:
             about["tuppence.reused"] = True
         elif event.answered_by:

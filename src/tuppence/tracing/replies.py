@@ -50,6 +50,8 @@ class TracedReply:
         reader = self._reader
         facts = {names.RESPONSE_ID: reader.id, names.REPLY_MODEL: reader.model}
         facts[names.SERVICE_TIER] = reader.service_tier
+        if reader.finish in ("length", "refusal"):
+            facts[names.FINISH_REASONS] = [reader.finish]
         usage = reader.latest_usage or Usage()
         if self._lookups:
             usage = usage if isinstance(usage, ItemisedUsage) else ItemisedUsage(*counts_of(usage))

@@ -65,6 +65,8 @@ def report_of(attributes: JsonObject, at: float, error: str | None = None) -> Ca
         charge = prices.Charge(None)
     estimated = int(attributes.get(names.ESTIMATED) is True or assumed)
     request_hash = as_name(attributes.get(names.REQUEST_HASH))
+    if request_hash and attributes.get(names.FINISH_REASONS) in (["length"], ["refusal"]):
+        request_hash = f"unkept {at!r}"  # no cache keeps its answer, so `savings` must find no repeat of it
     sizes = (
         round(usage.input_tokens * number(attributes.get(key, 0), key, 1)) for key in names.PREFIX_SHARES
     )

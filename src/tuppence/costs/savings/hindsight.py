@@ -1,7 +1,7 @@
 """Goes through recorded calls in order, and finds those that a cache or a marked prefix would have served."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tuppence.costs.volumes import Volume
@@ -89,8 +89,16 @@ class _ProviderCache:
             self._swept_at = at
 
 
-def look_back(calls: Iterable[CallFacts], minimum_of: Callable[[str], int | None]) -> dict[Lane, Findings]:
-    """`minimum_of` gives the fewest tokens that a model caches, or None if it takes no marks."""
+def look_back(
+    calls: Iterable[CallFacts],
+    minimum_of: Callable[[str], int | None],
+    first_hits: Mapping[tuple[str, str, str], float],
+) -> dict[Lane, Findings]:
+    """`minimum_of` gives the fewest tokens that a model caches, or None if it takes no marks.
+
+    `first_hits` is by workflow, step and model. The cache was on by then, so only a later answer can show
+    that more is to be had from it.
+    """
     lanes: dict[CallFacts, tuple[Lane, Findings, int | None, list[CallFacts], list[CallFacts]]] = {}
     answered, answered_before, turned_at = dict[str, float](), dict[str, float](), -math.inf
     as_sent, without_repeats = _ProviderCache(), _ProviderCache()
@@ -108,7 +116,8 @@ def look_back(calls: Iterable[CallFacts], minimum_of: Callable[[str], int | None
         if request is None:
             found.unhashed += 1
         elif not lane.is_replay:
-            is_repeat = request in answered or answered_before.get(request, -math.inf) > at - _CACHE_S
+            earlier = answered.get(request) or answered_before.get(request, -math.inf)
+            is_repeat = earlier > at - _CACHE_S and earlier > first_hits.get(lane[:3], -math.inf)
             if not is_repeat and overhead != FAILED:
                 answered[request] = at
         (figures := repeats if is_repeat else firsts).append(call[12:])

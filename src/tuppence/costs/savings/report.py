@@ -119,7 +119,9 @@ def savings_report(
         for u in not_sent
     ]
     possible, unhashed, rateless = list[Amount](), 0, set[str]()
-    lanes = look_back(traffic.calls_in_order(db, selection), minimum_of)
+    latest_first = sorted(not_sent, key=lambda line: -line.first_at)
+    first_hits = {line[1:4]: line.first_at for line in latest_first if line.answered_by == "cache"}
+    lanes = look_back(traffic.calls_in_order(db, selection), minimum_of, first_hits)
     paid, not_paid = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()  # by workflow, step and model
     by_step = defaultdict[tuple[str, str, str], StepCost](StepCost)
     for lane, found in lanes.items():
