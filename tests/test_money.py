@@ -30,10 +30,20 @@ UNKNOWN = Money.of(None)
 
 
 def test_sums_and_averages_keep_the_weakest_basis():
-    sums = [EXACT + EXACT, EXACT + ESTIMATED, ESTIMATED + UNKNOWN, UNKNOWN + Money()]
-    assert [str(amount) for amount in sums] == ["$2.00", "≈ $4.00", "≥ $3.00", "no price"]
-    assert [str(amount.per(2)) for amount in sums] == ["$1.00", "≈ $2.00", "≥ $1.50", "no price"]
+    sums = [EXACT + EXACT, EXACT + ESTIMATED, EXACT + UNKNOWN, UNKNOWN + Money()]
+    assert [str(amount) for amount in sums] == ["$2.00", "≈ $4.00", "≥ $1.00", "no price"]
+    assert [str(amount.per(2)) for amount in sums] == ["$1.00", "≈ $2.00", "≥ $0.50", "no price"]
     assert EXACT.per(0) is None
+
+
+def test_what_is_both_estimated_and_partial_is_not_called_a_lower_bound():
+    both = ESTIMATED + UNKNOWN + EXACT
+    assert (both.basis, str(both), str(both.per(2))) == (
+        "partial",
+        "≈ $4.00 + unpriced",
+        "≈ $2.00 + unpriced",
+    )
+    assert str(Money.of(None, estimated=True)) == "no price"
 
 
 def test_what_is_partial_gives_no_percentage_and_has_no_order():

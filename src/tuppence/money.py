@@ -55,11 +55,13 @@ class Money:
 
     nano: int = 0  # when partial, only the part that is known
     basis: str = "exact"
+    rough: bool = False  # it is partial, and the part that is known is estimated, so it is no lower bound
 
     @classmethod
     def of(cls, nano: int | None, estimated: object = False, unpriced: object = False) -> "Money":
         """None is a cost that is not known."""
-        return cls(nano or 0, basis_of(estimated, unpriced or nano is None))
+        unpriced = unpriced or nano is None
+        return cls(nano or 0, basis_of(estimated, unpriced), bool(nano and estimated and unpriced))
 
     @property
     def partial(self) -> bool:
@@ -74,11 +76,11 @@ class Money:
         return self.partial and not self.nano
 
     def __add__(self, other: "Money") -> "Money":
-        estimated, partial = self.estimated or other.estimated, self.partial or other.partial
-        return Money.of(self.nano + other.nano, estimated, partial)
+        estimated = self.estimated or self.rough or other.estimated or other.rough
+        return Money.of(self.nano + other.nano, estimated, self.partial or other.partial)
 
     def per(self, count: int) -> "Money | None":
-        return Money(self.nano // count, self.basis) if count else None
+        return Money(self.nano // count, self.basis, self.rough) if count else None
 
     def share_of(self, whole: "Money") -> Share | None:
         """None if either is partial: what has no price may be most of the bill."""
@@ -91,6 +93,8 @@ class Money:
         return Money(self.nano - before.nano, self.basis).share_of(before)
 
     def __str__(self) -> str:
+        if self.rough:
+            return f"≈ {dollars(self.nano)} + unpriced"
         if self.partial:
             return f"≥ {dollars(self.nano)}" if self.nano else "no price"
         return f"≈ {dollars(self.nano)}" if self.estimated else dollars(self.nano)

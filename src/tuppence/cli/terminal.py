@@ -67,7 +67,7 @@ def seconds(duration: float) -> str:
 def cost(amount: Money) -> str:
     """An amount, marked when it is not exact. An unknown price is never shown as zero."""
     if amount.partial:
-        return "unpriced" if amount.unknown else f"{dollars(amount.nano)} + unpriced"
+        return "unpriced" if amount.unknown else f"{'~' * amount.rough}{dollars(amount.nano)} + unpriced"
     return f"~{dollars(amount.nano)}" if amount.estimated and amount.nano else dollars(amount.nano)
 
 

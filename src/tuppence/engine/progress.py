@@ -32,7 +32,7 @@ class Spend:
 
     @property
     def money(self) -> Money:
-        return Money(self.cost, self.basis)
+        return Money.of(self.cost, self.estimated, self.unpriced)
 
     @property
     def basis(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tuppence.errors import UsageError
@@ -226,8 +227,8 @@ def cost_ranges(db: Connection, flow: Flow, since: float) -> dict[str, tuple[Mon
                 costs[step.key or ""].append(step.money)
     ranges = {}
     for name, found in costs.items():
-        known, basis = [one.nano for one in found], sum(found, Money()).basis
-        ranges[name] = Money(min(known), basis), Money(max(known), basis)
+        known, whole = [one.nano for one in found], sum(found, Money())
+        ranges[name] = replace(whole, nano=min(known)), replace(whole, nano=max(known))
     return ranges
 
 

@@ -49,7 +49,7 @@ class RunRow(NamedTuple):
 
     @property
     def money(self) -> Money:
-        return Money(self.cost, self.basis)
+        return Money.of(self.cost, self.estimated, self.unpriced)
 
     @property
     def basis(self) -> str:

@@ -123,7 +123,7 @@ class Total:
 
     @property
     def money(self) -> Money:
-        return Money(self.cost, self.basis)
+        return Money.of(self.cost, self.estimated, self.unpriced)
 
     @property
     def basis(self) -> str:

@@ -50,7 +50,7 @@ class UnsentTotal:
 
     @property
     def money(self) -> Money:
-        return Money(self.saved, self.basis)
+        return Money.of(self.saved, self.estimated, self.unpriced)
 
     @property
     def basis(self) -> str:
