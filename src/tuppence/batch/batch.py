@@ -101,9 +101,8 @@ class Batch:
         self.id, self.workflow_id = "", definition.id
         self._definition, self._settings = definition, settings
         self._cap, self._version = nano_budget(settings.budget), version_of(definition)
-        Start(attributes=settings.attributes, budget=settings.budget).rows(
-            definition, Status.PENDING
-        )  # checks
+        # Raises now what would otherwise fail every row.
+        Start(attributes=settings.attributes, budget=settings.budget).rows(definition, Status.PENDING)
         self._rows = Rows(
             rows,
             columns_read(definition),
@@ -254,9 +253,7 @@ class Batch:
             numbers = range(first, min(first + _AT_ONCE, tally.rows + 1))
             pruned += await self._look_up(numbers)
         tally.reused = tally.statuses[Status.COMPLETED]
-        if (
-            tally.queued
-        ):  # or each look at the jobs would pay for the failed rows again, and never be the last
+        if tally.queued:  # or each look at the jobs would pay for the failed rows again
             self._spool.forget_retries()
         if changes and tally.reused < tally.rows:
             await relatives.match(self._families, self._store, self.id, self._spool, self._rows, self._run_id)

@@ -42,9 +42,7 @@ def find_header(records: Iterable[Record], wanted: Collection[str], in_cells: bo
     for index in range(at + 1, len(sample)):
         if matches[index] > matches[at] and _is_data(sample[index], sample[at], sample[at + 1 :]):
             matches[index] = 0
-    if exported.is_header(
-        sample[at].cells
-    ):  # the wanted names are inside an export's inputs, and head no column
+    if exported.is_header(sample[at].cells):  # in an export, the wanted names are inside the inputs
         matches = [0] * len(sample)
     if max(matches) > matches[at] or (matches[at] and max(matches) == matches[0]):
         at = matches.index(max(matches))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tuppence.cluster.placement import Placement, require_shared
 from tuppence.cluster.watching import wait_for_news
-from tuppence.engine import daily_budgets, stored
+from tuppence.engine import budgets, stored
 from tuppence.engine.approvals import deciding
 from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.listeners import Listener
@@ -64,7 +64,7 @@ class RoutedRun(Run):
             )
         cluster, new_budget = _cluster(to), nano_budget(budget)
         if not (definition or recovering):
-            await daily_budgets.refresh(self.store, run_id)
+            await budgets.refresh(self.store, run_id)
 
         def requeue(db: Connection) -> StoredRun:
             row = (found := StoredRun.load(db, run_id)).row
@@ -88,7 +88,7 @@ class RoutedRun(Run):
             return await super().decide(run_id, which, review, definition)
         cluster, post = _cluster(to), await deciding.prepare(self.store, run_id, which, review, definition)
         if not definition:
-            await daily_budgets.refresh(self.store, run_id)
+            await budgets.refresh(self.store, run_id)
 
         def decide(db: Connection) -> StoredRun:
             paused, self._warnings = post(db)

@@ -54,9 +54,7 @@ class RunContext:
         self.history: Sequence[Sequence[str]] = ()
         self.alone = False  # its prompts are to be cached as if no other run were under way
         self.conversing: bool | None = None  # in a conversation, whether its next turn is likely to come soon
-        self.fan_outs: set[str] = (
-            set()
-        )  # the paths of steps with several items, and "" in a batch of several rows
+        self.fan_outs: set[str] = set()  # the steps with several items, and "" in a batch of several rows
         self.kept: Mapping[str, KeptOutput] = {}
         self.writes: Writes | None = None  # to the state of the outermost workflow
         self.exhausted: dict[str, str] = {}  # models that are not worth asking again until a resume

@@ -126,8 +126,6 @@ class StepProgress:
 
 @dataclass(slots=True)
 class ApprovalRequest:
-    """A request for approval."""
-
     id: str
     path: str
     text: str

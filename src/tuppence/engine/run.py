@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 from functools import partial
 
-from tuppence.engine import crashes, daily_budgets, notices, stopping
+from tuppence.engine import budgets, crashes, notices, stopping
 from tuppence.engine.approvals import deciding, timeouts
 from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.context import RunContext
@@ -83,7 +83,7 @@ class Run:
         from a living owner.
         """
         if not (definition or recovering):
-            await daily_budgets.refresh(self.store, run_id)
+            await budgets.refresh(self.store, run_id)
         self.tends_jobs &= not recovering
         if self.tends_jobs and run_id in await self.store.read(partial(jobs.still_waiting, run_ids=[run_id])):
             await tend(self.store, partial(jobs.of_run, run_id=run_id))
@@ -97,7 +97,7 @@ class Run:
         """Decide on a request for approval, and carry the run on unless another process does."""
         post = await deciding.prepare(self.store, run_id, which, review, definition)
         if not definition:
-            await daily_budgets.refresh(self.store, run_id)
+            await budgets.refresh(self.store, run_id)
         paused, self._warnings = await self.store.write(post)
         if paused:
             with contextlib.suppress(runs.RunBusy):  # whoever got there first reads the decision

@@ -80,9 +80,8 @@ class _Diagram:
 
     def _party(self, path: str) -> Party:
         step = self._steps[place := place_of(path)]
-        return "step", f"{place} ({step.agent})" if isinstance(
-            step.agent, str
-        ) and step.agent != step.id else place
+        has_named_agent = isinstance(step.agent, str) and step.agent != step.id
+        return "step", f"{place} ({step.agent})" if has_named_agent else place
 
     def _caller(self, step: Party, agent: str | None) -> Party:
         """An agent that is itself a tool makes its own calls."""

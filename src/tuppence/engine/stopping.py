@@ -57,9 +57,8 @@ async def leave(run: RunContext, row: RunRow, stopped: RunStopped, awaits_approv
             inbox.remove_cancel(db, run.id)
         if exchange:
             turns.finish(db, run.id, *exchange)
-        for request in (
-            overdue if awaits_approval else ()
-        ):  # it may have been asked again after the sweeper found it closed
+        # A request may have been asked again after the sweeper found it closed.
+        for request in overdue if awaits_approval else ():
             timeouts.schedule(db, run.id, request, time.time())
         if tells:
             notices.run_failed(db, run.notify, run.id, stopped.error, is_final)

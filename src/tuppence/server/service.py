@@ -9,7 +9,7 @@ from functools import partial
 
 from tuppence.cluster.placement import Placement
 from tuppence.cluster.routed import RoutedRun
-from tuppence.engine import crashes, daily_budgets, stored
+from tuppence.engine import budgets, crashes, stored
 from tuppence.engine.approvals import deciding
 from tuppence.engine.approvals.corrections import BadCorrection
 from tuppence.engine.approvals.deciding import Review
@@ -253,7 +253,7 @@ class Service:
         self._executing.add(run)
         try:
             if not definition:
-                await daily_budgets.refresh(self.store, row.id, served)
+                await budgets.refresh(self.store, row.id, served)
             return await run.resume(row.id, definition=definition, recovering=True)
         except runs.RunBusy:
             return None

@@ -26,11 +26,9 @@ def advice(db: Connection, short: Shortfall) -> str:
     for job in jobs.every(db):
         spec = spec_of(job)
         for call in jobs.held_on(db, job.id, short.get("key", "")):
-            held, calls, output_tokens = (
-                held + (call.cost or 0),
-                calls + 1,
-                output_tokens + call.output_tokens,
-            )
+            calls += 1
+            held += call.cost or 0
+            output_tokens += call.output_tokens
             for_input += prices.worst_case(spec, call.input_tokens, 0) or 0
     wanted = held + short["amount"]
     if held <= for_input or wanted <= room:

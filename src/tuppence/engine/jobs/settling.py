@@ -45,13 +45,10 @@ def settle(db: Connection, job: JobRow, ends: Iterable[tuple[str, CallEnd]]) -> 
         if not ((call := jobs.remove_call(db, job.id, id)) and (held := holds.find(db, id))):
             continue
         if isinstance(end, Reply):
-            charged, ticket = (
-                priced(held, spec, end.usage, end)._replace(overhead=0),
-                cast(Ticket, call.ticket),
-            )
+            charged = priced(held, spec, end.usage, end)._replace(overhead=0)
             holds.settle(db, id, charged)
             duplicates.keep(db, call, held, spec, end)
-            finished = replace(ledger.finished(charged), reply=reply_record(end), **ticket)
+            finished = replace(ledger.finished(charged), reply=reply_record(end), **cast(Ticket, call.ticket))
         else:
             usage = end.usage if isinstance(end, CountedError) else None
             billed = priced(held, spec, usage) if end.billed else None

@@ -37,7 +37,8 @@ class StateType:
         names = [
             name for name, field in fields.items() if field.default_factory not in (None, list, dict, set)
         ]
-        return {name: self._defaults()[name] for name in names}
+        defaults = self._defaults() if names else {}
+        return {name: defaults[name] for name in names}
 
     def unwritten(self, kept: Mapping[str, object] | None = None) -> Writes:
         """The state at the start of a run."""
