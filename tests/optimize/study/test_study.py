@@ -67,6 +67,20 @@ def test_a_step_moves_where_the_cheap_model_is_as_good_and_stays_where_it_is_wor
     assert query("SELECT id FROM reports") == [(found["report_id"],)]
 
 
+@pytest.mark.parametrize(
+    ("setting", "is_needed"),
+    [("budget: 5", False), ("budgets: [{limit: 5, per: day}]", True), ("notify: {url_env: HOOK}", True)],
+)
+def test_the_advice_keeps_a_configuration_that_the_written_file_does_not_replace(
+    tmp_path, setting, is_needed
+):
+    (config := tmp_path / "production.yaml").write_text(setting)
+    with Provider(answering()) as provider:
+        given = workflow(tmp_path, provider), "--data", data(tmp_path), "--out", tmp_path / "out.yaml"
+        advice = optimize(*given, "--config", config).stderr
+    assert "Use it with" in advice and ("after the --config" in advice) == is_needed
+
+
 def test_a_budget_stop_goes_on_without_paying_twice(tmp_path):
     with Provider(answering()) as provider:
         given = workflow(tmp_path, provider), "--data", data(tmp_path), "--out", tmp_path / "out.yaml"

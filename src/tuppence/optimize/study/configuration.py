@@ -64,8 +64,13 @@ def write(out: Path, definition: Definition, plan: Plan, report: Report) -> bool
         loaded = Variant(loading.load(definition.file, Overrides(configs=(str(out),))))
     except TuppenceError:
         return False
-    models = (list(models_used(variant.definition)) for variant in (loaded, checked))
-    return loaded.version == checked.version and next(models) == next(models)
+    return _what_counts(loaded) == _what_counts(checked)
+
+
+def _what_counts(variant: Variant) -> object:
+    """A version leaves out the models' prices and limits, the `budgets` and the webhooks."""
+    workflow = variant.definition
+    return variant.version, list(models_used(workflow)), workflow.every_budget, workflow.notify
 
 
 def write_for_gateway(out: Path, models: Definition, plan: Plan, report: Report) -> None:
