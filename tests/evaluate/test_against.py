@@ -36,7 +36,10 @@ def test_a_loss_that_noise_could_explain_is_listed_and_passes(tmp_path):
         given = *sorter(tmp_path, provider, rows=8), "--fresh", "--against"
         first = evaluated(*given, "last")["eval_id"]
         wrong |= {0, 1, 2, 3}
-        assert "4 broke and 0 were fixed. The score was 100.0% and is 50.0%. Noise" in shown(*given, first)
+        assert (
+            "4 broke and 0 were fixed. The score was 100.0% and is 50.0%. Noise alone gives so large a loss "
+            "6.3% of the time. An eval fails only if that is 3.5% or less."
+        ) in shown(*given, first)
         wrong.add(4)
         assert evaluated(*given, first, code=1)["against"]["p_value"] == 1 / 32
 

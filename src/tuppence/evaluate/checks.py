@@ -1,10 +1,11 @@
 """Whether an eval passes, with a sentence for each reason."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
-from tuppence.evaluate.intervals import as_score
-from tuppence.evaluate.noise import FEWEST_LOSSES
+from tuppence.evaluate.intervals import as_score, percent
+from tuppence.evaluate.noise import FEWEST_LOSSES, LEVEL
 from tuppence.evaluate.results import EvalCheck, EvalComparison, EvalResult
 
 _NOTHING_TO_COMPARE = (
@@ -49,12 +50,14 @@ def holds(result: EvalResult, found: EvalComparison) -> EvalCheck:
         f"{'was' if len(found.fixed) == 1 else 'were'} fixed. The score was "
         f"{as_score(found.score_before, top)} and is {as_score(found.score_now, top)}."
     )
-    chance = f"p = {found.p_value:.2g}" if found.p_value >= 0.001 else "p < 0.001"
     if found.compared < FEWEST_LOSSES:
         message += f" It takes {FEWEST_LOSSES} rows to tell any loss from noise."
         return EvalCheck(name="against", passed=None, message=message)
     if found.worse:
+        chance = f"p = {found.p_value:.2g}" if found.p_value >= 0.001 else "p < 0.001"
         message += f" That loss is more than noise ({chance})."
     elif found.score_now < found.score_before:
-        message += f" Noise could explain that loss ({chance})."
+        often = percent(math.ceil(1000 * found.p_value) / 1000)  # up, so that it never reads as the level
+        message += f" Noise alone gives so large a loss {often} of the time."
+        message += f" An eval fails only if that is {percent(LEVEL)} or less."
     return EvalCheck(name="against", passed=not found.worse, message=message)
