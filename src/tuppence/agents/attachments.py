@@ -43,11 +43,10 @@ def files_in(value: Json, written: str) -> list[JsonObject]:
     if isinstance(value, list):
         return [file for member in value for file in files_in(member, written)]
     if value is not None and not references.is_reference(value):
+        mcp = ". For an MCP tool's image, give its server `files: true`" * ("[image]" in to_text(value))
         raise StepError(
             f"`files: {written[:60]}` is {kind_of(value)} and not a file. Text is never read as a path or an "
-            "address: give the file with --file, as an upload, or as a tuppence.File"
-            + ". For an MCP tool's image, give its server `files: true`"
-            * ("[image]" in to_text(value)),
+            f"address: give the file with --file, as an upload, or as a tuppence.File{mcp}",
             permanent=True,
         )
     return [value] if isinstance(value, dict) else []

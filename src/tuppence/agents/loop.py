@@ -126,7 +126,7 @@ class _Question:
         outlook: Outlook,
     ) -> None:
         self._agents, self._agent, self._opening, self._tools = agents, agent, messages, tools
-        self._name = agent.name or "default"
+        self._name, self._folder = agent.name or "default", agents.step.definition.folder
         loops = tools and agent.max_turns != 1
         self._outlook = outlook._replace(continues=True) if loops else outlook
         # When a router tries a second model, a tool call that the first already made is not made again.
@@ -202,7 +202,7 @@ class _Question:
                 cut = f"the answer was cut off at the output limit (max_tokens: {answer.limit})"
                 warning = cut if reply.finish == "length" else None
                 return Candidate(reply.text, answer.model, calls, warning, probability=reply.probability)
-            value, fault = _read(reply.text, shape, step.definition.folder)
+            value, fault = _read(reply.text, shape, self._folder)
             if not fault:
                 return self._candidate(value, answer.model, calls)._replace(probability=reply.probability)
             if not (reasks and turns_left):
@@ -217,7 +217,7 @@ class _Question:
     def read(self, text: str) -> Candidate:
         """An answer that came from no call. Raises ValueError if it does not fit."""
         shape = self._agent.output_schema
-        value, fault = _read(text, shape, self._agents.step.definition.folder) if shape else (text, None)
+        value, fault = _read(text, shape, self._folder) if shape else (text, None)
         if fault:
             raise ValueError(fault)
         return self._candidate(value, "", [])
@@ -226,9 +226,7 @@ class _Question:
         if not ((shape := self._agent.output_schema) and shape.model):
             return Candidate(value, model, calls)
         # With its defaults filled in, as its validators leave it.
-        instance = shape.model.load(self._agents.step.definition.folder).model_validate_json(
-            json.dumps(value)
-        )
+        instance = shape.model.load(self._folder).model_validate_json(json.dumps(value))
         return Candidate(jsonable(instance), model, calls, instance=instance)
 
     def _is_valid(self, reply: Reply) -> bool:
@@ -240,13 +238,8 @@ class _Question:
             return False
         try:
             for call in reply.tool_calls:
-                if not isinstance(arguments := structured.parse(call.arguments or "{}"), dict):
-                    return False
-                self._tools[call.name].check(arguments)
-            return bool(
-                reply.tool_calls
-                or not (shape and _read(reply.text, shape, self._agents.step.definition.folder)[1])
-            )
+                self._tools[call.name].check(_arguments_of(call))
+            return bool(reply.tool_calls or not (shape and _read(reply.text, shape, self._folder)[1]))
         except Exception:  # a user's validator may raise anything, and the loop is the one to report that
             return False
 
@@ -257,9 +250,7 @@ class _Question:
                 raise ValueError(
                     f"there is no tool {call.name}; the tools are: {', '.join(self._tools) or 'none'}"
                 )
-            arguments = structured.parse(call.arguments or "{}")
-            if not isinstance(arguments, dict):
-                raise ValueError("the arguments must be a JSON object")
+            arguments = _arguments_of(call)
         except ValueError as error:
             return Message("tool", text_parts(f"Error: {error}"), answers=call), ()
         seen[hash := toolbox.hash(tool, arguments)] += 1
@@ -269,6 +260,12 @@ class _Question:
         text, files = attachments.prompt_of(outcome.result, ())
         content = f"Error: {outcome.error}"[:MAX_TEXT] if outcome.error is not None else text or "Done."
         return Message("tool", text_parts(content), answers=call), files
+
+
+def _arguments_of(call: ToolCall) -> JsonObject:
+    if not isinstance(arguments := structured.parse(call.arguments or "{}"), dict):
+        raise ValueError("the arguments must be a JSON object")
+    return arguments
 
 
 def reask(fault: str, shape: Shape) -> str:

@@ -53,9 +53,7 @@ class Toolbox:
                     if not recorded:
                         await attempt.record(ToolStarted(name, agent, key.hash, key.number, arguments))
                     outcome = finished(await self._run(tool, arguments, key))
-            except (
-                Pause
-            ) as pause:  # noted here, because of several parallel calls only one's is raised further
+            except Pause as pause:  # noted, since only one of several parallel calls can raise its own
                 attempt.pauses.append(pause)
                 raise
             except _NOT_THE_TOOLS:

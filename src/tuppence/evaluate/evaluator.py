@@ -19,7 +19,7 @@ from tuppence.evaluate.judges import Judge, ModelScorer, RubricJudge, require_kn
 from tuppence.evaluate.replays import FIRST_ROWS, Replay
 from tuppence.evaluate.results import EvalResult, ScoredRow, Scoring
 from tuppence.evaluate.samples import Sample, Samples
-from tuppence.evaluate.scoring import ExpectedFields, Scorer, Unscored, UserFunction
+from tuppence.evaluate.scoring import Expected, Scorer, Unscored, UserFunction
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import basis_of, to_usd
 from tuppence.store import evals
@@ -60,12 +60,8 @@ class Evaluator:
         self, definition: Definition, samples: Samples, settings: EvalSettings, replays: EvalReplays
     ) -> None:
         settings.check()
-        self._definition, self._samples, self._settings, self._replays = (
-            definition,
-            samples,
-            settings,
-            replays,
-        )
+        self._definition, self._samples = definition, samples
+        self._settings, self._replays = settings, replays
         self._rows = samples.rows  # shuffled, so that the first few are like the rest
         self._variant = replays.variant(definition)
         self._scoring = settings.scoring
@@ -108,7 +104,7 @@ class Evaluator:
                 raise UsageError(f"--score: {scoring.function} takes `current`, which only `optimize` has")
             return function
         if not scoring.judge:
-            return ExpectedFields(scoring.expected)
+            return Expected(scoring.expected)
         require_known(scoring.judge, definition)
         if scoring.rubric:
             return RubricJudge(scoring.judge, scoring.rubric, definition, self._replays)
@@ -141,7 +137,7 @@ class Evaluator:
     def _find_parts(self, replays: list[Replay], earlier: EvalResult | None) -> list[Field]:
         """A broken workflow may lack the part to score, or make it unclear. That is a loss and no misuse."""
         scoring = self._scoring
-        if not (scoring.field or isinstance(self._scorer, ExpectedFields)):
+        if not (scoring.field or isinstance(self._scorer, Expected)):
             return [Field()]
         ended = [(s, r) for s, r in zip(self._rows, replays, strict=True) if not self._has_no_answer(r)]
         before = earlier.parts if earlier and earlier.scoring.expected == scoring.expected else []
@@ -210,7 +206,7 @@ class Evaluator:
                 f"{len(cut_short):,} runs stopped after {whole}, so later steps are not in the cost or the "
                 f"time: {cut_short[0]}"
             )
-        by_columns = isinstance(self._scorer, ExpectedFields)
+        by_columns = isinstance(self._scorer, Expected)
         return EvalResult(
             eval_id=replays.eval_id,
             workflow_id=self._definition.id,

@@ -12,7 +12,7 @@ from tuppence.evaluate.tool_calls import same_calls
 from tuppence.json_types import Json, JsonObject
 from tuppence.workflow import loading
 from tuppence.workflow.definition import Definition, ModelSpec
-from tuppence.workflow.editing import with_budgets
+from tuppence.workflow.editing import changed, with_budgets
 from tuppence.workflow.findings import suggest
 from tuppence.workflow.values import to_text
 
@@ -38,12 +38,11 @@ class ModelScorer:
         self.purpose = ""  # what the answers are for
         self._replays = replays
         self._replied, self._failure = False, ""
-        models = {name: definition.resolve(name) for name in definition.models}
-        models = {name: spec for name, spec in models.items() if isinstance(spec, ModelSpec)}
+        models = definition.aliased_models()
         steps = [{"model": model, **step} for step in steps]
         built = loading.build({"id": "judge", "models": models, "prices": definition.prices, "steps": steps})
         capped = with_budgets(built, definition.every_budget)
-        self._variant = replays.variant(capped.model_copy(update={"id": definition.id}))
+        self._variant = replays.variant(changed(capped, id=definition.id))
 
     async def _ask(self, sample: Sample, **texts: str) -> Replay:
         start = sample.start

@@ -101,8 +101,7 @@ class Variant:
         uncapped = with_budgets(with_daily_budgets(definition, lambda _: None), overall)
         self.renamed = changed(uncapped, id=prefix + definition.id)
         self.version = version_of(self.renamed)
-        aliased = (definition.resolve(alias) for alias in definition.models)
-        anywhere = [*(spec for spec in aliased if isinstance(spec, ModelSpec)), *models_used(definition)]
+        anywhere = [*definition.aliased_models().values(), *models_used(definition)]
         self._specs = {("", spec.model): spec for spec in anywhere} | {
             (place, spec.model): spec
             for place, step, owner in definition.walk()
@@ -233,19 +232,19 @@ class Replays:
         outermost = [step for step in found.progress.steps.values() if not step.parent]
         return Replay(
             run_id,
-            product_of(definition, found.progress.stopped.output),
-            None if found.row.status == Status.COMPLETED or left_out else error,
-            left_out,
-            costs.total(),
-            {step.path: step.output for step in outermost},
-            costs,
-            await self._answers(found, costs, start.rerun_of),
-            digest(dumps(sorted((path, call.key) for path, call in replies) or run_id)),
-            frozenset(step.path for step in outermost if step.status == Status.COMPLETED),
-            any(step.needs_user for step in found.progress.steps.values()) and not left_out,
-            basis_of(estimated, unpriced),
-            seconds_of(definition, found.progress, replies),
-            Counter(call.answered_by or ("reused" if call.reused else "sent") for _, call in replies),
+            output=product_of(definition, found.progress.stopped.output),
+            failure=None if found.row.status == Status.COMPLETED or left_out else error,
+            left_out=left_out,
+            cost=costs.total(),
+            steps={step.path: step.output for step in outermost},
+            costs=costs,
+            answers=await self._answers(found, costs, start.rerun_of),
+            asked=digest(dumps(sorted((path, call.key) for path, call in replies) or run_id)),
+            completed=frozenset(step.path for step in outermost if step.status == Status.COMPLETED),
+            needs_user=any(step.needs_user for step in found.progress.steps.values()) and not left_out,
+            basis=basis_of(estimated, unpriced),
+            seconds=seconds_of(definition, found.progress, replies),
+            sources=Counter(call.answered_by or ("reused" if call.reused else "sent") for _, call in replies),
         )
 
     async def _identified(self, variant: Variant, start: Start) -> Start:

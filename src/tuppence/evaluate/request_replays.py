@@ -6,14 +6,22 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
-from functools import cached_property
 from typing import NamedTuple
 
+from tuppence.engine.listeners import Listener
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.start import Start
 from tuppence.errors import StepError
 from tuppence.evaluate.captured import CapturedRequest
-from tuppence.evaluate.replays import BudgetSpent, Replay, Replays, SharedBudgetSpent, StepAnswer, Variant
+from tuppence.evaluate.replays import (
+    BudgetSpent,
+    Replay,
+    Replays,
+    SharedBudgetSpent,
+    StepAnswer,
+    Tell,
+    Variant,
+)
 from tuppence.evaluate.samples import Sample
 from tuppence.events import Routed
 from tuppence.gate import budgets
@@ -121,17 +129,11 @@ class _RouterView:
 class RequestReplays(Replays):
     """Any other row, such as a judge's, is replayed as a run."""
 
-    @cached_property
-    def _requests(self) -> dict[str | None, CapturedRequest]:
-        return {}
-
-    @cached_property
-    def _refusals(self) -> set[str | None]:
-        return set()
-
-    @cached_property
-    def _as_captured(self) -> dict[str, tuple[ModelSpec, _Paid]]:
-        return {}
+    def __init__(self, store: Store, concurrency: int, tell: Tell, listener: Listener | None = None) -> None:
+        super().__init__(store, concurrency, tell, listener)
+        self._requests: dict[str | None, CapturedRequest] = {}
+        self._refusals: set[str | None] = set()
+        self._as_captured: dict[str, tuple[ModelSpec, _Paid]] = {}
 
     def reuse(self, captured: CapturedRequest, spec: ModelSpec, cost: int) -> None:
         """The app's own answer is this model's, so a router that moves up to it need not ask again."""

@@ -158,10 +158,8 @@ def _part(answer: Json, scored: str, output: Json) -> Json:
     """An export's right answer is about the whole output. It is None for a field that it does not name."""
     whole, keys = parsed(answer), tuple(scored.split("."))
     if isinstance(whole, dict):
-        for part in filter(
-            lambda part: part.keys, (Field(None, keys), Field(None, keys[1:]))
-        ):  # after a step's id
-            if part.within(whole) is not None or part.within(parsed(output)) is not None:
+        for part in (Field(None, keys), Field(None, keys[1:])):  # the first key may be a step's id
+            if part.keys and (part.within(whole) is not None or part.within(parsed(output)) is not None):
                 return part.within(whole)
     return answer
 

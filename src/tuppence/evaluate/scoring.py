@@ -1,10 +1,9 @@
 """The ways to score a replay that need no model."""
 
 import inspect
-import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, SupportsFloat
 
@@ -37,31 +36,15 @@ class Agreement:
         return same(output, current) if (alike := same_calls(output, current)) is None else alike
 
 
-@dataclass
 class Expected:
-    column: str
-
-    @property
-    def how(self) -> str:
-        return f"the column '{self.column}'"
-
-    async def score(self, sample: Sample, output: Json, current: Json) -> float:
-        return _has_expected(output, sample)
-
-
-class ExpectedFields:
     """Where an object is expected, the output may have more fields. Only those that it names count."""
 
     def __init__(self, columns: Sequence[str]) -> None:
         names = ", ".join(f"'{column}'" for column in columns)
-        self.how = f"the column{'s' if columns[1:] else ''} {names}"
+        self.columns, self.how = columns, f"the column{'s' if columns[1:] else ''} {names}"
 
     async def score(self, sample: Sample, output: Json, current: Json) -> float:
-        return _has_expected(output, sample)
-
-
-def _has_expected(output: Json, sample: Sample) -> bool:
-    return all(same(got, wanted) for _, got, wanted in paired(output, sample.expected))
+        return all(same(got, wanted) for _, got, wanted in paired(output, sample.expected))
 
 
 class UserFunction:
@@ -98,6 +81,7 @@ class UserFunction:
         except Exception as error:
             failed = f"{self.how} failed on the output {repr(output)[:80]}"
             raise UsageError(f"{failed}: {describe(error)}. {again}") from None
-        if not (isinstance(score, SupportsFloat) and math.isfinite(score) and 0 <= float(score) <= MAX_SCORE):
-            raise UsageError(f"{self.how} gave {repr(score)[:80]}, not a number from 0 up. {again}")
-        return float(score)
+        with suppress(TypeError, ValueError, OverflowError):  # an array, say
+            if isinstance(score, SupportsFloat) and 0 <= float(score) <= MAX_SCORE:
+                return float(score)
+        raise UsageError(f"{self.how} gave {repr(score)[:80]}, not a number from 0 up. {again}")

@@ -13,8 +13,8 @@ from tuppence.json_types import Json, JsonObject
 
 MEDIA_PARTS = ("image_url", "input_image", "image", "document", "file", "input_file")
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
-# The five formats, as a data URL names them or as they start in base64.
 _GEMINI_PARTS = {"inlineData", "fileData", "inline_data", "file_data"}
+# The five formats, as a data URL names them or as they start in base64.
 _FILE_START = re.compile(
     r"data:(image/(png|jpe?g|webp|gif)|application/pdf);base64,|iVBOR|/9j/|UklGR|R0lGO|JVBER"
 )

@@ -7,6 +7,7 @@ they are.
 import json
 import re
 from collections.abc import Iterator
+from typing import TypeGuard
 
 from tuppence.errors import StepError
 from tuppence.files.facts import MAX_PAGES, FileFacts
@@ -26,7 +27,7 @@ def reference(facts: FileFacts, name: str) -> JsonObject:
     return {MARK: facts.hash, "name": shown, **known}
 
 
-def is_reference(value: object) -> bool:
+def is_reference(value: object) -> TypeGuard[JsonObject]:
     return (
         isinstance(value, dict) and isinstance(hash := value.get(MARK), str) and bool(_HASH.fullmatch(hash))
     )
@@ -44,7 +45,7 @@ def stated_facts(file: JsonObject) -> FileFacts:
 
 
 def within(value: object) -> Iterator[JsonObject]:
-    if isinstance(value, dict) and is_reference(value):
+    if is_reference(value):
         yield value
     elif isinstance(value, dict | list | tuple):
         for member in value.values() if isinstance(value, dict) else value:
@@ -73,7 +74,7 @@ def pages(value: Json) -> list[Json]:
     """Each page of a PDF as a file of its own. An image is one page."""
     if isinstance(value, list):
         return [page for member in value for page in pages(member)]
-    if not (isinstance(value, dict) and is_reference(value)):
+    if not is_reference(value):
         raise StepError("`pages` takes a file, or a list of files")
     count = 0 if "page" in value else min(stated_facts(value).pages, MAX_PAGES)
     return [{**value, "page": number} for number in range(1, count + 1)] or [value]

@@ -7,7 +7,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, Tag, model_validator
 
@@ -122,9 +122,10 @@ class Repeat(Frozen):
 
 
 Kind = Literal["agent", "call", "tool", "value", "approval", "steps", "workflow"]
-KINDS: tuple[Kind, ...] = ("agent", "call", "tool", "value", "approval", "steps", "workflow")
+KINDS: tuple[Kind, ...] = get_args(Kind)
 _OTHER_KINDS = ("value", "call", "tool", "approval", "steps", "workflow")  # `value` wins if several are None
-_ASKS_A_MODEL = ("agent", "input", *AgentSettings.model_fields)
+_AGENT_SETTINGS = tuple(AgentSettings.model_fields)
+_ASKS_A_MODEL = ("agent", "input", *_AGENT_SETTINGS)
 
 
 class Step(AgentSettings):
@@ -283,6 +284,10 @@ class Definition(Frozen):
             return ref if tier and tiers.why_not(ref, tier) else ref.on_tier(tier)
         return ref
 
+    def aliased_models(self) -> dict[str, ModelSpec]:
+        """The entries of `models` that lead to one model, and not to a router."""
+        return {name: spec for name in self.models if isinstance(spec := self.resolve(name), ModelSpec)}
+
     def agent_of(self, step: Step) -> Agent:
         """The agent that a step asks. The step's own settings replace the agent's."""
         agent = self.agents[step.agent] if isinstance(step.agent, str) else step.agent or Agent()
@@ -299,9 +304,6 @@ class Definition(Frozen):
             yield place, step, owner
             inner = step.workflow.steps if step.workflow else step.steps or ()
             stack += [(f"{place}/{child.id}", child, step.workflow or owner) for child in reversed(inner)]
-
-
-_AGENT_SETTINGS = tuple(AgentSettings.model_fields)
 
 
 def _encode(value: object) -> object:

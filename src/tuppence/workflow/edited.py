@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.workflow.definition import Definition, Step
+from tuppence.workflow.shapes import target_of
 
 Finder = Callable[[str], Step | None]  # gives a step by its id, if the approval can see it
 
@@ -87,7 +88,7 @@ def alternatives(schema: Json, root: JsonObject) -> list[JsonObject]:
     """The schema, and all that it leads to through `$ref`, `anyOf`, `oneOf` and `allOf`."""
     found, seen = [schema] if isinstance(schema, dict) else [], {id(schema)}
     for one in found:
-        inner = [_target(one.get("$ref"), root)]
+        inner = [target_of(one.get("$ref"), root)]
         for word in ("anyOf", "oneOf", "allOf"):
             inner += listed if isinstance(listed := one.get(word), list) else []
         for other in inner:
@@ -114,15 +115,6 @@ def member_schema(schema: Json, key: str, root: JsonObject) -> JsonObject | None
         if isinstance(rule, dict):
             return rule
     return None
-
-
-def _target(ref: Json, root: JsonObject) -> Json:
-    if not (isinstance(ref, str) and ref.startswith("#")):
-        return None
-    found: Json = root
-    for key in ref.split("/")[1:]:
-        found = found.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
-    return found
 
 
 def _without_definitions(schema: JsonObject) -> JsonObject:

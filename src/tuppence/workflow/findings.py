@@ -14,6 +14,7 @@ LOADER_ONLY = frozenset(
     {"file", "folder", "overrides", "display", "notices", "key_file", "covers", "forced_tier"}
 )
 
+FILL_OR_REMOVE = "give it a value, or remove the key"
 _EXPECTED = {
     "string": "text",
     "int": "a whole number",
@@ -95,7 +96,7 @@ def explain(error: ValidationError) -> Iterator[Finding]:
         if isinstance(value, UnknownKey):
             yield unknown_key(keys, value.known)
         elif isinstance(value, EmptyKey):
-            yield Finding(keys, f"{name} is empty", "give it a value, or remove the key")
+            yield Finding(keys, f"{name} is empty", FILL_OR_REMOVE)
         elif kind == "missing":
             yield Finding(keys, f"{name} is missing")
         elif expected := _EXPECTED.get(kind.partition("_")[0]):

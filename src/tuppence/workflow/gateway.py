@@ -109,7 +109,7 @@ def _beyond_a_request(ref: ModelRef, references: References, keys: Keys, seen: s
         ref.by if isinstance(ref, ByRouter) else ref.accept if isinstance(ref, CascadeRouter) else None
     )
     if not any(references.model(ref, keys)):  # else it has a fault of its own, which is reported
-        for name in sorted(set(names_in_expression(expression)) - set(ROUTERS_READ)):
+        for name in sorted(names_in_expression(expression) - set(ROUTERS_READ)):
             hint = "a gateway's router can read `input`, which is the user's last message, and `attributes`"
             yield Finding(keys, f"it leads to a router that reads '{name}', which only a workflow has", hint)
     for _, inner in inner_models(ref):

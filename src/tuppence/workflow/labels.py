@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 
 from tuppence.json_types import Json, JsonObject
+from tuppence.workflow.shapes import target_of
 
 # Each field's value, as JSON. An object's fields are `.name`, and any other answer has the one field WHOLE.
 # An empty label stands for an answer that no student could give.
@@ -75,10 +76,7 @@ class _SchemaReader:
             return {}
         if not isinstance(ref := schema.get("$ref"), str):
             return schema
-        target: Json = self._root
-        for key in ref.split("/")[1:]:
-            target = target.get(key) if isinstance(target, dict) else None
-        return self.followed(target, depth + 1)
+        return self.followed(target_of(ref, self._root), depth + 1)
 
     def values(self, part: Json, what: str, depth: int = 0) -> Iterator[str]:
         """A list or an object of such values is learnt as one value, so its own are not given."""

@@ -196,6 +196,15 @@ def listed_fields(schema: object) -> JsonObject | None:
 
 def top_level(shape: Shape) -> JsonObject:
     """The schema itself, or the one it points to: pydantic writes a recursive model as a `$ref`."""
-    name = str(shape.json.get("$ref")).removeprefix("#/$defs/")
-    top: JsonObject = shape.json["$defs"][name] if shape.model and "$ref" in shape.json else shape.json
-    return top
+    top = target_of(shape.json.get("$ref"), shape.json) if shape.model else None
+    return top if isinstance(top, dict) else shape.json
+
+
+def target_of(ref: Json, root: JsonObject) -> Json:
+    """The part of a schema that a `$ref` within it points to, or None."""
+    if not (isinstance(ref, str) and ref.startswith("#")):
+        return None
+    found: Json = root
+    for key in ref.split("/")[1:]:
+        found = found.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
+    return found

@@ -16,7 +16,7 @@ from tuppence.optimize.study.trials import RowSet, StudySettings, TrialRunner
 from tuppence.store.texts import dumps
 from tuppence.workflow import loading
 from tuppence.workflow.definition import Definition, ModelRef, ModelSpec, Step
-from tuppence.workflow.editing import with_budgets
+from tuppence.workflow.editing import changed, with_budgets
 
 MAX_TURNS = 100  # before the prompt
 
@@ -107,7 +107,7 @@ def variant_on(models: Definition, model: ModelRef) -> Variant:
     step = {"id": STEP, "model": model, "instructions": "{{.system}}", "memory": MAX_TURNS}
     known = {"models": models.models, "prices": models.prices, "routers": models.routers}
     built = loading.build({"id": "traced", **known, "steps": [step], "variables": {"system": ""}})
-    return Variant(with_budgets(built, models.every_budget).model_copy(update={"id": models.id}))
+    return Variant(changed(with_budgets(built, models.every_budget), id=models.id))
 
 
 def misfit(models: Definition, model: ModelRef, request: CapturedRequest) -> str | None:

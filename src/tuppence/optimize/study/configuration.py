@@ -82,11 +82,7 @@ def describe(report: Report, definition: Definition, plan: Plan, configs: Iterab
     """Adds what a reader of the stored report needs in order to understand it and to apply it."""
     names = [name for step in report.steps for name in (step.current, *(one.name for one in step.options))]
     words = set(re.findall(r"[\w.:/-]+", " ".join(names)))
-    report.aliases = {
-        name: spec.model
-        for name in definition.models
-        if name in words and isinstance(spec := definition.resolve(name), ModelSpec)
-    }
+    report.aliases = {name: spec.model for name, spec in definition.aliased_models().items() if name in words}
     moves = {step: option.ref for step, option in plan.items()}
     if moves and not any(isinstance(ref, LearnedRouter) for ref in moves.values()):
         report.configuration = yaml.dump(

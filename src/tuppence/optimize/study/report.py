@@ -89,9 +89,7 @@ class StepReport(BaseModel):
     reason: str = ""  # why it stays as it is
     check: Check | None = None  # only for a traced app, whose steps are checked one by one
     coverage: Coverage | None = None  # likewise: of its calls
-    assignable: bool = (
-        False  # all its kinds of call were replayed whole, so `assign` may move it on a gateway
-    )
+    assignable: bool = False  # every kind of its calls was replayed whole, so a gateway may move it
     score: Interval | None = None  # as it is: of its captured answers, or of the runs used for choosing
 
     def outcome(self) -> str:

@@ -57,7 +57,7 @@ class Study:
         self._models = [
             name for name in settings.candidates if isinstance(definition.resolve(name), ModelSpec)
         ]
-        for model in self._models:
+        for model in self._models:  # loading refuses one that is unknown or has no price
             variant_of(definition, {step.place: Option(model, model) for step in self._model_steps[:1]})
         self._runner = TrialRunner(replays, settings.scorer(definition, replays))
         self._searches: dict[str, StepSearch] = {}  # by step
@@ -129,7 +129,7 @@ class Study:
         usable: dict[str, tuple[Sample, Replay]] = {}
         failed, covered = list[Sample](), list[Sample]()
 
-        async def replay(doing: str, some: list[Sample]) -> None:
+        async def replay_rows(doing: str, some: list[Sample]) -> None:
             found = await replays.each(doing, some, lambda s: replays.run(self._current, s.start))
             for sample, replay in zip(some, found, strict=True):
                 if replay.failure:
@@ -142,10 +142,10 @@ class Study:
                 if not (replay.failure or replay.left_out):
                     covered.append(sample)
 
-        await replay("the workflow as it is, first rows", first)
+        await replay_rows("the workflow as it is, first rows", first)
         if usable:
             self._find_field(list(usable.values()))
-            await replay("the workflow as it is", rest)
+            await replay_rows("the workflow as it is", rest)
         elif rest:
             left_out[f"they were not tried, as none of the first {FIRST_ROWS} could be used"] += len(rest)
         self._report.left_out = dict(left_out.most_common())
@@ -164,7 +164,8 @@ class Study:
         if self._settings.field:
             runner.field = fields.named(self._settings.field, self._definition, replays)
         elif isinstance(runner.scorer, Expected):
-            runner.field = fields.expected_in(runner.scorer.column, replays, [s.expected for s, _ in first])
+            expected = [sample.expected for sample, _ in first]
+            runner.field = fields.expected_in(runner.scorer.columns[0], replays, expected)
         if isinstance(runner.scorer, Judge):
             runner.scorer.purpose = purpose_of(self._definition, runner.field.made_by(self._definition))
         self._report.scored_by = f"{runner.scorer.how}, on {runner.field}"

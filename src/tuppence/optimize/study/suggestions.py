@@ -25,7 +25,7 @@ _TYPICAL = Usage(input_tokens=3000, output_tokens=1000)
 def models_of_app(db: Connection, app: str, models: Definition) -> list[ModelSpec]:
     """The ledger has only their names, so each is taken to be the first alias for it, if there is one."""
     require_traces(db, app)
-    aliased = {spec.model: spec for spec in reversed(_aliases(models).values())}
+    aliased = {spec.model: spec for spec in reversed(models.aliased_models().values())}
     names = traces.models_of(db, app, time.time() - _RECENT_S) or traces.models_of(db, app, 0)
     found = (aliased.get(name) or models.resolve(ModelSpec(model=name)) for name in names)
     return [spec for spec in found if isinstance(spec, ModelSpec)]
@@ -56,7 +56,7 @@ def cheaper_than(spec: ModelSpec, definition: Definition) -> dict[str, float]:
     """Each with its share of the model's price, the cheapest first. The user's own aliases have priority."""
     if not (price := prices.cost(spec, _TYPICAL)) or "embed" in spec.name:
         return {}
-    own = {name: each for name, each in _aliases(definition).items() if each.provider == spec.provider}
+    own = {name: one for name, one in definition.aliased_models().items() if one.provider == spec.provider}
     # A model at an address of its own may have another seller, whose range is not known.
     newest = [] if spec.base_url else _newest(provider_of(spec))
     listed = {
@@ -73,11 +73,6 @@ def cheaper_than(spec: ModelSpec, definition: Definition) -> dict[str, float]:
     ends = [*ranked[:1], *reversed(ranked[1:])]
     kept = sorted(ends, key=lambda name: name not in own)[:MOST]
     return {name: shares[name] for name in ranked if name in kept}
-
-
-def _aliases(definition: Definition) -> dict[str, ModelSpec]:
-    resolved = {name: definition.resolve(name) for name in definition.models}
-    return {name: spec for name, spec in resolved.items() if isinstance(spec, ModelSpec)}
 
 
 def _newest(provider: Provider) -> list[str]:

@@ -27,6 +27,7 @@ from tuppence.store.texts import digest, dumps
 from tuppence.store.tracing import traces
 from tuppence.tracing import conventions, items
 from tuppence.workflow.definition import Definition
+from tuppence.workflow.editing import changed
 from tuppence.workflow.findings import suggest
 
 _REASONING = conventions.TOKENS["reasoning_tokens"][0]
@@ -58,7 +59,7 @@ class TracedStudy:
     ) -> None:
         settings.check(models)
         self._app, self._settings, self._limit, self._replays = app, settings, limit, replays
-        self._models = models.model_copy(update={"id": app})
+        self._models = changed(models, id=app)
         self._assigned = assigned
         for name in settings.candidates:
             variant_on(self._models, name)

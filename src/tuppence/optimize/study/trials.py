@@ -20,9 +20,7 @@ from tuppence.workflow.definition import Definition
 from tuppence.workflow.paths import place_of
 from tuppence.workflow.values import to_text
 
-FIRST_LOOK = (
-    20  # rows, after which an option may be dropped. It is looked at again each time that they double
-)
+FIRST_LOOK = 20  # rows, after which an option may be dropped, and again each time that they double
 _LONGEST_CAUSE = 300  # characters
 _LONGEST_LABEL = 4  # words
 _PROSE_WARNING = "Good answers in free text seldom agree word for word. Score them with --judge or --score."
@@ -53,7 +51,7 @@ class StudySettings:
             return UserFunction(self.function, definition.folder, self.expected is not None)
         if self.judge:
             return Judge(self.judge, definition, replays)
-        return Agreement() if self.expected is None else Expected(self.expected)
+        return Agreement() if self.expected is None else Expected([self.expected])
 
 
 class RowSet(NamedTuple):

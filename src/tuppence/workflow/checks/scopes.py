@@ -11,7 +11,7 @@ from tuppence.workflow.edited import path_of
 from tuppence.workflow.findings import Finding, suggest
 from tuppence.workflow.graph import Graph
 from tuppence.workflow.shapes import listed_fields, top_level
-from tuppence.workflow.templates import Path, paths_in, paths_in_expression
+from tuppence.workflow.templates import Path, paths_in
 
 RESERVED = ("input", "state", "item", "previous", "output", "meta")
 BUILT_IN = ("now", "last_message")  # a step or a variable may take these names
@@ -85,7 +85,7 @@ class NameScope:
                 yield from self.check(member, (*keys, key))
             return
         try:
-            paths = dict.fromkeys(paths_in_expression(template) if expression else paths_in(template))
+            paths = dict.fromkeys(paths_in(template, expression))
         except StepError as error:
             yield from () if owner else [Finding(keys, str(error))]  # an owner's syntax is checked once
             return

@@ -15,7 +15,7 @@ from tuppence.errors import Fault, WorkflowError
 from tuppence.workflow.checks import check
 from tuppence.workflow.definition import KINDS, NO_OVERRIDES, Definition, Overrides
 from tuppence.workflow.documents import Map, copied
-from tuppence.workflow.findings import LOADER_ONLY, Finding, unknown_key
+from tuppence.workflow.findings import FILL_OR_REMOVE, LOADER_ONLY
 from tuppence.workflow.frozen import as_data
 from tuppence.workflow.loading import goagent, layers
 from tuppence.workflow.loading.expansion import (
@@ -96,7 +96,7 @@ def _single_brace_notices(data: Map) -> Iterator[str]:
             for found in _PLACEHOLDER.finditer(text) if isinstance(text := holder.get(key), str) else ():
                 if found[2] in names:
                     message = f"{found[0]} is sent as it stands; to fill it in, write {{{{.{found[1]}}}}}"
-                    yield str(fault_at(holder.places.get(key), Finding((), message)))
+                    yield str(fault_at(holder.places.get(key), message))
 
 
 class _Loader:
@@ -109,7 +109,7 @@ class _Loader:
         self.looped = False
 
     def refuse(self, holder: Map, key: str, message: str, hint: str | None = None) -> None:
-        self.faults.append(fault_at(holder.places.get(key), Finding((), message, hint)))
+        self.faults.append(fault_at(holder.places.get(key), message, hint))
         del holder[key]
 
     def read(self, file: Path) -> Map:
@@ -137,7 +137,7 @@ class _Loader:
                 # Ignoring one of these when it is empty could run a step, or call a model, by mistake.
                 for key in (*KINDS, "when", "for_each", "edit"):
                     if step.get(key, "") is None:
-                        self.refuse(step, key, f"`{key}` is empty", "give it a value, or remove the key")
+                        self.refuse(step, key, f"`{key}` is empty", FILL_OR_REMOVE)
                 if not isinstance(step.get("workflow", ""), str):
                     self.refuse(step, "workflow", "`workflow` must be a file", "write inner steps as `steps`")
             self.prepare(data, file.parent)
@@ -148,8 +148,8 @@ class _Loader:
     def prepare(self, data: Map, folder: Path) -> None:
         """Refuses the loader's own keys, renames `agent_type`, and makes paths absolute from `folder`."""
         for key in [key for key in data if key in LOADER_ONLY or key == "assign"]:
-            finding = unknown_key((key,), Definition.model_fields)
-            self.refuse(data, key, finding.message, finding.hint)
+            self.faults.append(layers.unknown_key_in(data, key, Definition.model_fields))
+            del data[key]
         for _, step in steps_in(data):
             if "agent_type" in step and step.get("agent") is not None:
                 self.refuse(

@@ -7,7 +7,6 @@ from typing import NoReturn
 
 from tuppence.errors import Fault, WorkflowError
 from tuppence.workflow.documents import MAX_ALIASED, Map, Measurer
-from tuppence.workflow.findings import Finding
 from tuppence.workflow.loading.layers import absolute, fault_at, steps_in
 from tuppence.workflow.reading import Parsed, parse
 
@@ -22,7 +21,7 @@ def workflow_file(path: str) -> Path:
 
 def too_many_steps(step: Map, limit: str) -> Fault:
     message = f"the workflow has more than {limit} steps, counting included ones"
-    return fault_at(step.places.get("id"), Finding((), message))
+    return fault_at(step.places.get("id"), message)
 
 
 @dataclass
@@ -105,7 +104,7 @@ class Expansion:
     ) -> None:
         self._added += values
         if self._added > MAX_ALIASED:
-            self._stop(fault_at(step.places.get("workflow"), Finding((), message.format(MAX_ALIASED), hint)))
+            self._stop(fault_at(step.places.get("workflow"), message.format(MAX_ALIASED), hint))
 
     def _stop(self, fault: Fault) -> NoReturn:
         raise WorkflowError([*self._faults, fault])

@@ -7,7 +7,7 @@ from tuppence.errors import Fault, StepError, WorkflowError
 from tuppence.workflow.definition import KINDS
 from tuppence.workflow.documents import Map, copied
 from tuppence.workflow.fields import text
-from tuppence.workflow.findings import Finding, suggest
+from tuppence.workflow.findings import suggest
 from tuppence.workflow.key_file import from_environment, written_key
 from tuppence.workflow.loading.layers import fault_at, members, steps_in
 from tuppence.workflow.reading import read
@@ -55,7 +55,7 @@ class ServerConfig:
 
     def refuse(self, holder: Map, key: str, message: str, hint: str | None = None) -> None:
         place = holder.places.get(key, (str(self.file), None))
-        self.faults.append(fault_at(place, Finding((), message, hint)))
+        self.faults.append(fault_at(place, message, hint))
 
     def configuration(self) -> Map:
         """The default model and the agents, as a configuration file would give them."""

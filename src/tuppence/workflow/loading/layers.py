@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +12,26 @@ from tuppence.providers import registry
 from tuppence.workflow.budgets import MAX_BUDGETS, Budget
 from tuppence.workflow.documents import Map, Place, Seq
 from tuppence.workflow.fields import json_value
-from tuppence.workflow.findings import LOADER_ONLY, Finding, suggest, unknown_key
+from tuppence.workflow.findings import FILL_OR_REMOVE, LOADER_ONLY, suggest, unknown_key
 from tuppence.workflow.values import excess, kind_of, listed
 
 SECTIONS = ("models", "prices", "routers", "agents", "tools", "variables", "assign")
 BUDGETS = ("budget", "daily_budget")
+_HOLD_MODELS = ("model", "fallbacks", "choices", "default", "cascade", "agree", "otherwise", "teacher")
 _SHARES_NAMES_WITH = {"models": "routers", "routers": "models"}  # one name cannot be in both
 
 
 Slot = tuple[Any, Any]  # a mapping or a list, and a key in it
 
 
-def fault_at(place: Place | None, finding: Finding) -> Fault:
+def fault_at(place: Place | None, message: str, hint: str | None = None) -> Fault:
     file, line = place or (None, None)
-    return Fault(finding.message, file, line, finding.hint)
+    return Fault(message, file, line, hint)
+
+
+def unknown_key_in(holder: Map, key: str, known: Iterable[str]) -> Fault:
+    finding = unknown_key((key,), known)
+    return fault_at(holder.places.get(key), finding.message, finding.hint)
 
 
 def members(value: object) -> list[Map]:
@@ -68,17 +74,7 @@ def model_slots(data: Map) -> Iterator[Slot]:
     while stack:
         yield (slot := stack.pop())
         if isinstance(ref := slot[0][slot[1]], Map):
-            for key in (
-                "model",
-                "fallbacks",
-                "choices",
-                "default",
-                "cascade",
-                "agree",
-                "otherwise",
-                "teacher",
-            ):
-                stack += _slots(ref, key)
+            stack += [inner for key in _HOLD_MODELS for inner in _slots(ref, key)]
 
 
 def absolute(path: str | os.PathLike[str], folder: str | Path = "") -> str:
@@ -121,20 +117,19 @@ def check_budgets(data: Map, faults: list[Fault]) -> Seq:
     entries, place = data.get("budgets", Seq()), data.places.get("budgets")
     if not isinstance(entries, Seq) or len(entries) > MAX_BUDGETS:
         message = f"`budgets` must be a list of up to {MAX_BUDGETS:,} entries"
-        faults.append(fault_at(place, Finding((), message, "write `budgets: [{limit: 5, per: day}]`")))
+        faults.append(fault_at(place, message, "write `budgets: [{limit: 5, per: day}]`"))
         del data["budgets"]
         return Seq()
     names = set[str]()
     for entry in members(entries):
         for key in LOADER_ONLY & entry.keys():
-            faults.append(fault_at(entry.places.get(key), unknown_key((key,), Budget.model_fields)))
+            faults.append(unknown_key_in(entry, key, Budget.model_fields))
             del entry[key]
         for key in ("each", "where", "required"):  # ignoring one would change whom the budget binds
             if entry.get(key, "") is None and key in entry.places:
-                finding = Finding((), f"`{key}` is empty", "give it a value, or remove the key")
-                faults.append(fault_at(entry.places[key], finding))
+                faults.append(fault_at(entry.places[key], f"`{key}` is empty", FILL_OR_REMOVE))
         if (name := _name_of(entry)) in names:
-            faults.append(fault_at(entry.places.get("name"), Finding((), f"two budgets are called '{name}'")))
+            faults.append(fault_at(entry.places.get("name"), f"two budgets are called '{name}'"))
         names.update([name] if name else [])
     return entries
 
@@ -168,9 +163,7 @@ def lay_over(data: Map, config: Map, faults: list[Fault], file: str | Path = "")
         elif key == "gateway":  # it is no part of a workflow
             continue
         elif key not in SECTIONS:
-            faults.append(
-                fault_at(place, unknown_key((key,), (*SECTIONS, *BUDGETS, "budgets", "notify", "gateway")))
-            )
+            faults.append(unknown_key_in(config, key, (*SECTIONS, *BUDGETS, "budgets", "notify", "gateway")))
         elif isinstance(entries, Map):
             for name in entries:
                 if key in _SHARES_NAMES_WITH and name not in config.peek(_SHARES_NAMES_WITH[key]):
@@ -179,7 +172,7 @@ def lay_over(data: Map, config: Map, faults: list[Fault], file: str | Path = "")
                     data.section(key).pop(name, None)
                 data.section(key).take(entries, name)
         elif entries is not None:
-            faults.append(fault_at(place, Finding((), f"`{key}` must be keys and values")))
+            faults.append(fault_at(place, f"`{key}` must be keys and values"))
 
 
 def typed_variables(given: Mapping[str, object], declared: Map, faults: list[Fault]) -> Map:
@@ -224,14 +217,12 @@ def assign(data: Map, faults: list[Fault], shared: Collection[str]) -> None:
         written = assigned.places.get(name)
         places = [name] if name in steps else by_id.get(name, [])
         if model is None:
-            faults.append(fault_at(written, Finding((), f"`assign` gives no model for '{name}'")))
+            faults.append(fault_at(written, f"`assign` gives no model for '{name}'"))
         elif len(places) == 1:
             steps[places[0]].put("model", model, written or (None, None))
         elif places:
             hint = f"name one by its place: {listed(places)}"
-            faults.append(
-                fault_at(written, Finding((), f"`assign`: several steps are called '{name}'", hint))
-            )
+            faults.append(fault_at(written, f"`assign`: several steps are called '{name}'", hint))
         elif name not in shared:
             hint = suggest(name, steps, "steps")
-            faults.append(fault_at(written, Finding((), f"`assign`: there is no step '{name}'", hint)))
+            faults.append(fault_at(written, f"`assign`: there is no step '{name}'", hint))

@@ -56,13 +56,9 @@ def evaluate(expression: object, names: Names) -> Any:
     )
 
 
-def paths_in(template: object) -> Iterator[Path]:
+def paths_in(template: object, is_expression: bool = False) -> Iterator[Path]:
     """Each name that a template reads, with the fields that must exist under it."""
-    return (path for parsed in _each_parsed(template) for path in parsed.paths)
-
-
-def paths_in_expression(expression: object) -> Iterator[Path]:
-    return (path for parsed in _each_parsed(expression, bare=True) for path in parsed.paths)
+    return (path for parsed in _each_parsed(template, is_expression) for path in parsed.paths)
 
 
 def paths_needed(template: object, is_expression: bool) -> Iterator[Path]:
@@ -86,14 +82,14 @@ def fields_of_input(template: object, is_expression: bool) -> Iterator[str]:
 
 def paths_tested(expression: object) -> set[Path]:
     """The paths whose presence an expression asks about, as with `is defined`."""
-    programs = (parsed.program for parsed in _each_parsed(expression, bare=True))
+    programs = (parsed.program for parsed in _each_parsed(expression, is_expression=True))
     return {path for program in programs if program for path in program.tested}
 
 
-def _each_parsed(template: object, bare: bool = False) -> Iterator["_Parsed"]:
-    """The templates in a value. With `bare`, a value that is one string is an expression."""
-    if isinstance(template, str) and (bare or "{" in template):
-        yield _expression(template) if bare else _template(template)
+def _each_parsed(template: object, is_expression: bool = False) -> Iterator["_Parsed"]:
+    """The templates in a value. An expression is one string, which needs no braces."""
+    if isinstance(template, str) and (is_expression or "{" in template):
+        yield _expression(template) if is_expression else _template(template)
     elif isinstance(template, dict | list | tuple):
         for member in template.values() if isinstance(template, dict) else template:
             yield from _each_parsed(member)
@@ -127,7 +123,7 @@ def names_in(template: object) -> set[str]:
 
 
 def names_in_expression(expression: object) -> set[str]:
-    return {path[0] for path in paths_in_expression(expression)}
+    return {path[0] for path in paths_in(expression, is_expression=True)}
 
 
 class _NestedRenderer:
