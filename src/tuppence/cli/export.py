@@ -45,12 +45,10 @@ def export(
 
     attributes = tuple(o.pairs("--attribute", attribute).items()) or None
     selection = s.selection(since, until, workflow, run)._replace(attributes=attributes)
-    wanted = outcomes.Filters(selection, status, step and o.typed(step), with_feedback)
+    wanted = outcomes.Filters(selection, status, o.typed_if_given(step), with_feedback)
     file = TableFile(out, "Export") if out else None
-    counts, workflows = (
-        dict.fromkeys(("runs", "calls", "with_feedback", "with_expected", "uncaptured"), 0),
-        Counter[str](),
-    )
+    counts = dict.fromkeys(("runs", "calls", "with_feedback", "with_expected", "uncaptured"), 0)
+    workflows = Counter[str]()
 
     def rows() -> Iterator[JsonObject]:
         for episode in islice(outcomes.newest_first(store, wanted), limit):

@@ -1,13 +1,12 @@
 """The `feedback` command."""
 
 import textwrap
-import time
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from tuppence.cli import options as o
-from tuppence.cli.terminal import say, say_json, warn
+from tuppence.cli.terminal import local_time, say, say_json, warn
 
 if TYPE_CHECKING:
     from tuppence.store.feedback import Feedback
@@ -52,13 +51,12 @@ def print_feedback(found: "list[Feedback]") -> None:
     from tuppence.cli.display.report import pretty
 
     for number, piece in enumerate(found):
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(piece.at))
+        when = local_time(piece.at)
         say("\n" * bool(number) + f"Feedback{f' from {piece.by}' if piece.by else ''}, {when}")
+        corrected = f"corrected output of {piece.step}" if piece.step else "corrected output"
         parts = {
             "score": None if piece.score is None else f"{piece.score:g}",
-            f"corrected output{f' of {piece.step}' if piece.step else ''}": None
-            if piece.output is None
-            else pretty(piece.output),
+            corrected: None if piece.output is None else pretty(piece.output),
             "comment": piece.comment or None,
         }
         for name, text in parts.items():

@@ -1,6 +1,5 @@
 """`tuppence keys`: the named keys that a server's clients send."""
 
-import re
 import time
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
@@ -8,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from tuppence.cli import options as o
-from tuppence.cli.terminal import say, say_json, table, warn
+from tuppence.cli.terminal import say, say_json, table, utc_time, warn
 from tuppence.errors import UsageError
 from tuppence.json_types import JsonObject
+from tuppence.times import parse_moment
 
 if TYPE_CHECKING:
     from tuppence.store.keys import NamedKey
-
-_LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
 app = Typer(help="Create, list and revoke the keys that a server's clients send.", no_args_is_help=True)
 
@@ -47,7 +45,7 @@ def create(
     if as_json:
         say_json({"name": name, "key": secret} | _document(key))
         return
-    until = f", until {_shown(expiry)} UTC" if expiry else ""
+    until = f", until {utc_time(expiry)} UTC" if expiry else ""
     warn(f"Created the key {name} with the role {role}{until}, in {store.backend.name}.")
     if earlier:
         warn(f"It keeps the runs, conversations and spending of the {earlier.status} key of that name.")
@@ -66,7 +64,7 @@ def list_keys(db: o.Db = None, as_json: o.AsJson = False) -> None:
     if as_json:
         say_json([_document(key) for key in found])
     elif found:
-        rows = [(k.name, k.role, k.status, _shown(k.created_at), _shown(k.expires_at)) for k in found]
+        rows = [(k.name, k.role, k.status, utc_time(k.created_at), utc_time(k.expires_at)) for k in found]
         say(table(("NAME", "ROLE", "STATUS", "CREATED (UTC)", "EXPIRES (UTC)"), rows))
     else:
         say(f"There are no keys. Create one with: {o.command('keys create NAME', db)}")
@@ -87,25 +85,13 @@ def revoke(name: Name, db: o.Db = None, as_json: o.AsJson = False) -> None:
 
 
 def _expiry(text: str) -> float:
-    text = text.strip()
-    try:
-        if re.match(r"\d{4}-\d\d-\d\d", text):
-            moment = datetime.fromisoformat(text)
-            whole_day = 86_400 if len(text) == len("2027-01-31") else 0
-            expiry = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + whole_day
-        else:
-            expiry = time.time() + o.age("--expires", text)
-    except (ValueError, OverflowError, UsageError):
+    if (expiry := parse_moment(text, end_of_day=True, ahead=True)) is None:
         raise UsageError(
             f"--expires takes an age such as 12h or 30d, a date (YYYY-MM-DD) or a time, not {text[:40]!r}"
-        ) from None
+        )
     if expiry <= time.time():
         raise UsageError(f"--expires {text} is in the past, so the key would never work")
-    return min(expiry, _LATEST)
-
-
-def _shown(moment: float | None) -> str:
-    return "never" if moment is None else f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M}"
+    return expiry
 
 
 def _document(key: "NamedKey") -> JsonObject:

@@ -14,6 +14,7 @@ from tuppence.cli.streams import output_to_stderr
 from tuppence.cli.terminal import warn
 from tuppence.errors import UsageError
 from tuppence.json_types import Json
+from tuppence.times import parse_age
 
 if TYPE_CHECKING:
     from tuppence.cluster.placement import Placement
@@ -22,11 +23,23 @@ if TYPE_CHECKING:
 MAX_INPUT_BYTES = 32_000_000
 MAX_ENV_BYTES = 1_000_000
 
+
+def typed(argument: str) -> str:
+    """An argument as valid text. In a locale that is not UTF-8, Python gives other bytes as surrogates."""
+    return argument.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def typed_if_given(argument: str | None) -> str | None:
+    return argument and typed(argument)
+
+
 WorkflowFile = Annotated[
     Path, Argument(metavar="WORKFLOW", help="A workflow file, or a folder with workflow.yaml.")
 ]
-WorkflowId = Annotated[str | None, Option("--workflow", metavar="ID", help="Only this workflow's.")]
-RunId = Annotated[str, Argument(metavar="RUN", help="A run's id.")]
+WorkflowId = Annotated[
+    str | None, Option("--workflow", metavar="ID", callback=typed_if_given, help="Only this workflow's.")
+]
+RunId = Annotated[str, Argument(metavar="RUN", callback=typed, help="A run's id.")]
 Input = Annotated[str | None, Argument(metavar="[INPUT]", help="The run's input, as text.")]
 InputJson = Annotated[str | None, Option(metavar="JSON", help="The run's input, as JSON.")]
 InputFile = Annotated[
@@ -89,17 +102,10 @@ def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
     return found
 
 
-def typed(argument: str) -> str:
-    """An argument as valid text. In a locale that is not UTF-8, Python gives other bytes as surrogates."""
-    return argument.encode(errors="surrogateescape").decode(errors="replace")
-
-
 def age(flag: str, text: str) -> float:
-    """Seconds. The unit is required: whoever types `30` probably means days."""
-    units = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])|0", text.strip())):
+    if (seconds := parse_age(text)) is None:
         raise UsageError(f"{flag} takes an age such as 90m, 12h, 30d or 2w, and {text[:40]!r} is not")
-    return float(found[1]) * units[found[2]] if found[1] else 0
+    return seconds
 
 
 def retention(given: str | None) -> float | None:
@@ -129,7 +135,6 @@ def overrides(
 
 
 def load(workflow: Path, laid_over: "Overrides", import_code: bool = True) -> "Definition":
-
     from tuppence.workflow import loading
 
     with output_to_stderr():  # the user's modules may print as they are imported
@@ -157,16 +162,13 @@ def load_env(file: Path | None) -> None:
         os.environ.update({name: value for name, value in found.items() if value and not os.getenv(name)})
 
 
-def run_input(text: str | None, as_json: str | None, file: str | None) -> Json:
-    return text_or_json("input", "as an argument", text, as_json, file)
-
-
-def with_files(input: Json, given: list[str] | None) -> object:
+def run_input(text: str | None, as_json: str | None, file: str | None, files: list[str] | None) -> object:
     """The run's input. With files it is an object, in which a text becomes the field `text`."""
     from tuppence.files.file import File, beside
 
+    input = text_or_json("input", "as an argument", text, as_json, file)
     fields: dict[str, list[File]] = {}
-    for item in given or ():
+    for item in files or ():
         name, equals, path = item.partition("=")
         if not (equals and re.fullmatch(r"[\w -]+", name)) or os.path.exists(item):
             name, path = "file", item

@@ -91,7 +91,7 @@ def serve(
         service = Service(
             store, definitions, cluster=cluster, prices=prices, retention=kept_for, reload=reload
         )
-        store.write_sync(lambda tx: None)  # so is a database that cannot be used
+        store.write_sync(lambda tx: None)  # a database that cannot be used is refused now
         gateway = Gateway.of(store, configuration, config) if config and configuration else None
         requests = None if no_request_log else RequestLog(_STDOUT, log_format == "json")
         server = HttpServer(

@@ -1,9 +1,11 @@
 """Printing. Text from users and models passes `clean`, so it can never act as a terminal's commands."""
 
 import json
+import os
 import re
 import sys
 import textwrap
+import time
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -39,6 +41,11 @@ def warn(text: str) -> None:
     print(clean(text), file=sys.stderr, flush=True)
 
 
+def can_redraw() -> bool:
+    """Whether progress on standard error can be drawn in place."""
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
 def say_json(document: object) -> None:
     text = json.dumps(document, ensure_ascii=False, indent=2)
     # JSON's own escapes keep the value exact, and keep these from a terminal.
@@ -62,6 +69,14 @@ def seconds(duration: float) -> str:
         return f"{duration:.2f}s" if duration < 1 else f"{duration:.1f}s"
     minutes, rest = divmod(round(duration), 60)
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def local_time(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
+
+
+def utc_time(at: float | None) -> str:
+    return "never" if at is None else time.strftime("%Y-%m-%d %H:%M", time.gmtime(at))
 
 
 def cost(amount: Money) -> str:

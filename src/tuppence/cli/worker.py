@@ -31,9 +31,9 @@ def worker(
     """Execute the runs that are sent to a cluster."""
     import asyncio
     import logging
-    import signal
     import sys
 
+    from tuppence.cli.signals import stopping_on_signals
     from tuppence.cluster.client import cluster_at, placement_for
     from tuppence.cluster.placement import require_shared
     from tuppence.cluster.worker import Worker
@@ -41,17 +41,9 @@ def worker(
     from tuppence.store.store import open_store
 
     async def work(worker: Worker) -> None:
-        loop, numbers = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
-
-        def drain(*_: object) -> None:
-            for number in numbers:  # a second signal ends the process, which is safe too
-                signal.signal(number, signal.SIG_DFL)
-            loop.call_soon_threadsafe(worker.drain)
-
-        for number in numbers:
-            signal.signal(number, drain)
-        async with retaining(store, kept_for):
-            await worker.work()
+        with stopping_on_signals(worker.drain):
+            async with retaining(store, kept_for):
+                await worker.work()
 
     kept_for = o.retention(retention)
     o.load_env(env_file)

@@ -8,13 +8,9 @@ from starlette.types import Scope
 from tuppence.store.keys import KeyRole
 
 _MODELS = ("GET /v1/models", "GET /v1/models/**")
-_A_RUN = (
-    "GET /v1/runs",
-    "GET /v1/runs/*",
-    "GET /v1/runs/*/events",
-    "GET /v1/runs/*/files/*",
-)  # the routes show a caller only its own
-_RATE = ("POST /v1/runs/*/feedback", "POST /v1/calls/*/feedback")  # a caller only its own
+# The routes of these two keep a key that may only call to its own runs and calls.
+_A_RUN = ("GET /v1/runs", "GET /v1/runs/*", "GET /v1/runs/*/events", "GET /v1/runs/*/files/*")
+_RATE = ("POST /v1/runs/*/feedback", "POST /v1/calls/*/feedback")
 _CALL = (
     "POST /v1/chat/completions",
     "POST /v1/responses",
@@ -34,19 +30,9 @@ _CALL = (
 )
 _PAGES = (
     *("/", "/flows", "/flow", "/runs", "/runs/*", "/runs/*/event", "/traces/*", "/traces/*/span"),
-    *(
-        "/spend",
-        "/budgets",
-        "/gateway",
-        "/savings",
-        "/students",
-        "/students/*",
-        "/evals",
-        "/evals/*",
-        "/keys",
-    ),
+    *("/spend", "/budgets", "/gateway", "/savings", "/students", "/students/*", "/evals", "/evals/*"),
     *("/approvals", "/optimize", "/optimize/*", "/start", "/docs", "/openapi.json", "/static/**"),
-    *("/review", "/runs/*/review"),
+    *("/review", "/runs/*/review", "/keys"),
 )
 _READ = (
     "GET /v1/approvals",

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -11,7 +9,7 @@ from tuppence.batch.batch import Batch, InProcess, Tally
 from tuppence.cli.display.progress import Lines
 from tuppence.cli.signals import stopping_on_signals
 from tuppence.cli.streams import output_to_stderr
-from tuppence.cli.terminal import cost, seconds, warn
+from tuppence.cli.terminal import can_redraw, cost, seconds, warn
 from tuppence.cluster.placement import Placement
 from tuppence.cluster.routed import on_cluster
 from tuppence.money import dollars
@@ -26,7 +24,7 @@ async def watch(batch: Batch, store: Store, quiet: bool, to: Placement | None) -
     downloads = Lines(quiet=True).on_event  # it shows nothing else
     execute = await on_cluster(store, to) if to else InProcess(store, downloads)
     work = asyncio.create_task(batch.run(store, execute, lambda text: warn(f"note: {text}")))
-    live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not quiet
+    live = can_redraw() and not quiet
     with (
         stopping_on_signals(work.cancel),
         _bar() if live else contextlib.nullcontext() as draw,

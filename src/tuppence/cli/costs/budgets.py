@@ -1,6 +1,5 @@
 """The command that shows how much of each budget is used."""
 
-import os
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,7 +9,7 @@ from typer import Argument
 
 from tuppence.cli import options as o
 from tuppence.cli.costs.spending import configuration
-from tuppence.cli.terminal import one_line, say, say_json, table, warn
+from tuppence.cli.terminal import one_line, say, say_json, table, utc_time, warn
 from tuppence.json_types import JsonObject
 from tuppence.money import dollars, to_usd
 
@@ -30,14 +29,14 @@ def budgets(
 ) -> None:
     """Show each budget's limit, what is spent and held, and when it resets."""
     from tuppence.costs.standings import standings
-    from tuppence.store.database.location import locate
+    from tuppence.store.database.location import exists
     from tuppence.store.store import open_store
 
-    given = None if workflow else configuration(config)[0]
-    if workflow:
+    if not workflow:
+        given = configuration(config)[0]
+    else:
         given = o.load(workflow, o.overrides(config, None, None, None), import_code=False)
-    unused = "://" not in (location := locate(o.existing(db))) and not os.path.exists(location)
-    with open_store(":memory:" if unused else db) as store:
+    with open_store(db if exists(o.existing(db)) else ":memory:") as store:
         found = store.read_sync(lambda tx: standings(tx, time.time(), given))
     if as_json:
         say_json({"budgets": [_document(standing) for entry in found for standing in entry]})
@@ -69,7 +68,7 @@ def _cells(standing: "Standing") -> list[str]:
         one_line(", ".join(filter(None, covered)) or "all calls", 100).encode(errors="replace").decode(),
         budget.per,
         *map(dollars, (budget.nano, spent, held, max(0, budget.nano - spent - held))),
-        time.strftime("%Y-%m-%d %H:%M", time.gmtime(resets_at)) if resets_at else "never",
+        utc_time(resets_at),
     ]
 
 

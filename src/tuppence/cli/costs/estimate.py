@@ -43,7 +43,7 @@ def estimate(
 
     o.load_env(env_file)
     definition = o.load(workflow, o.overrides(config, model, assign, var))
-    given = jsonable(o.with_files(o.run_input(input, input_json, input_file), file), [])
+    given = jsonable(o.run_input(input, input_json, input_file, file), [])
     caps = (
         nano_budget(definition.budget if budget is None else budget),
         nano_budget(definition.daily_budget),

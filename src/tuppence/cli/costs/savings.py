@@ -45,19 +45,18 @@ def savings(
         s.say_nothing(selection)
     else:
         say(f"Spent: {cost(report.spent.money)} on {counted(report.spent.calls, 'call')}.")
-        _print_saved(report.saved)
+        _print_saved(report)
         _print_possible(report.possible, report.spent.money)
         if report.notes:
             say("\n" + "\n".join(report.notes))
 
 
-def _print_saved(saved: "list[LeverTotal]") -> None:
-    if not saved:
+def _print_saved(report: "SavingsReport") -> None:
+    if not report.saved:
         say("\nNothing has been saved so far.")
         return
-    whole = sum((Money.of(lever.amount, unpriced=lever.unpriced) for lever in saved), Money())
-    say(f"\nSaved so far: {cost(whole)}")
-    rows = [[lever.title, _dollars(lever), counted(lever.calls, "call")] for lever in saved]
+    say(f"\nSaved so far: {cost(report.was_saved)}")
+    rows = [[lever.title, _dollars(lever), counted(lever.calls, "call")] for lever in report.saved]
     _print_indented(rows, 2, right=(1, 2))
 
 

@@ -1,8 +1,6 @@
 """What `costs` and `reprice` share: choosing recorded calls, and stating their totals."""
 
-import calendar
-import re
-import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +10,7 @@ from tuppence.cli import options as o
 from tuppence.cli.terminal import counted, one_line, say, warn
 from tuppence.errors import UsageError
 from tuppence.money import Share
+from tuppence.times import parse_moment
 
 if TYPE_CHECKING:
     from tuppence.store.spending.spend import Selection, Total
@@ -19,7 +18,10 @@ if TYPE_CHECKING:
 
 Since = Annotated[str | None, Option(metavar="WHEN", help="From an age such as 7d, or a UTC date.")]
 Until = Annotated[str | None, Option(metavar="WHEN", help="Up to an age, or to the end of a UTC date.")]
-OneRun = Annotated[str | None, Option("--run", metavar="RUN", help="Only this run's, or this trace's.")]
+OneRun = Annotated[
+    str | None,
+    Option("--run", metavar="RUN", callback=o.typed_if_given, help="Only this run's, or this trace's."),
+]
 
 ROWS_SHOWN = 100
 
@@ -27,23 +29,20 @@ ROWS_SHOWN = 100
 def selection(since: str | None, until: str | None, workflow: str | None, run: str | None) -> "Selection":
     from tuppence.store.spending.spend import Selection
 
-    start, end = _moment("--since", since, 0), _moment("--until", until, 86_400)
+    start, end = _moment("--since", since, False), _moment("--until", until, True)
     if start is not None and end is not None and start >= end:
         raise UsageError(f"the period is empty: --since {since} is not before --until {until}")
-    return Selection(start, end, workflow and o.typed(workflow), run and o.typed(run))
+    return Selection(start, end, workflow, run)
 
 
-def _moment(flag: str, text: str | None, into_day: int) -> float | None:
+def _moment(flag: str, text: str | None, end_of_day: bool) -> float | None:
     if text is None:
         return None
-    try:
-        if re.fullmatch(r"[12]\d{3}-\d\d?-\d\d?", text := text.strip()):
-            return max(0, calendar.timegm(time.strptime(text, "%Y-%m-%d")) + into_day)
-        return max(0, time.time() - o.age(flag, text))
-    except (ValueError, UsageError):
+    if (moment := parse_moment(text, end_of_day=end_of_day)) is None:
         raise UsageError(
             f"{flag} takes an age such as 12h or 7d, or a UTC date such as 2026-01-31, not {text[:40]!r}"
-        ) from None
+        )
+    return moment
 
 
 def configuration(files: list[Path] | None) -> "tuple[Definition | None, dict[str, str]]":
@@ -79,7 +78,12 @@ def name_of(group: "Total") -> str:
 def print_caveats(whole: "Total", rows: int, causes: list[str]) -> None:
     if rows > ROWS_SHOWN:
         say(f"\nThe table has {ROWS_SHOWN} of {rows:,} rows. The total and --json cover them all.")
+    for caveat in caveats(whole, causes):
+        say(f"\n{caveat}")
+
+
+def caveats(whole: "Total", causes: list[str]) -> Iterator[str]:
     if causes:
-        say(f"\nThe total is partial: {'; '.join(causes)}.")
+        yield f"The total is partial: {'; '.join(causes)}."
     if whole.estimated:
-        say(f"\nThe total is estimated (~): the usage of {counted(whole.estimated, 'call')} never arrived.")
+        yield f"The total is estimated (~): the usage of {counted(whole.estimated, 'call')} never arrived."

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tuppence.cli import options as o
-from tuppence.cli.terminal import cost, counted, one_line, say, say_json, table, warn
+from tuppence.cli.terminal import cost, counted, one_line, say, say_json, table, utc_time, warn
 from tuppence.json_types import JsonObject
 from tuppence.money import basis_of, to_usd
 
@@ -40,10 +40,9 @@ def students(
 def _described(standing: "StudentStanding", every_label: bool) -> str:
     row, tally = standing
     least, likely, most = standing.agreement
-    used = datetime.fromtimestamp(row.used_at, UTC).strftime("%Y-%m-%d %H:%M UTC")
     recalled = f", after {counted(tally.recalled, 'example')} from its history" if tally.recalled else ""
     facts = {
-        "Calls": f"{tally.seen:,}{recalled}; the last on {used}",
+        "Calls": f"{tally.seen:,}{recalled}; the last on {utc_time(row.used_at)} UTC",
         "Answered": f"{tally.answered:,} ({standing.share_answered:.1%})",
         "Agreement": tally.answered
         and f"about {likely:.1%}, between {least:.1%} and {most:.1%}; {100 * tally.agreement:g}% is promised",

@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from tuppence.cli.display.jobs import lines as job_lines
 from tuppence.cli.options import command
-from tuppence.cli.terminal import clean, cost, counted, one_line, say, seconds, table, unsent_line, warn
+from tuppence.cli.terminal import (
+    clean,
+    cost,
+    counted,
+    local_time,
+    one_line,
+    say,
+    seconds,
+    table,
+    unsent_line,
+    warn,
+)
 from tuppence.engine.progress import ApprovalRequest, Progress
 from tuppence.engine.results import RunResult, StepResult
 from tuppence.events import Routed
@@ -136,17 +147,13 @@ def _advise_on_request(run_id: str, request: ApprovalRequest, db: str | None) ->
         warn(command(f"approve {ids} {'--set FIELD=VALUE' if has_fields else '--value VALUE'}", db))
     warn(command(f"reject {ids}", db))
     if request.deadline:
-        warn(f"If nobody decides by {_local(datetime.fromtimestamp(request.deadline))}, it is {outcome}.")
-
-
-def _local(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
+        warn(f"If nobody decides by {local_time(request.deadline)}, it is {outcome}.")
 
 
 def _decided(decision: Mapping[str, Any]) -> Iterator[str]:
     if decision["at"]:  # older runs did not keep it
         by = "its timeout" if decision["timed_out"] else decision["by"] or "a client with no key"
-        when = _local(datetime.fromisoformat(decision["at"]))
+        when = local_time(datetime.fromisoformat(decision["at"]).timestamp())
         yield f"{'approved' if decision['approved'] else 'rejected'} by {by}, {when}"
     for change in decision["changes"]:
         before, after = (

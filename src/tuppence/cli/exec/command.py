@@ -1,6 +1,5 @@
 """The `exec` command."""
 
-import math
 import os
 import secrets
 import socket
@@ -34,15 +33,15 @@ def exec(
     Only calls that follow OPENAI_BASE_URL or ANTHROPIC_BASE_URL are seen, as the official SDKs' do.
     """
     from tuppence.cli.exec import child, environment, report
-    from tuppence.money import to_nano
+    from tuppence.money import MAX_USD, to_nano
     from tuppence.store.keys import new_secret
     from tuppence.store.spending import accounts
     from tuppence.store.spending.spend import Selection
     from tuppence.store.store import open_store
     from tuppence.workflow.loading.configuration import read_gateway
 
-    if budget is not None and not (math.isfinite(budget) and 0 <= budget <= 1e9):
-        raise UsageError("--budget must be an amount in dollars, from 0 to 1,000,000,000")
+    if budget is not None and not 0 <= budget <= MAX_USD:
+        raise UsageError(f"--budget must be an amount in dollars, from 0 to {MAX_USD:,}")
     inherited, id, secret = dict(os.environ), secrets.token_hex(6), new_secret()
     attributes = o.pairs("--attribute", attribute) | {"exec": id}
     o.load_env(env_file)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from tuppence.cli.costs.spending import caveats
 from tuppence.cli.terminal import cost, counted, one_line, table, unsent_line, warn
 from tuppence.costs.breakdown import why_unpriced
 from tuppence.money import dollars
@@ -44,10 +45,8 @@ def summarise(
         warn(f"{app} spent {cost(whole.money)}{limit} on {calls}.")
     for total in store.read_sync(lambda db: unsent.totals(db, selection)):
         warn(unsent_line(total))
-    if gaps:
-        warn(f"The total is partial: {'; '.join(gaps)}.")
-    if whole.estimated:
-        warn(f"The total is estimated (~): the usage of {counted(whole.estimated, 'call')} never arrived.")
+    for caveat in caveats(whole, gaps):
+        warn(caveat)
     for status, (number, first) in sorted(errors.items()):
         warn(f"{counted(number, 'request')} got the error {status}: {one_line(first, 300)}")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from tuppence.cli import options as o
-from tuppence.cli.terminal import counted, one_line, say, say_json, table, warn
+from tuppence.cli.terminal import counted, local_time, one_line, say, say_json, table, warn
 from tuppence.errors import UsageError
 
 if TYPE_CHECKING:
@@ -71,13 +71,10 @@ def _cells(one: "WaitingRequest") -> list[str]:
     from tuppence.workflow.values import to_text
 
     request = one.request
-    asked, ends = (
-        at and time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
-        for at in (request.asked_at, request.deadline)
-    )
+    asked, ends = (local_time(at) if at else "" for at in (request.asked_at, request.deadline))
     value = one_line(to_text(request.edit["value"]), 60) if request.edit else ""
     given, question = one_line(one.run.input_preview, 40), one_line(request.text, 40)
-    return [one.run.id, request.id, request.path, asked or "", ends or "", given, question, value]
+    return [one.run.id, request.id, request.path, asked, ends, given, question, value]
 
 
 def approve(
@@ -104,7 +101,7 @@ def approve(
     o.load_env(env_file)
     if len(given := o.pairs("--set", fields)) < len(set(fields or ())):
         raise UsageError("--set gives one field two values. Keep the one that you mean")
-    review = Review(True, o.typed(comment), local_user(), "command", given, value and o.typed(value))
+    review = Review(True, o.typed(comment), local_user(), "command", given, o.typed_if_given(value))
     Driver(o.existing(db), as_json, quiet).report(lambda run: run.decide(run_id, step, review))
 
 

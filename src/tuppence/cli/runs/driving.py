@@ -1,7 +1,6 @@
 """Executing a run for a command: signals, progress, questions at the terminal, and the exit code."""
 
 import asyncio
-import os
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from tuppence.cli.display import report
 from tuppence.cli.display.progress import Display, Lines
 from tuppence.cli.signals import stopping_on_signals
 from tuppence.cli.streams import output_to_stderr
-from tuppence.cli.terminal import say, say_json, warn
+from tuppence.cli.terminal import can_redraw, say, say_json, warn
 from tuppence.cluster.placement import Placement
 from tuppence.cluster.routed import RoutedRun
 from tuppence.engine.results import RunResult
@@ -86,7 +85,7 @@ class Driver:
 
     async def _watched(self, store: Store, action: Action) -> tuple[Run, RunResult]:
         display: Display
-        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        if can_redraw():
             from tuppence.cli.display.live import LiveSteps
 
             display = LiveSteps()

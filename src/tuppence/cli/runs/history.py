@@ -8,20 +8,22 @@ from typer import Option
 
 from tuppence.cli import options as o
 from tuppence.cli.feedback import print_feedback
-from tuppence.cli.terminal import cost, counted, one_line, say, say_held, say_json, seconds, table, warn
+from tuppence.cli.terminal import (
+    cost,
+    counted,
+    local_time,
+    one_line,
+    say,
+    say_held,
+    say_json,
+    seconds,
+    table,
+    warn,
+)
 from tuppence.status import RunStatus, Status
 
 if TYPE_CHECKING:
-    from tuppence.engine.stored import StoredRun
     from tuppence.store.history.runs import RunRow
-
-
-def load_run(run_id: str, db: str | None) -> "StoredRun":
-    from tuppence.engine.stored import StoredRun
-    from tuppence.store.store import open_store
-
-    with open_store(o.existing(db)) as store:
-        return store.read_sync(lambda tx: StoredRun.load(tx, run_id))
 
 
 def runs(
@@ -63,12 +65,13 @@ def show(
     """Show a run: each step's status, cost, routing and whole output, and its feedback."""
     from tuppence.cli.display import report
     from tuppence.engine.sequence import sequence as draw
+    from tuppence.engine.stored import StoredRun
     from tuppence.store import feedback
     from tuppence.store.store import open_store
     from tuppence.workflow.paths import place_of
 
-    stored = load_run(run_id, db)
-    with open_store(db) as store:
+    with open_store(o.existing(db)) as store:
+        stored = store.read_sync(lambda tx: StoredRun.load(tx, run_id))
         given = store.read_sync(lambda tx: feedback.of(tx, feedback.Subject(stored.row.id)))
     result, progress = stored.result(), stored.progress
     if sequence:
@@ -147,14 +150,5 @@ def prune(
 
 
 def _cells(row: "RunRow") -> list[str]:
-    started = time.strftime("%Y-%m-%d %H:%M", time.localtime(row.created_at))
-    took = seconds(row.duration) if row.duration else ""
-    return [
-        row.id,
-        row.workflow,
-        row.status,
-        started,
-        took,
-        cost(row.money),
-        one_line(row.input_preview, 40),
-    ]
+    started, took = local_time(row.created_at), seconds(row.duration) if row.duration else ""
+    return [row.id, row.workflow, row.status, started, took, cost(row.money), one_line(row.input_preview, 40)]

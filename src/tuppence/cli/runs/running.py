@@ -48,7 +48,7 @@ def run(
 
     o.load_env(env_file)
     definition = o.load(workflow, o.overrides(config, model, assign, var))
-    given = o.with_files(o.run_input(input, input_json, input_file), file)
+    given = o.run_input(input, input_json, input_file, file)
     attributes = o.pairs("--attribute", attribute)
     if (
         not file
@@ -111,10 +111,12 @@ def rerun(
 ) -> None:
     """Run again on the same input, paying only for calls that changed."""
     from tuppence.cli.runs.driving import Driver
-    from tuppence.cli.runs.history import load_run
+    from tuppence.engine.stored import StoredRun
+    from tuppence.store.store import open_store
 
     o.load_env(env_file)
-    earlier = load_run(run_id, db)
+    with open_store(o.existing(db)) as store:
+        earlier = store.read_sync(lambda tx: StoredRun.load(tx, run_id))
     if not (file := workflow or earlier.definition.file):
         raise UsageError(
             f"run {run_id} was not made from a file. Name a workflow, or use flow.rerun in Python"
@@ -129,7 +131,8 @@ def rerun(
 
 def cancel(
     run_id: Annotated[
-        str, Argument(metavar="RUN", help="A run's id, or a batch's for all its waiting rows.")
+        str,
+        Argument(metavar="RUN", callback=o.typed, help="A run's id, or a batch's for all its waiting rows."),
     ],
     env_file: o.EnvFile = None,
     db: o.Db = None,

@@ -5,11 +5,18 @@ from typing import Annotated, Literal
 from fastapi import Request, Response
 from pydantic import ConfigDict, Field
 
-from tuppence.server.api.routing import PublishedBody, RunId, Served, replies, router_for
+from tuppence.server.api.routing import (
+    PublishedBody,
+    RunId,
+    Served,
+    confined_to,
+    key_name,
+    replies,
+    router_for,
+)
 from tuppence.server.replies import json_reply
 from tuppence.server.service import Service
 from tuppence.store import feedback
-from tuppence.store.keys import KeyRole
 from tuppence.store.tracing import app_calls
 
 router = router_for("Feedback")
@@ -60,11 +67,9 @@ async def rate_call(service: Served, request: Request, call_id: str, body: NewFe
 
 
 async def _take(service: Service, request: Request, id: str, body: NewFeedbackBody) -> Response:
-    by = key.name if (key := request.scope["key"]) else None
-    given = feedback.checked(body.score, body.output, body.comment, by, "server")
+    given = feedback.checked(body.score, body.output, body.comment, key_name(request), "server")
     return json_reply((await feedback.give(service.store, id, given, _reach(request))).to_json(), 201)
 
 
 def _reach(request: Request) -> feedback.Reach:
-    key = request.scope["key"]
-    return feedback.Reach(key_name=key.name if key and key.role is KeyRole.CALL else None)
+    return feedback.Reach(key_name=confined_to(request))

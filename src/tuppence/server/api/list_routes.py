@@ -9,12 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from tuppence.engine.approvals import listing
 from tuppence.json_types import JsonObject
 from tuppence.server.api import shapes
-from tuppence.server.api.routing import PublishedBody, Served, replies, router_for
+from tuppence.server.api.routing import PublishedBody, Served, confined_to, replies, router_for
 from tuppence.server.replies import json_reply
 from tuppence.status import RunStatus
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import runs
-from tuppence.store.keys import KeyRole
 from tuppence.store.spending import unsettled
 from tuppence.store.texts import dumps
 
@@ -69,8 +68,7 @@ class ApprovalsBody(PublishedBody):
 @router.get("/v1/runs", summary="List runs", responses=replies({200: "A page of them."}, RunsBody))
 async def list_runs(service: Served, request: Request, query: Annotated[RunsQuery, Query()]) -> Response:
     """The newest first, as `tuppence runs --json` gives them. A key that may only call gets its own."""
-    key, limit = request.scope["key"], min(query.limit, MAX_LISTED)
-    owner = key.name if key and key.role is KeyRole.CALL else None
+    owner, limit = confined_to(request), min(query.limit, MAX_LISTED)
 
     def read(db: Connection) -> Response:
         rows = runs.recent(db, limit + 1, query.workflow, query.status, query.offset, owner)

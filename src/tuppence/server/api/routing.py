@@ -30,12 +30,22 @@ async def callers_key(request: Request) -> NamedKey | None:
     return None if key is ADMIN and not request.app.state.gateway else key
 
 
+def key_name(request: Request) -> str | None:
+    """Who is on record for a decision or for feedback."""
+    return key.name if (key := request.scope["key"]) else None
+
+
+def confined_to(request: Request) -> str | None:
+    """The key's name, if it may only call. Such a key reaches only its own runs and calls."""
+    return key.name if (key := request.scope["key"]) and key.role is KeyRole.CALL else None
+
+
 async def _reachable_run(request: Request, run_id: str) -> str:
-    """To a key that may only call, another's run is like one that does not exist, and none is suggested."""
-    if (key := request.scope["key"]) and key.role is KeyRole.CALL:
+    """Another key's run is like one that does not exist, and none is suggested."""
+    if owner := confined_to(request):
         service = await _service(request)
-        if not await service.store.read(lambda db: runs.is_of_key(db, run_id, key.name)):
-            raise runs.RunNotFound(f"the key {key.name} has no run {run_id[:200]}")
+        if not await service.store.read(lambda db: runs.is_of_key(db, run_id, owner)):
+            raise runs.RunNotFound(f"the key {owner} has no run {run_id[:200]}")
     return run_id
 
 

@@ -12,7 +12,7 @@ from tuppence.engine.conversation import reply_of
 from tuppence.engine.start import Start
 from tuppence.server.admission import Refused
 from tuppence.server.api import shapes, streams
-from tuppence.server.api.routing import CallersKey, Key, RunId, Served, replies, router_for
+from tuppence.server.api.routing import CallersKey, Key, RunId, Served, key_name, replies, router_for
 from tuppence.server.replies import json_reply, no_answer
 from tuppence.server.service import Service
 from tuppence.status import UNFINISHED, Status
@@ -154,7 +154,7 @@ async def resume_run(service: Served, run_id: RunId, body: shapes.ResumptionBody
 @router.post("/v1/runs/{run_id}/approve", summary="Approve a request", responses=_DECIDED)
 async def approve(service: Served, request: Request, run_id: RunId, body: shapes.DecisionBody) -> Response:
     """Approve a step that waits, and carry the run on. A correction that does not fit gets 400."""
-    review = Review(True, body.comment, _reviewer(request), "server", body.set, body.value)
+    review = Review(True, body.comment, key_name(request), "server", body.set, body.value)
     return await _accepted(service, run_id, body.wait, await service.decide(run_id, body.step, review))
 
 
@@ -163,12 +163,8 @@ async def reject(service: Served, request: Request, run_id: RunId, body: shapes.
     """Reject a step that waits. Nothing that depends on it runs."""
     if body.set or body.value is not None:
         raise Refused(400, "a rejection takes no correction. Leave out `set` and `value`, or approve")
-    review = Review(False, body.comment, _reviewer(request), "server")
+    review = Review(False, body.comment, key_name(request), "server")
     return await _accepted(service, run_id, body.wait, await service.decide(run_id, body.step, review))
-
-
-def _reviewer(request: Request) -> str | None:
-    return key.name if (key := request.scope["key"]) else None
 
 
 async def _accepted(service: Service, run_id: str, wait: bool, warnings: Sequence[str] = ()) -> Response:

@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request
 from fastapi.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
+from tuppence.server.api.routing import confined_to
 from tuppence.server.dashboard import (
     advice,
     budgets,
@@ -75,8 +76,9 @@ def mount(app: FastAPI) -> None:
         """A person who mistypes an address gets a page, and a program JSON."""
         request = Request(scope)
         person = request.method == "GET" and "text/html" in request.headers.get("accept", "")
-        # Even that page shows how many approvals wait.
-        may_read = not scope["key"] or scope["key"].role is not KeyRole.CALL
-        await (await endpoint(missing)(request) if person and may_read else as_json)(scope, receive, send)
+        # That page shows how many approvals wait, which a key that may only call must not see.
+        await (await endpoint(missing)(request) if person and not confined_to(request) else as_json)(
+            scope, receive, send
+        )
 
     app.router.default = elsewhere

@@ -14,9 +14,8 @@ from tuppence.batch.formulas import is_formula
 from tuppence.errors import UsageError
 
 MAX_ROWS, MAX_COLUMNS = 10_000, 500
-_ALTERED = re.compile(
-    r"\s*(0\d+|\d{16,}|\d+[eE]\d+)\s*"
-)  # a spreadsheet would make these numbers, and lose digits
+# A spreadsheet would make these numbers, and lose digits.
+_ALTERED = re.compile(r"\s*(0\d+|\d{16,}|\d+[eE]\d+)\s*")
 
 
 @dataclass

@@ -113,9 +113,12 @@ def curve(compared: Sequence[tuple[str, Figures]], target: float) -> Curve:
 
 def _verdict(report: Report) -> tuple[Status, str]:
     checks = [*report.checks, *(step.check for step in report.steps if step.check)]
+    tone, words = _VERDICTS[report.verdict]
     if report.verdict == "failed_check" and checks and checks[-1].passed:
-        return Status.SKIPPED, "no saving"
-    return _VERDICTS[report.verdict]
+        tone, words = Status.SKIPPED, "no saving"
+    if report.coverage and report.coverage.is_partial:
+        words += f", on {report.coverage.share} of the traffic"
+    return tone, words
 
 
 def _spots(points: list[Point]) -> list[tuple[Point, str]]:

@@ -217,7 +217,11 @@ def endpoint(view: View) -> Callable[[Request], Awaitable[Response]]:
     def visited(visit: Visit) -> Response:
         try:
             return view(visit)
-        except (NotFound, RunNotFound) as error:
+        except RunNotFound as error:
+            return visit.render(
+                "problem.html", 404, heading="Not found. It may have been pruned", message=str(error)
+            )
+        except NotFound as error:
             return visit.render("problem.html", 404, heading="Not found", message=str(error))
         except UsageError as error:
             return visit.render("problem.html", 400, heading="Check the address", message=str(error))

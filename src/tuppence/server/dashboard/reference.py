@@ -42,10 +42,12 @@ def page(visit: Visit) -> Response:
         lines = [" ".join(words)]
         if visit.request.scope["key"]:
             lines.append('-H "Authorization: Bearer $TUPPENCE_API_KEY"')
-        if content := route.get("requestBody", {}).get("content"):
-            fields = resolved(content.get(JSON, {}).get("schema", {})).get("properties", {})
+        if JSON in (content := route.get("requestBody", {}).get("content", {})):
+            fields = resolved(content[JSON]["schema"]).get("properties", {})
             body = {name: values[name] for name in fields if name in values}
             lines += [f"-H 'Content-Type: {JSON}'", f"-d {shlex.quote(json.dumps(body, ensure_ascii=False))}"]
+        elif content:
+            lines.append("--data-binary @FILE")
         return " \\\n  ".join(lines)
 
     return visit.render(

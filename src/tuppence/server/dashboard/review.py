@@ -14,6 +14,7 @@ from tuppence.engine.approvals.corrections import BadCorrection
 from tuppence.engine.approvals.deciding import Review, already_decided
 from tuppence.server import admission
 from tuppence.server.admission import Refused
+from tuppence.server.api.routing import key_name
 from tuppence.server.bodies import whole_body
 from tuppence.server.dashboard import documents, formats
 from tuppence.server.dashboard.pages import NotFound, Visit
@@ -107,7 +108,7 @@ async def correct(request: Request) -> Response:
         raise Refused(400, "the body must be a JSON object of texts") from None
     if len(typed) > 2 * MAX_FIELDS:
         raise Refused(400, f"the form has over {2 * MAX_FIELDS:,} edited fields")
-    run_id, key = request.path_params["id"], request.scope["key"]
+    run_id = request.path_params["id"]
 
     def read(db: Connection) -> tuple[Asked, ValueForm | None, object]:
         with story_of(db, admission.served_run(db, run_id, service.workflows)) as story:
@@ -121,7 +122,7 @@ async def correct(request: Request) -> Response:
     if asked.decision:  # the API would take a repeat, but a person must hear that it was not theirs
         raise Refused(409, already_decided(asked.path, asked.decision))
     if not (form and form.faults):
-        review = Review(True, typed.get("comment", ""), key.name if key else None, "server", value=value)
+        review = Review(True, typed.get("comment", ""), key_name(request), "server", value=value)
         try:
             if warnings := await service.decide(run_id, asked.id, review):
                 raise Refused(409, "; ".join(warnings))

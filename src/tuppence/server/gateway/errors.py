@@ -5,14 +5,13 @@ import time
 
 from pydantic_core import to_json
 
-from tuppence.errors import StoreError, TuppenceError
+from tuppence.errors import TuppenceError
 from tuppence.gate.budgets import MissingAttribute
 from tuppence.gate.call import OverBudget, Unpriced
 from tuppence.providers.forwarding.apis import Api
 from tuppence.providers.forwarding.request import JSON
 from tuppence.providers.protocol import ModelError, Rejection
-from tuppence.server.admission import Refused
-from tuppence.server.replies import RETRY_AFTER_S
+from tuppence.server.replies import RETRY_AFTER_S, status_of
 from tuppence.store.keys import NamedKey
 from tuppence.store.refusals import RefusalCause, RefusedCalls
 from tuppence.store.texts import storable
@@ -30,7 +29,8 @@ def rejection_for(error: TuppenceError, api: Api, streaming: bool) -> Rejection:
         message += ". This call would not fit even an unspent budget: lower its output limit, or send less"
     if streaming:
         return Rejection(status, (), api.error_event(status, message))
-    again, wait = status in (429, 503), float(RETRY_AFTER_S) if status in (429, 503) else None
+    again = status in (429, 503)
+    wait: float | None = RETRY_AFTER_S if again else None
     if isinstance(error, ModelError):
         again, wait = not error.permanent, error.retry_after
     headers = [JSON, (b"x-should-retry", b"true" if again else b"false")]
@@ -58,12 +58,8 @@ def refusal_of(error: TuppenceError, status: int, app: str, key: NamedKey | None
 
 def _status(error: TuppenceError) -> int:
     match error:
-        case Refused():
-            return error.status
         case OverBudget():
             return 402
-        case StoreError():
-            return 503
         case ModelError():
             return _OF_KIND[error.kind]
-    return 400
+    return status_of(error)

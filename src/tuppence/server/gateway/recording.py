@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
+from operator import attrgetter
 from typing import NamedTuple
 
 from tuppence.json_types import Json, JsonObject
@@ -27,6 +28,7 @@ from tuppence.tracing import conventions as names
 GATHER_S = 0.05  # under load, spans wait this long for a shared write. The ledger never waits
 _NOT_SETTINGS = ("model", "stream", "stream_options", "user", "safety_identifier", "metadata")
 _BETAS = ("anthropic-beta", "openai-beta")  # the headers that decide what a body may hold
+_tokens_of = attrgetter(*ledger.TOKENS)
 
 log = logging.getLogger("tuppence.server")
 
@@ -88,7 +90,7 @@ def _report_loss(written: Future[None]) -> None:
 def span_of(filing: Filing, call: CallRow, started_at: float, end: Reply | str) -> SpanRecord:
     provider, _, model = call.model.partition(":")
     billed = not isinstance(end, str) or call.input_tokens or call.cost
-    tokens = call[9:14]
+    tokens = _tokens_of(call)
     beyond = (call.reply_model, call.estimated, call.unpriced_units, call.extra_cost)
     attributes: JsonObject = {**filing.attributes, names.PROVIDER: provider, names.MODEL: model}
     if billed:
