@@ -29,7 +29,6 @@ from tuppence.server.dashboard import (
 )
 from tuppence.server.dashboard.pages import View, endpoint, missing
 from tuppence.server.dashboard.slow import SlowFigures
-from tuppence.store.keys import KeyRole
 
 PAGES: dict[str, View] = {
     "/": overview.page,
@@ -77,8 +76,7 @@ def mount(app: FastAPI) -> None:
         request = Request(scope)
         person = request.method == "GET" and "text/html" in request.headers.get("accept", "")
         # That page shows how many approvals wait, which a key that may only call must not see.
-        await (await endpoint(missing)(request) if person and not confined_to(request) else as_json)(
-            scope, receive, send
-        )
+        reply = await endpoint(missing)(request) if person and not confined_to(request) else as_json
+        await reply(scope, receive, send)
 
     app.router.default = elsewhere

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
-from operator import attrgetter
 from typing import NamedTuple
 
 from tuppence.json_types import Json, JsonObject
@@ -27,8 +26,8 @@ from tuppence.tracing import conventions as names
 
 GATHER_S = 0.05  # under load, spans wait this long for a shared write. The ledger never waits
 _NOT_SETTINGS = ("model", "stream", "stream_options", "user", "safety_identifier", "metadata")
+_BEYOND_TOKENS = ("reply_model", "estimated", "unpriced_units", "extra_cost")
 _BETAS = ("anthropic-beta", "openai-beta")  # the headers that decide what a body may hold
-_tokens_of = attrgetter(*ledger.TOKENS)
 
 log = logging.getLogger("tuppence.server")
 
@@ -90,11 +89,11 @@ def _report_loss(written: Future[None]) -> None:
 def span_of(filing: Filing, call: CallRow, started_at: float, end: Reply | str) -> SpanRecord:
     provider, _, model = call.model.partition(":")
     billed = not isinstance(end, str) or call.input_tokens or call.cost
-    tokens = _tokens_of(call)
-    beyond = (call.reply_model, call.estimated, call.unpriced_units, call.extra_cost)
+    tokens = {name: getattr(call, name) for name in ledger.TOKENS}
+    beyond = {name: getattr(call, name) for name in _BEYOND_TOKENS}
     attributes: JsonObject = {**filing.attributes, names.PROVIDER: provider, names.MODEL: model}
     if billed:
-        attributes |= names.usage_attributes(dict(zip(ledger.TOKENS, tokens, strict=True)))
+        attributes |= names.usage_attributes(tokens)
     return SpanRecord(
         *(filing.trace, call.path, filing.parent, filing.app, filing.step, started_at, time.time()),
         attributes,
@@ -102,7 +101,7 @@ def span_of(filing: Filing, call: CallRow, started_at: float, end: Reply | str) 
         error=storable(end, 500) if isinstance(end, str) else None,
         session=names.as_name(filing.attributes.get("session")),
         response=names.as_name(end.id) if isinstance(end, Relayed) else None,
-        report=CallReport(call.model, call.cost, *tokens, *beyond, metered=1) if billed else None,
+        report=CallReport(call.model, call.cost, **tokens, **beyond, metered=1) if billed else None,
         call_id=call.id,
         key_name=filing.key_name,
     )
