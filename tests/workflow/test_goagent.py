@@ -45,6 +45,11 @@ def test_the_server_file_gives_the_model_agents_and_defaults(server, write):
     assert flow.notices == ("server.yaml: Tuppence does not use prompts.other, memory",)
 
 
+def test_the_leader_may_merge_in_its_settings(write):
+    write(SERVER.replace("max_parallel_tasks: 4", "<<: {max_parallel_tasks: 5}"), "server.yaml")
+    assert load(write(FLOW)).concurrency == 5
+
+
 def test_the_recommendation_wraps_each_input(server, write):
     names = {"input": "rye", "bake": "A", "roast": "B"}
     prompts = [render_text(step.input, names) for step in load(write(FLOW)).steps[:3]]

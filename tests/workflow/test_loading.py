@@ -206,3 +206,9 @@ def test_the_collector_stays_on_when_another_load_ends_as_this_one_starts(write,
         patch.setattr(gc, "isenabled", lambda: False)  # as it was a moment ago
         loading.load(write("steps: [{id: a}]"))
     assert gc.isenabled()
+
+
+def test_a_configurations_tool_whose_name_no_file_could_have_is_a_fault(write, faults):
+    config = write(f"tools: {{save: '{'a' * 300}:save'}}", "elsewhere/tools.yaml")
+    (fault,) = faults("steps: [{id: a}]", configs=(str(config),))
+    assert "cannot import" in fault.message

@@ -107,10 +107,8 @@ class ServerConfig:
                 self._defaults(step, agent)
                 if wrapper and isinstance(step.get("input"), str | None):
                     self._wrap(step, agent, wrapper)
-        if self.leader.get("max_parallel_tasks"):
-            data.put(
-                "concurrency", self.leader["max_parallel_tasks"], self.leader.places["max_parallel_tasks"]
-            )
+        if parallel := self.leader.get("max_parallel_tasks"):
+            data.put("concurrency", parallel, self.leader.places.get("max_parallel_tasks"))
         if display := self.config.peek("output").get("format"):
             if display in _FORMATS:
                 data["display"] = display

@@ -101,7 +101,7 @@ def anchor_tools(config: Map, folder: Path) -> None:
         holder, key = (tools[name], "call") if isinstance(tools[name], Map) else (tools, name)
         if isinstance(ref := holder.get(key) if isinstance(holder, Map) else None, str):
             module, _, function = ref.rpartition(":")
-            if module.endswith(".py") or ("." not in module and (folder / f"{module}.py").is_file()):
+            if module.endswith(".py") or ("." not in module and os.path.isfile(folder / f"{module}.py")):
                 holder[key] = f"{absolute(module.removesuffix('.py'), folder)}.py:{function}"
         if key == "call" and isinstance(command := holder.get("mcp"), str | Seq) and "://" not in command:
             try:
