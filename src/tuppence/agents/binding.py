@@ -79,8 +79,7 @@ class Binder:
         if isinstance(ref, Agent):
             return [self._agent(ref.name or "agent", ref, ref)]
         if isinstance(ref, Tool):
-            own_name = re.split("[:.]", ref.call.ref)[-1] if ref.call else "mcp"
-            return await self._tools(ref.name or own_name, ref)
+            return await self._tools(ref.name or (ref.call.name if ref.call else "mcp"), ref)
         if ref in definition.tools:
             return await self._tools(ref, definition.tools[ref])
         if ref in definition.agents:

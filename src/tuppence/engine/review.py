@@ -9,7 +9,6 @@ from tuppence.engine.webhooks import setup_warnings
 from tuppence.errors import Fault, TuppenceError, WorkflowError
 from tuppence.gate.routing import models_behind, options_of, student_routers
 from tuppence.providers import prices
-from tuppence.providers.protocol import Usage
 from tuppence.providers.registry import provider_of
 from tuppence.workflow.definition import (
     AgreeRouter,
@@ -22,7 +21,6 @@ from tuppence.workflow.definition import (
 )
 from tuppence.workflow.gateway import Configuration
 
-_TYPICAL = Usage(input_tokens=3000, output_tokens=1000)
 # A `by` router's choices are tiers only if their labels say so.
 _TIERS = (
     ("trivial", "simple", "easy", "low", "small", "cheap", "basic"),
@@ -50,7 +48,7 @@ def review_configuration(configuration: Configuration) -> list[str]:
         f"{spec.model} has no known price, so {outcome}. Give it a `price`"
         for name in (*offered, *configuration.assign.values())
         for spec in models_behind(configuration, name)
-        if prices.cost(spec, _TYPICAL) is None
+        if prices.cost(spec, prices.TYPICAL) is None
     )
     idle = dict.fromkeys(text for each in student_routers(configuration) for text in _student_warnings(each))
     return [*(configuration.only_for_runs() if configuration.gateway else ()), *unpriced, *idle]
@@ -60,7 +58,7 @@ def _warnings(definition: Definition) -> Iterator[str]:
     for spec in models_used(definition):
         if prices.deprecated(spec):
             yield f"{spec.model} is deprecated: its provider has announced its end"
-        if prices.cost(spec, _TYPICAL) is None:
+        if prices.cost(spec, prices.TYPICAL) is None:
             yield f"{spec.model} has no known price, so costs will be partial. Give it a `price`"
     for owner, ref in refs_used(definition):
         yield from _router_warnings(owner, ref)
@@ -101,7 +99,7 @@ def _router_warnings(definition: Definition, ref: ModelRef | None) -> Iterator[s
         pairs = list(pairwise(tiers))
     for low, high in (map(definition.resolve, pair) for pair in pairs):
         if isinstance(low, ModelSpec) and isinstance(high, ModelSpec):
-            below, above = prices.cost(low, _TYPICAL), prices.cost(high, _TYPICAL)
+            below, above = prices.cost(low, prices.TYPICAL), prices.cost(high, prices.TYPICAL)
             if below is not None and above is not None and below > above:
                 yield f"in {name}, the lower tier {low.model} is priced above the higher tier {high.model}"
     for option in options_of(definition, router):

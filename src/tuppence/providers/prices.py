@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 PER_MILLION = NANO // 1_000_000  # nano-dollars a token, at one dollar per million tokens
 SHORT = 30_000  # input tokens, up to which no listed model charges more for length
 SLOW = Decimal("0.5")  # what a slow tier costs, as a share of a price that has no listed rates for it
+TYPICAL = Usage(input_tokens=3000, output_tokens=1000)  # the call by which models' prices are compared
 _ONE = Decimal(1)
 MAX_NAMED = 8  # unpriced units of one call
 

@@ -30,6 +30,11 @@ class Code:
         bound = named is not target or inspect.ismethod(target)
         return cls(f"{named.__module__}:{'<bound>.' if bound else ''}{named.__qualname__}", target)
 
+    @property
+    def name(self) -> str:
+        """Without its module or its class."""
+        return self.ref.rpartition(":")[2].rpartition(".")[2]
+
     def load(self, folder: str | None) -> Any:
         """The object, imported if need be. A module in `folder` comes before an installed one."""
         if self.target is None:

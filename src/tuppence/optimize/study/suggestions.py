@@ -9,7 +9,6 @@ from tuppence.errors import UsageError
 from tuppence.evaluate.intervals import percent
 from tuppence.optimize.study.traced import require_traces
 from tuppence.providers import price_list, prices
-from tuppence.providers.protocol import Usage
 from tuppence.providers.provider import Provider
 from tuppence.providers.registry import provider_of
 from tuppence.store.database.backend import Connection
@@ -19,7 +18,6 @@ from tuppence.workflow.definition import Definition, ModelSpec
 MOST = 3  # for each model in use
 _WORTH_TRYING = 0.8  # of its price, at most
 _RECENT_S = 30 * 86_400
-_TYPICAL = Usage(input_tokens=3000, output_tokens=1000)
 
 
 def models_of_app(db: Connection, app: str, models: Definition) -> list[ModelSpec]:
@@ -54,7 +52,7 @@ def missing_candidates(definition: Definition, used: Iterable[ModelSpec]) -> Usa
 
 def cheaper_than(spec: ModelSpec, definition: Definition) -> dict[str, float]:
     """Each with its share of the model's price, the cheapest first. The user's own aliases have priority."""
-    if not (price := prices.cost(spec, _TYPICAL)) or "embed" in spec.name:
+    if not (price := prices.cost(spec, prices.TYPICAL)) or "embed" in spec.name:
         return {}
     own = {name: one for name, one in definition.aliased_models().items() if one.provider == spec.provider}
     # A model at an address of its own may have another seller, whose range is not known.
@@ -66,7 +64,7 @@ def cheaper_than(spec: ModelSpec, definition: Definition) -> dict[str, float]:
         name: cost / price
         for name, other in {**own, **listed}.items()
         if isinstance(other, ModelSpec) and "embed" not in other.name
-        if (cost := prices.cost(other, _TYPICAL)) is not None and cost <= _WORTH_TRYING * price
+        if (cost := prices.cost(other, prices.TYPICAL)) is not None and cost <= _WORTH_TRYING * price
     }
     ranked = sorted(shares, key=shares.__getitem__)
     # Both ends are worth a try: the cheapest saves most, and the dearest is the likeliest to do the job.

@@ -84,7 +84,7 @@ def _model(ref: ModelRef | None, workflow: Definition) -> str:
 def _tool(tool: str | Tool) -> str:
     if isinstance(tool, str):
         return tool
-    return tool.name or (re.split("[:.]", tool.call.ref)[-1] if tool.call else "MCP server")
+    return tool.name or (tool.call.name if tool.call else "MCP server")
 
 
 def _mermaid(picture: Drawing, numbers: Iterator[int], indent: str) -> Iterator[str]:
