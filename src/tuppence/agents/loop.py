@@ -273,19 +273,19 @@ def reask(fault: str, shape: Shape) -> str:
     return f"{REASK} {fault[:2000]}\nReply with only JSON that fits this schema:\n{schema}"
 
 
-def _defect(answer: Answer, structured: bool, tools: Collection[str]) -> str | None:
+def _defect(answer: Answer, wants_json: bool, tools: Collection[str]) -> str | None:
     """Why a reply is of no use, whatever its text says."""
     reply, model = answer.reply, answer.model
     if reply.finish == "refusal":
         return f"{model} refused: {reply.text.strip()[:500] or 'it gave no reason'}"
-    if reply.finish == "length" and (structured or reply.tool_calls or not reply.text.strip()):
+    if reply.finish == "length" and (wants_json or reply.tool_calls or not reply.text.strip()):
         lost = "its tool call" if reply.tool_calls else "its JSON" if reply.text.strip() else "any text"
         return (
             f"{model} reached the output limit (max_tokens: {answer.limit}) before {lost} was done. Raise it"
         )
     if reply.tool_calls and not tools:
         return f"{model} asked for the tool {reply.tool_calls[0].name}, though it was offered none"
-    if tools and not reply.tool_calls and written_calls.is_unread(reply.text, tools, bare=not structured):
+    if tools and not reply.tool_calls and written_calls.is_unread(reply.text, tools, bare=not wants_json):
         if reply.finish == "length":
             return f"{model} reached the output limit (max_tokens: {answer.limit}) in a tool call. Raise it"
         return (

@@ -239,9 +239,8 @@ def _input_of(sample: Sample) -> JsonObject:
     """What tells a row from the others. Exported turns of conversations may differ only in their history."""
     start = sample.start
     beside = {"(variables)": start.variables, "(history)": start.history}
-    return as_fields(json_copy(start.input)) | {
-        name: json_copy(part) for name, part in beside.items() if part
-    }
+    given = {name: json_copy(part) for name, part in beside.items() if part}
+    return as_fields(json_copy(start.input)) | given
 
 
 def _none_scored(cause: str | None) -> UsageError:

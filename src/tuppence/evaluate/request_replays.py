@@ -105,9 +105,8 @@ class _ReplayCaller(Caller):
     def _was_squeezed(self, call: Call) -> bool:
         request: Forwarded = self._captured.request
         stated = call.model.max_tokens or any(map(request.body.get, request.api.limit_keys))
-        return not stated and 0 < call.request.max_tokens < min(
-            _USUAL_LIMIT, provider_of(call.model).output_limit
-        )
+        usual = min(_USUAL_LIMIT, provider_of(call.model).output_limit)
+        return not stated and 0 < call.request.max_tokens < usual
 
 
 @dataclass

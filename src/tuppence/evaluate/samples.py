@@ -123,10 +123,8 @@ def from_file(
             if scored and exported.is_row(row.values):
                 cells = {name: _part(cell, scored, row.values.get("output")) for name, cell in cells.items()}
                 step, *keys = scored.split(".")
-                if (
-                    columns == ["expected"]
-                    and (fixed := exported.correction_of(row.values, step)) is not None
-                ):
+                fixed = exported.correction_of(row.values, step) if columns == ["expected"] else None
+                if fixed is not None:
                     cells = {"expected": Field(None, tuple(keys)).within(fixed)}
             filled = {name: value for name, value in cells.items() if not _is_blank(value)}
             if columns and not filled:

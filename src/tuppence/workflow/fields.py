@@ -163,10 +163,8 @@ def _server(value: object) -> str | tuple[str, ...]:
 
 def _env_name(value: object) -> str:
     name = value if isinstance(value, str) else ""
-    looks_like_a_key = (re.search(r"[A-Za-z0-9]{24}", name) and not name.isupper()) or name.startswith(
-        "whsec_"
-    )
-    if looks_like_a_key or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+    looks_like_a_key = re.search(r"[A-Za-z0-9]{24}", name) and not name.isupper()
+    if looks_like_a_key or name.startswith("whsec_") or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ValueError("takes the name of an environment variable, such as HOUSE_KEY, and never its value")
     return str(value)
 

@@ -56,11 +56,8 @@ def misfits(shape: Shape, value: object, folder: str | None) -> list[Misfit]:
     except Unresolvable:
         return [Misfit((), "a `$ref` in the schema points outside it")]
     except _TooManyRefs:
-        return [
-            Misfit(
-                (), f"checking it follows more than {allowed:,} of the schema's `$ref`s; simplify the schema"
-            )
-        ]
+        message = f"checking it follows more than {allowed:,} of the schema's `$ref`s; simplify the schema"
+        return [Misfit((), message)]
     except _SlowPattern as slow:
         return [Misfit((), f"in the schema, {slow}")]
     except BadPattern as bad:  # a server's schema is not checked at load, nor a pydantic model's

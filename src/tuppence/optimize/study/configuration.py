@@ -33,11 +33,9 @@ class _Dumper(yaml.SafeDumper):  # type: ignore[misc]
 
     def choose_scalar_style(self) -> object:
         is_text = self.event.tag.endswith(":str")
-        return (
-            '"'
-            if is_text and not re.fullmatch(r"[A-Za-z][ -~]*", self.event.value)
-            else super().choose_scalar_style()
-        )
+        if is_text and not re.fullmatch(r"[A-Za-z][ -~]*", self.event.value):
+            return '"'
+        return super().choose_scalar_style()
 
 
 def refuse_bad_target(out: Path, definition: Definition, others: Iterable[str | Path | None]) -> None:

@@ -97,14 +97,12 @@ class NoRouter(Exception):
 
 
 def loses_its_cache(definition: Definition, step: ModelStep, option: Option) -> bool:
-    def is_cached(workflow: Definition) -> list[bool]:
+    def is_cached(workflow: Definition) -> bool:
         own, owner = next((found, owner) for place, found, owner in workflow.walk() if place == step.place)
         agent = owner.agent_of(own)
-        return [bool(policy_of(own.cache, agent.cache, m.cache)) for m in models_behind(owner, agent.model)]
+        return any(policy_of(own.cache, agent.cache, m.cache) for m in models_behind(owner, agent.model))
 
-    return any(is_cached(definition)) and not any(
-        is_cached(variant_of(definition, {step.place: option}).definition)
-    )
+    return is_cached(definition) and not is_cached(variant_of(definition, {step.place: option}).definition)
 
 
 def variant_of(definition: Definition, plan: Plan) -> Variant:

@@ -55,16 +55,15 @@ def inner_models(ref: ModelRef) -> list[tuple[Keys, ModelRef]]:
 
 
 def _names_under(ref: ModelRef) -> list[str]:
-    return (
-        [ref] if isinstance(ref, str) else [n for _, inner in inner_models(ref) for n in _names_under(inner)]
-    )
+    if isinstance(ref, str):
+        return [ref]
+    return [name for _, inner in inner_models(ref) for name in _names_under(inner)]
 
 
 def _agents_under(agent: Agent) -> list[str]:
-    nested = [_agents_under(tool) for tool in agent.tools or () if isinstance(tool, Agent)]
-    return [tool for tool in agent.tools or () if isinstance(tool, str)] + [
-        n for names in nested for n in names
-    ]
+    tools = agent.tools or ()
+    nested = [name for tool in tools if isinstance(tool, Agent) for name in _agents_under(tool)]
+    return [tool for tool in tools if isinstance(tool, str)] + nested
 
 
 def _syntax(read: Callable[[str | None], object], source: str | None, keys: Keys) -> Iterator[Finding]:

@@ -44,9 +44,9 @@ _WITH_DECIMAL_MARK = {
 
 def readings(text: str) -> list[Decimal]:
     """What a text can mean as a number: with a decimal point, and then with a decimal comma."""
-    if len(text) > _LONGEST or not (
-        found := _AROUND.fullmatch(" ".join(text.translate(_USUAL_MARKS).split()))
-    ):
+    if len(text) > _LONGEST:
+        return []
+    if not (found := _AROUND.fullmatch(" ".join(text.translate(_USUAL_MARKS).split()))):
         return []
     before, digits, after = found.groups()
     if digits[0] == "." and before[-1:].isalpha():  # the point in Rs.500 ends a word
