@@ -48,11 +48,14 @@ def test_a_function_scores_with_the_arguments_that_it_names(tmp_path):
     (tmp_path / "marks.py").write_text(
         "def near(output, expected):\n    print('noise')\n    return 4 if output == expected else 1\n"
         "def wordy(output):\n    return 'good'\n"
+        "def vast(output):\n    return 10**400\n"
         "def brittle(output):\n    return 1 / int(output)\n"
     )
     with Provider(answering(lambda model, *_: model == "cheap")) as provider:
         given = workflow(tmp_path, provider, TIDY), "--data", data(tmp_path, 4), "--expected", "answer"
         assert options(report(*given, "--score", "marks:near"), "tidy")["cheap"]["quality"]["value"] == 0.25
+        with pytest.raises(UsageError, match=r"gave 10+, not a number"):
+            report(*given, "--score", "marks:vast")
         with pytest.raises(UsageError, match="gave 'good', not a number"):
             report(*given, "--score", f"{tmp_path / 'marks.py'}:wordy")
         with pytest.raises(UsageError, match="failed on the output '0': ZeroDivisionError"):
