@@ -21,6 +21,7 @@ from tuppence.providers.protocol import Usage
 GPT, CLAUDE = "gpt-6.2-sol", "claude-sonnet-5"
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 PDF = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "JVBERi0="}}
+TOOL_IN_A_MESSAGE = [{"role": "user", "content": "hi", "tools": [{"type": "web_search"}]}]
 
 
 def budget(limit, **keys):
@@ -217,6 +218,12 @@ def test_searches_are_given_a_limit_that_fits(tmp_path):
     assert hold_of(tmp_path, MESSAGES, body)[1]["tools"] == [{**tool, "max_uses": 5}]
 
 
+def test_a_tool_that_translation_leaves_out_does_not_upset_a_budget_s_refusal(tmp_path):
+    with Provider("ok") as provider, gateway(provider, tmp_path, **budget(0.0001)) as served:
+        refusal = served.chat(CLAUDE, messages=TOOL_IN_A_MESSAGE)
+    assert (refusal.status_code, provider.requests) == (402, [])
+
+
 @pytest.mark.parametrize(
     ("path", "body", "named"),
     [
@@ -226,6 +233,7 @@ def test_searches_are_given_a_limit_that_fits(tmp_path):
         (RESPONSES, {"model": GPT, "service_tier": "scale"}, "`service_tier: scale`"),
         (MESSAGES, {"model": CLAUDE, "tools": [{"type": "web_search", "max_uses": 600}] * 2}, "1,000 times"),
         (RESPONSES, {"model": GPT, "tools": [{"type": "web_search"}] * 201}, "1,000 times"),
+        (MESSAGES, {"model": CLAUDE, "messages": TOOL_IN_A_MESSAGE}, "inside a message"),
         (MESSAGES, {"model": CLAUDE, "mcp_servers": [{"url": "x"}]}, "`mcp_servers`"),
         (MESSAGES, {"model": CLAUDE, "fallbacks": [{"model": "x"}]}, "`fallbacks`"),
         (CHAT, {"model": "house", "messages": says({"type": "video_url"})}, "`context_window`"),

@@ -66,6 +66,8 @@ def demand_of(request: Forwarded, model: str, image_tokens: int | None = None) -
             _read_part(turn, demand, model, _DEPTH)
     for part in listed(body.get("system")):
         _read_part(part, demand, model, _DEPTH)
+    if demand.lookups and api.name == "messages":  # a limit can be added only to the entries of `tools`
+        demand.unbounded = "a provider's tool inside a message"
     if body.get("tools") or body.get("functions"):
         demand.input_tokens += _WITH_TOOLS
         _read_tools(body.get("tools"), demand)
