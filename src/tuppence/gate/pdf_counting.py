@@ -17,7 +17,7 @@ from tuppence.gate.caller import Caller
 from tuppence.gate.tiers import Tiers
 from tuppence.json_types import JsonObject
 from tuppence.providers import file_forms, prices
-from tuppence.providers.forwarding.apis import MESSAGES, RESPONSES, Api
+from tuppence.providers.forwarding.apis import ANTHROPIC_VERSION, MESSAGES, RESPONSES, Api
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.lazy import LazyModel
 from tuppence.providers.protocol import FilePart, MediaPart, Message, Model, ModelError, Request, changed
@@ -97,7 +97,7 @@ def _asking_about(pdf: bytes, spec: ModelSpec) -> Forwarded:
     api: Api
     part: JsonObject
     if MESSAGES.name in provider_of(spec).apis(spec.name):
-        api, key, headers = MESSAGES, "messages", {"anthropic-version": "2023-06-01"}
+        api, key, headers = MESSAGES, "messages", {"anthropic-version": ANTHROPIC_VERSION}
         part = {"type": "document", "source": {"type": "base64", "media_type": PDF, "data": data}}
     else:
         api, key, headers = RESPONSES, "input", {}

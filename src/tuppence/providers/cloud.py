@@ -31,6 +31,10 @@ class Cloud(Provider):
         return f"check the model's name, and that it is offered in {endpoint.region or endpoint.shown_url}"
 
 
+def is_claude(name: str) -> bool:
+    return name.lower().startswith("claude")
+
+
 def setting(*variables: str) -> str | None:
     """The value of the first of these environment variables that is set."""
     return next(filter(None, (os.environ.get(name, "").strip() for name in variables)), None)

@@ -5,7 +5,7 @@ from typing import cast
 
 from tuppence.errors import needs_extra
 from tuppence.json_types import JsonObject
-from tuppence.providers.cloud import Cloud, setting
+from tuppence.providers.cloud import Cloud, is_claude, setting
 from tuppence.providers.endpoint import Endpoint, ModelClient
 from tuppence.providers.identity import Grant, Identity, bearer, no_credentials
 from tuppence.providers.protocol import ModelConfig, ModelError
@@ -32,7 +32,7 @@ class Azure(Cloud):
         return super().listed_names(spec, reply_model)
 
     def default_address(self, spec: ModelConfig) -> tuple[str, str]:
-        if _is_claude(spec.name):
+        if is_claude(spec.name):
             resource = (setting("ANTHROPIC_FOUNDRY_RESOURCE") or "").lower()
             if url := setting("ANTHROPIC_FOUNDRY_BASE_URL"):
                 return url, "ANTHROPIC_FOUNDRY_BASE_URL"
@@ -44,7 +44,7 @@ class Azure(Cloud):
         raise ModelError(f"{spec.model} needs the address of your resource: {advice}")
 
     def key_sources(self, spec: ModelConfig) -> tuple[str, ...]:
-        if _is_claude(spec.name) and not spec.api_key_env:
+        if is_claude(spec.name) and not spec.api_key_env:
             # Foundry's variables may name another resource, which must not get Azure OpenAI's key.
             apart = setting("ANTHROPIC_FOUNDRY_BASE_URL", "ANTHROPIC_FOUNDRY_RESOURCE")
             return ("ANTHROPIC_FOUNDRY_API_KEY", *(() if apart else self.key_variables))
@@ -57,24 +57,24 @@ class Azure(Cloud):
         elif source == _TOKEN_VARIABLE or key.startswith("eyJ"):  # how every Entra token starts
             identity = Identity.of_key(bearer(key), source)
         else:
-            headers = {"api-key": key, **({"x-api-key": key} if _is_claude(spec.name) else {})}
+            headers = {"api-key": key, **({"x-api-key": key} if is_claude(spec.name) else {})}
             identity = Identity.of_key(Grant(lambda _: headers, (key,)), source)
         return Endpoint(spec.model, url, key, source, identity, spec.deployment)
 
     def gives_logprobs(self, name: str) -> bool:
-        return not _is_claude(name)
+        return not is_claude(name)
 
     def reads_pdfs(self, name: str) -> bool:
         return name.startswith(("claude", "gpt-4", "gpt-5", "gpt-6"))
 
     def connect(self, endpoint: Endpoint) -> ModelClient:
-        return self._claude(endpoint) if _is_claude(endpoint.name) else self._openai(endpoint)
+        return self._claude(endpoint) if is_claude(endpoint.name) else self._openai(endpoint)
 
     def apis(self, name: str) -> tuple[str, ...]:
-        return ("messages",) if _is_claude(name) else ("chat", "responses", "embeddings")
+        return ("messages",) if is_claude(name) else ("chat", "responses", "embeddings")
 
     def forward_to(self, endpoint: Endpoint, path: str, body: JsonObject, headers: dict[str, str]) -> str:
-        return f"{endpoint.url}/{'anthropic' if _is_claude(endpoint.name) else 'openai'}/v1{path}"
+        return f"{endpoint.url}/{'anthropic' if is_claude(endpoint.name) else 'openai'}/v1{path}"
 
     def not_found_advice(self, endpoint: Endpoint, status: int, message: str) -> str:
         return (
@@ -115,10 +115,6 @@ class Azure(Cloud):
         return cloud.for_claude(self, endpoint, client, endpoint.name)
 
 
-def _is_claude(name: str) -> bool:
-    return name.lower().startswith("claude")
-
-
 def _entra(spec: ModelConfig, key_variable: str) -> Identity:
     try:
         from azure.identity import DefaultAzureCredential
@@ -134,7 +130,7 @@ def _entra(spec: ModelConfig, key_variable: str) -> Identity:
         credential = DefaultAzureCredential()
     except Exception as error:
         raise no_credentials(spec.model, error, advice) from None
-    audience = "ai.azure.com" if _is_claude(spec.name) else "cognitiveservices.azure.com"
+    audience = "ai.azure.com" if is_claude(spec.name) else "cognitiveservices.azure.com"
 
     def fetch() -> Grant:
         token = credential.get_token(f"https://{audience}/.default")

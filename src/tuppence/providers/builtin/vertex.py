@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from tuppence.json_types import JsonObject
 from tuppence.providers import price_list
-from tuppence.providers.cloud import Cloud, checked_region, setting
+from tuppence.providers.cloud import Cloud, checked_region, is_claude, setting
 from tuppence.providers.endpoint import Endpoint, ModelClient
 from tuppence.providers.identity import Grant, Identity, bearer, no_credentials
 from tuppence.providers.protocol import ModelConfig, ModelError, Request, Tier
@@ -51,7 +51,7 @@ class Vertex(Cloud):
         return tuple(place + name for name in super().listed_names(spec, reply_model))
 
     def tiers(self, name: str) -> tuple[Tier, ...]:
-        return () if _is_claude(name) else ("flex",)
+        return () if is_claude(name) else ("flex",)
 
     def request_settings(self, request: Request) -> Mapping[str, object]:
         return {"google_cloud_service_tier": "flex_only"} if request.tier == "flex" else {}
@@ -65,7 +65,7 @@ class Vertex(Cloud):
 
     def endpoint(self, spec: ModelConfig) -> Endpoint:
         region, url, (token, source) = _checked_region(spec), self.address(spec), self.key(spec)
-        project = setting("ANTHROPIC_VERTEX_PROJECT_ID") if _is_claude(spec.name) else None
+        project = setting("ANTHROPIC_VERTEX_PROJECT_ID") if is_claude(spec.name) else None
         identity, own = (Identity.of_key(bearer(token), source), None) if token else _default_identity(spec)
         if not (project := project or setting("GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT") or own):
             raise ModelError(f"{spec.model} needs a project: set GOOGLE_CLOUD_PROJECT")
@@ -75,10 +75,10 @@ class Vertex(Cloud):
         return name.startswith(("claude", "gemini"))
 
     def connect(self, endpoint: Endpoint) -> ModelClient:
-        return self._claude(endpoint) if _is_claude(endpoint.name) else self._gemini(endpoint)
+        return self._claude(endpoint) if is_claude(endpoint.name) else self._gemini(endpoint)
 
     def apis(self, name: str) -> tuple[str, ...]:
-        return ("messages",) if _is_claude(name) else ()
+        return ("messages",) if is_claude(name) else ()
 
     def forward_to(self, endpoint: Endpoint, path: str, body: JsonObject, headers: dict[str, str]) -> str:
         place = f"projects/{quote(endpoint.project, '')}/locations/{endpoint.region}"
@@ -134,16 +134,12 @@ def region_in(address: str) -> str | None:
     return "global" if "aiplatform.googleapis.com" in address else None
 
 
-def _is_claude(name: str) -> bool:
-    return name.lower().startswith("claude")
-
-
 def _url_variable(spec: ModelConfig) -> str:
-    return "ANTHROPIC_VERTEX_BASE_URL" if _is_claude(spec.name) else "GOOGLE_VERTEX_BASE_URL"
+    return "ANTHROPIC_VERTEX_BASE_URL" if is_claude(spec.name) else "GOOGLE_VERTEX_BASE_URL"
 
 
 def _region(spec: ModelConfig) -> str | None:
-    variables = ("CLOUD_ML_REGION",) if _is_claude(spec.name) else ()
+    variables = ("CLOUD_ML_REGION",) if is_claude(spec.name) else ()
     url = spec.base_url or setting(_url_variable(spec)) or ""
     return spec.region or region_in(url) or setting(*variables, "GOOGLE_CLOUD_LOCATION")
 

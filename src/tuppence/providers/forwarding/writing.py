@@ -5,6 +5,7 @@ import time
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.forwarding.apis import CHAT, Api
+from tuppence.providers.forwarding.reshaping import AS_EVENTS
 from tuppence.providers.protocol import Reply, Usage
 
 _CHAT_FINISH = {"stop": "stop", "length": "length", "refusal": "content_filter"}
@@ -71,8 +72,8 @@ def written(api: Api, body: JsonObject, model: str, reply: Reply) -> JsonObject 
         writer = ChatWriter(model, body)
         return writer.rest(reply) if body.get("stream") else writer.whole(reply)
     shape = _message if api.name == "messages" else _response
-    document, events = shape(model, reply.text, reply.usage or Usage())
-    return b"".join(map(api.frame, events)) if body.get("stream") else document
+    document = shape(model, reply.text, reply.usage or Usage())
+    return b"".join(map(api.frame, AS_EVENTS[api](document))) if body.get("stream") else document
 
 
 def _calls(reply: Reply) -> list[JsonObject]:
@@ -98,22 +99,20 @@ def _usage(usage: Usage | None) -> JsonObject | None:
     }
 
 
-def _message(model: str, text: str, usage: Usage) -> tuple[JsonObject, list[JsonObject]]:
-    counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-    head: JsonObject = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant"}
-    head |= {"model": model, "content": [], "stop_reason": None, "stop_sequence": None, "usage": counts}
-    end: JsonObject = {"stop_reason": "end_turn", "stop_sequence": None}
-    return {**head, **end, "content": [{"type": "text", "text": text}]}, [
-        {"type": "message_start", "message": head},
-        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
-        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": end, "usage": counts},
-        {"type": "message_stop"},
-    ]
+def _message(model: str, text: str, usage: Usage) -> JsonObject:
+    return {
+        "id": f"msg_{secrets.token_hex(12)}",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [{"type": "text", "text": text}],
+        "stop_reason": "end_turn",
+        "stop_sequence": None,
+        "usage": {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens},
+    }
 
 
-def _response(model: str, text: str, usage: Usage) -> tuple[JsonObject, list[JsonObject]]:
+def _response(model: str, text: str, usage: Usage) -> JsonObject:
     id = secrets.token_hex(12)
     part: JsonObject = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
     item: JsonObject = {"type": "message", "id": f"msg_{id}", "role": "assistant", "status": "completed"}
@@ -126,18 +125,4 @@ def _response(model: str, text: str, usage: Usage) -> tuple[JsonObject, list[Jso
         "input_tokens_details": {"cached_tokens": usage.cached_tokens},
         "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     }
-    said: JsonObject = {**item, "content": [part]}
-    whole: JsonObject = {**head, "status": "completed", "output": [said], "usage": counts}
-    place: JsonObject = {"item_id": item["id"], "output_index": 0, "content_index": 0}
-    events: dict[str, JsonObject] = {
-        "created": {"response": {**head, "status": "in_progress", "output": []}},
-        "output_item.added": {"output_index": 0, "item": {**item, "status": "in_progress", "content": []}},
-        "content_part.added": {**place, "part": {**part, "text": ""}},
-        "output_text.delta": {**place, "delta": text, "logprobs": []},
-        "output_text.done": {**place, "text": text, "logprobs": []},
-        "content_part.done": {**place, "part": part},
-        "output_item.done": {"output_index": 0, "item": said},
-        "completed": {"response": whole},
-    }
-    numbered = enumerate(events.items())
-    return whole, [{"type": f"response.{name}", "sequence_number": n, **rest} for n, (name, rest) in numbered]
+    return {**head, "status": "completed", "output": [{**item, "content": [part]}], "usage": counts}
