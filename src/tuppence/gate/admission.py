@@ -1,4 +1,4 @@
-"""The gate's second stage: a call goes on once it has both a rate permit and a hold.
+"""The stage that lets a call go on once it has both a rate permit and a hold.
 
 The permit comes first, so that a crash is not charged for calls that were still in line for one. A call that
 must wait for room in a budget gives the permit back meanwhile, so that it holds up no caller who can pay.

@@ -141,10 +141,10 @@ class _Plan:
             return self._bound(limit, uses).cost or 0
 
         before, demand = self._bound(), self._demand
-        if demand.input_tokens > WORTH_COUNTING and cost(0, 1) // 8 < room < 2 * cost(0, 1) + cost(
-            self._limit, 0
-        ):
-            await self._count()
+        if demand.input_tokens > WORTH_COUNTING:
+            for_input = cost(0, 1)
+            if for_input // 8 < room < 2 * for_input + cost(self._limit, 0):
+                await self._count()
         while self._open_uses > 1 and cost(self._limit, self._open_uses) > room:
             self._open_uses -= 1
         if self._limit_is_open:

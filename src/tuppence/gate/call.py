@@ -45,9 +45,7 @@ class Call(NamedTuple):
 class Outlook(NamedTuple):
     """What a caller knows of the calls after this one. It decides whether the prompt is worth caching."""
 
-    fixed: tuple[int, int] | None = (
-        None  # the message and character up to which its step always asks the same
-    )
+    fixed: tuple[int, int] | None = None  # the message and character up to which its step's calls agree
     again: bool = False  # more calls with that start are about to come
     continues: bool | None = None  # the next call will repeat all of this one. None leaves the gate to judge
     allowed: bool = True

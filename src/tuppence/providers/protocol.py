@@ -112,9 +112,8 @@ class Request:
     start_by: float | None = None  # it is given up if no text has come by this time
     marks: tuple[Mark, ...] = ()
     file_tokens: int = 0  # the most that its files take, if a budget must cover them
-    on_begun: Callable[[], None] = field(
-        default=lambda: None, compare=False, repr=False
-    )  # at its first event
+    # It is called when the reply's first event comes.
+    on_begun: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
 
     @property
     def prompt(self) -> str:

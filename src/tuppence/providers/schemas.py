@@ -94,9 +94,8 @@ def strict(schema: Schema) -> Schema | None:
     """A copy for a strict mode, if the schema is closed and has no optional key."""
     schema = deepcopy(schema)
     objects = [node for node in _nodes(schema) if isinstance(node, dict) and "properties" in node]
-    if not is_closed(schema) or any(
-        node["properties"].keys() - (node.get("required") or ()) for node in objects
-    ):
+    optional = (node["properties"].keys() - (node.get("required") or ()) for node in objects)
+    if not is_closed(schema) or any(optional):
         return None
     for node in objects:
         node["additionalProperties"] = False

@@ -31,9 +31,8 @@ class Question(NamedTuple):
     def student_id(self, definition: Definition, router: StudentRouter) -> str:
         """Whatever may change the answers, or how inputs are read, makes for another student."""
         teacher = _teacher(definition, router.teacher)
-        return digest(dumps([self.workflow, self.step, self.setting, self.schema, teacher, router.encoder]))[
-            :16
-        ]
+        identity = [self.workflow, self.step, self.setting, self.schema, teacher, router.encoder]
+        return digest(dumps(identity))[:16]
 
 
 class Questioner(Protocol):

@@ -128,9 +128,8 @@ class Student:
             decided = await asker.store.write(change, [students.lock_of(self._id)])
         if isinstance(decided, Referral):
             return reading, decided
-        return reading, await asker.take(
-            answer, next(models_behind(asker.definition, router.teacher)), decided
-        )
+        teacher = next(models_behind(asker.definition, router.teacher))
+        return reading, await asker.take(answer, teacher, decided)
 
     async def _teach(
         self,

@@ -154,9 +154,8 @@ class StudentTally:
     @property
     def study_due(self) -> bool:
         share = 0.05 if self.studied < MAX_EXAMPLES else 0.1
-        return bool(self.outdated) or self.news >= max(
-            FIRST_STUDY + min(self.studied, 14), share * self.studied
-        )
+        enough = max(FIRST_STUDY + min(self.studied, 14), share * self.studied)
+        return bool(self.outdated) or self.news >= enough
 
     def decide(self, guess: Guess, coin: float, agreement: float, input: Arrival) -> Referral | None:
         """None means that the student answers. `coin` is drawn evenly from 0 to 1.

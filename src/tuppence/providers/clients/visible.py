@@ -130,7 +130,6 @@ def _ends_reasoning(before: str) -> bool:
     in_code = len(_FENCE.findall(before)) % 2
     opened = OPEN in before.replace(f"`{OPEN}`", "")
     shown = _MARKUP.fullmatch(line) or _MID_SENTENCE.search(line[-20:])
-    introduced = before.rstrip().endswith(":") and _ABOUT_TAGS.search(
-        before.rstrip()[-80:].rpartition("\n")[2]
-    )
+    last_words = before.rstrip()[-80:].rpartition("\n")[2]
+    introduced = last_words.endswith(":") and _ABOUT_TAGS.search(last_words)
     return not (quoted or in_code or opened or shown or introduced)

@@ -52,9 +52,8 @@ class Additions:
             return limit
         if not limit or not (refusal.too_long or _ABOUT_THE_LIMIT.search(complaint)):
             return None
-        if self._chat_limit_key == "max_tokens" and re.search(
-            "max_completion_tokens.{0,3}instead", complaint
-        ):
+        asks_for_new_name = re.search("max_completion_tokens.{0,3}instead", complaint)
+        if asks_for_new_name and self._chat_limit_key == "max_tokens":
             self._chat_limit_key = "max_completion_tokens"
             return limit
         if limit <= SMALLEST_LIMIT or limit in map(request.body.get, request.api.limit_keys):  # the app's own

@@ -57,9 +57,8 @@ class OllamaForwarder(Forwarder):
             running = listed((await http.get("/api/ps")).json()["models"])
         names = endpoint.name.lower(), f"{endpoint.name.lower()}:latest"
         for model in running:
-            if str(model.get("name")).lower() in names and isinstance(
-                size := model.get("context_length"), int
-            ):
+            size = model.get("context_length")
+            if str(model.get("name")).lower() in names and isinstance(size, int):
                 self._window, self._known_until = size, time.monotonic() + WINDOW_TRUSTED_S
         if tried.is_error and ErrorReply(tried.json(), tried.status_code).too_long:
             raise self._too_long(request.api)

@@ -58,11 +58,8 @@ def _add_to_call(calls: dict[int, Wire], part: Wire) -> None:
         calls[part["index"]] = {"id": part["id"], "type": "function", "function": named}
     call = calls[part["index"]]
     # Some servers give all their calls one index, or send a name in pieces.
-    if part.get("id") not in (None, "", call["id"]) or function.get("name") not in (
-        None,
-        "",
-        call["function"]["name"],
-    ):
+    id, name = call["id"], call["function"]["name"]
+    if part.get("id") not in (None, "", id) or function.get("name") not in (None, "", name):
         raise Unfaithful
     call["function"]["arguments"] += function.get("arguments") or ""
 

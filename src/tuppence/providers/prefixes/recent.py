@@ -34,9 +34,7 @@ class SharedStart:
     used_at: float
     digest: str
     cached_until: float = 0.0  # at the provider, as far as we know
-    writing: "asyncio.Event | None" = (
-        None  # set when the call that is putting it there has done so, or failed
-    )
+    writing: "asyncio.Event | None" = None  # set when the call that puts it there has done so, or failed
 
 
 @dataclass(slots=True)
@@ -82,10 +80,8 @@ class RecentPrompts:
         def add(place: int) -> None:
             near = any(0 <= place - start.place < WORTH_ANOTHER for start in found)
             if not near and prompt.size(place) >= SHORTEST and place < len(keys) * STEP:
-                starts, start = (
-                    self._nodes[keys[place // STEP]].starts,
-                    SharedStart(place, now, prompt.digest(place)),
-                )
+                starts = self._nodes[keys[place // STEP]].starts
+                start = SharedStart(place, now, prompt.digest(place))
                 if len(starts) >= _PREFIXES_PER_NODE:
                     del starts[min(starts, key=lambda text: starts[text].used_at)]
                 starts[text[place - place % STEP : place]] = start

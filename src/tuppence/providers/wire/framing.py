@@ -5,9 +5,8 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 
 DONE = b"[DONE]"  # the data of Chat Completions' last event
-_NOTHING = re.compile(
-    rb"null|\[?(ping|keep-?alive)]?|:.*", re.IGNORECASE
-)  # some servers keep a line open with these
+# Some servers keep a line open with these.
+_NOTHING = re.compile(rb"null|\[?(ping|keep-?alive)]?|:.*", re.IGNORECASE)
 _ONE_EVENT = re.compile(rb"(data: (\{.*\}))\n\n")  # what nearly every chunk is
 
 

@@ -17,7 +17,8 @@ _NOT_BILLED = re.compile(
     r"|max|limit|remaining|retries|attempts|choices|bytes|status|cost|ticks|credits?)(?:_|$)"
     r"|^(?:request_count|requests|tool_calls|(?:total|processing|generation|inference)_sec(?:ond)?s)$"
     r"|^(?:num_)?tokens$"
-    r"|^(?=.*token)(?!.*(?:audio|video)_tokens)(?:.*_)?(?:prompt|input|completions?|output|total|cached?|reasoning|thinking|thoughts"
+    r"|^(?=.*token)(?!.*(?:audio|video)_tokens)"
+    r"(?:.*_)?(?:prompt|input|completions?|output|total|cached?|reasoning|thinking|thoughts"
     r"|text|image|tool|draft|accepted|rejected|prediction|predicted|speculative|generated|evaluated|context"
     r"|system|prefill|decode|candidates|response)(?:_|$)"
 )

@@ -104,13 +104,10 @@ def _openai_usage(counts: Json, input_name: str, output_name: str, units: dict[s
         )
     inputs, outputs = counts.get(f"{input_name}_details"), counts.get(f"{output_name}_details")
     read, written = count(counts, input_name), count(counts, output_name)
-    cached = count(inputs, "cached_tokens") or max(
-        [0, *(count(counts, n) for n in counts.keys() & _CACHE_READS)]
-    )
-    stored = count(inputs, "cache_write_tokens")
-    stored = stored or count(counts, "cache_creation_input_tokens")
-    reasoning = count(outputs, "reasoning_tokens")
-    reasoning = reasoning or count(counts, "reasoning_tokens")
+    if not (cached := count(inputs, "cached_tokens")):
+        cached = max([0, *(count(counts, name) for name in counts.keys() & _CACHE_READS)])
+    stored = count(inputs, "cache_write_tokens") or count(counts, "cache_creation_input_tokens")
+    reasoning = count(outputs, "reasoning_tokens") or count(counts, "reasoning_tokens")
 
     # Some servers leave cached or reasoning tokens out of the input and output counts. Then a part is
     # larger than its whole, or the grand total is larger than input plus output.
