@@ -94,7 +94,7 @@ class _Plan:
             demand.terms["service_tier"] = way.usual_tier
         stated = demand.limit if demand.limit is not None else spec.max_tokens if given.api.limit_keys else 0
         self._limit_is_open, self._limit = stated is None, self._generous() if stated is None else stated
-        self._stated_uses = [limit_of(tool, given.body) for tool in self._demand.lookups]
+        self._stated_uses = [limit_of(tool, given) for tool in self._demand.lookups]
         self._open_uses, self._counted = GENEROUS_USES, False
 
     async def close_gaps(self) -> None:

@@ -213,6 +213,8 @@ def test_searches_are_given_a_limit_that_fits(tmp_path):
     call, sent, headers = hold_of(tmp_path, RESPONSES, body, limit=0.4)
     assert sent["max_tool_calls"] == int(headers["x-tuppence-max-tool-calls"]) == 2
     assert call.output_tokens == 300
+    body |= {"messages": [], "tools": [{"type": "web_search", "max_uses": 1}]}  # fields of another API
+    assert hold_of(tmp_path, RESPONSES, body)[1]["max_tool_calls"] == 5
     tool = {"type": "web_search_20260318", "name": "web_search"}
     body = {"model": CLAUDE, "messages": HI, "max_tokens": 100, "tools": [tool]}
     assert hold_of(tmp_path, MESSAGES, body)[1]["tools"] == [{**tool, "max_uses": 5}]

@@ -61,9 +61,8 @@ def test_a_students_answer_has_each_providers_shape(tmp_path):
             return "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
 
         def responded(text):
-            return served.openai.responses.create(
-                model=MODEL, instructions="Sort it.", input=text
-            ).output_text
+            with served.openai.responses.stream(model=MODEL, instructions="Sort it.", input=text) as stream:
+                return stream.get_final_response().output_text
 
         def messaged(text):
             asked = {"model": CLAUDE, "max_tokens": 20, "system": "Sort it.", "messages": turns(text)[1:]}

@@ -88,9 +88,9 @@ def _count(body: WireEvent, key: str) -> int:
     return int(value)
 
 
-def limit_of(tool: WireEvent, body: JsonObject) -> int | None:
+def limit_of(tool: WireEvent, request: Forwarded) -> int | None:
     """How often the app lets the provider use one of its own tools. Each API has its own place for that."""
-    holder, key = (tool, "max_uses") if "messages" in body else (body, "max_tool_calls")
+    holder, key = (request.body, "max_tool_calls") if request.api.name == "responses" else (tool, "max_uses")
     return None if holder.get(key) is None else max(0, _count(holder, key))
 
 
