@@ -216,6 +216,8 @@ class _Call:
         self._gateway_call = response.headers.get("x-tuppence-call")
         if response.headers.get("x-tuppence-cache") == "hit":  # its usage is an earlier call's
             self._span.set_attributes({names.ANSWERED_BY: "cache"})
+        elif response.headers.get("x-tuppence-answered-by") == "student":  # it has no usage to estimate
+            self._span.set_attributes({names.ANSWERED_BY: "student"})
         if response.status_code >= 300:
             self.finish(str(response.status_code), billed=self._is_billed(response.status_code))
         elif not self._readable:

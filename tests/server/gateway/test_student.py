@@ -2,6 +2,7 @@
 
 import json
 
+import openai
 import pytest
 
 from tests.support.commands import until
@@ -10,6 +11,7 @@ from tests.support.gateway import gateway
 from tests.support.provider import Provider
 from tests.support.students import SCHEMA, intent_of, messages, students, teacher
 from tuppence.gate.student.workers import begin_loading
+from tuppence.tracing.tracer import Tracer
 
 pytestmark = pytest.mark.usefixtures("repeatable_students")
 
@@ -73,6 +75,17 @@ def test_a_students_answer_has_each_providers_shape(tmp_path):
             answer, text = until_unsent(provider, ask)
             assert answer == intent_of(text)
     assert len(students()) == 2 and query("SELECT count(*) FROM unsent_calls WHERE saved > 0") == [(4,)]
+
+
+def test_a_traced_app_is_not_charged_for_a_students_answer(tmp_path):
+    with (
+        Provider(lambda asked: intent_of(asked.prompt)) as provider,
+        gateway(provider, tmp_path, routers=ROUTERS, **OFFERED) as served,
+        Tracer("app", db=tmp_path / "traces.db") as tracer,
+    ):
+        chat = tracer.wrap(openai.OpenAI(base_url=f"{served.url}/v1", api_key="any")).chat.completions
+        until_unsent(provider, lambda text: chat.create(model=MODEL, messages=turns(text)))
+    assert query("SELECT count(*) FROM calls", db=tmp_path / "traces.db") == [(len(provider.requests),)]
 
 
 def test_each_step_has_its_own_student_and_other_calls_have_none(tmp_path):
