@@ -72,6 +72,12 @@ def test_calls_group_by_an_attribute_with_those_that_lack_it_apart():
     assert [(g.key, g.calls, g.cost) for g in groups("a.b")] == [("7", 2, 9), (None, 1, 1)]
 
 
+def test_a_group_has_the_calls_that_a_filter_on_its_value_finds():
+    record(*(call(cost=1, labels={"customer": value}) for value in (7, 7.0, "7", 7.5)))
+    assert [(g.key, g.calls) for g in groups("customer")] == [("7", 3), ("7.5", 1)]
+    assert [g.calls for g in groups("model", attributes=(("customer", "7"),))] == [3]
+
+
 @pytest.mark.parametrize(("typed", "meant"), [("custmer", "customer"), ("Models", "model")])
 def test_a_misspelt_attribute_gets_a_hint(typed, meant):
     record(call(labels={"customer": "acme"}))

@@ -19,7 +19,6 @@ from tuppence.store.spending.unsettled import Unsettled
 from tuppence.store.texts import storable
 from tuppence.workflow.budgets import attribute_text
 from tuppence.workflow.findings import suggest
-from tuppence.workflow.values import to_text
 
 GROUPINGS = ("step", "model", "workflow", "day")  # any other name is an attribute's
 
@@ -275,7 +274,7 @@ def _by_attribute(db: Connection, selection: Selection, name: str) -> Iterator[L
         if name not in names:
             names.update(attributes)
         value = attributes.get(name)
-        yield Line(None if value is None else to_text(value), *line[1:])
+        yield Line(None if value is None else attribute_text(value), *line[1:])
     if any_calls and name not in names:
         hint = suggest(name, [*GROUPINGS, *sorted(names)], "choices")
         raise NoSuchAttribute(f"none of these calls has the attribute '{name[:80]}'; {hint}")
