@@ -3,15 +3,14 @@
 from collections import Counter
 
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.bulk import adding
 from tuppence.store.spending.ledger import day_of
+
+_ADD = adding("pruned", ("workflow", "kind", "day", "number"), key_size=3)
 
 
 def note(db: Connection, workflow: str, kind: str, started_at: float) -> None:
-    db.execute(
-        "INSERT INTO pruned (workflow, kind, day, number) VALUES (?, ?, ?, 1) "
-        "ON CONFLICT (workflow, kind, day) DO UPDATE SET number = pruned.number + 1",
-        (workflow, kind, day_of(started_at)),
-    )
+    db.execute(_ADD, (workflow, kind, day_of(started_at), 1))
 
 
 def count(db: Connection, workflow: str, kind: str, since: float) -> int:

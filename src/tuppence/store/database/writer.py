@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from tuppence.errors import StoreError
 from tuppence.store.database.backend import Backend, Connection, Unavailable, with_reconnects
+from tuppence.store.database.bulk import replacing
 from tuppence.store.database.overlap import MOST_LOCKS, MustWriteAlone, Overlap, Server
 
 T = TypeVar("T")
@@ -28,10 +29,7 @@ RETRY_S = 0.5
 
 log = logging.getLogger("tuppence.store")
 
-_NOTE_COMMIT = (
-    "INSERT INTO commits (writer, number, at) VALUES (?, ?, ?) "
-    "ON CONFLICT (writer) DO UPDATE SET number = excluded.number, at = excluded.at"
-)
+_NOTE_COMMIT = replacing("commits", ("writer", "number", "at"))
 _KEEPING = (
     "Replies that were paid for are kept in memory, and no new call starts. Put that right, and the work "
     "goes on by itself. If you end this process first, those calls will be paid for again."

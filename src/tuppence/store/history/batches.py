@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tuppence.json_types import Json
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.bulk import replacing
 from tuppence.store.database.overlap import holding
 from tuppence.store.history import events
 from tuppence.store.owners import Owner
@@ -40,9 +41,8 @@ def files(db: Connection, workflow: str) -> list[BatchFile]:
 
 def add_file(db: Connection, workflow: str, file: BatchFile) -> None:
     db.execute("INSERT INTO batches (id) VALUES (?) ON CONFLICT DO NOTHING", (file.batch,))
-    db.execute("DELETE FROM batch_files WHERE workflow = ? AND path = ?", (workflow, dumps(file.path)))
     db.execute(
-        "INSERT INTO batch_files (workflow, path, content, batch, at) VALUES (?, ?, ?, ?, ?)",
+        replacing("batch_files", ("workflow", "path", "content", "batch", "at"), key_size=2),
         (workflow, dumps(file.path), file.content, file.batch, time.time()),
     )
 

@@ -21,7 +21,11 @@ SAMPLE_TRACES, SAMPLE_SPANS = 200, 10_000  # the newest, from which a graph take
 PAGE_BYTES = 8 * 2**20  # a page of spans ends once their attributes and content pass this size
 MAX_STEPS = 1000  # in a graph. An app may put an id in each span's name
 
-_SENT = "(call_id IS NULL OR report IS NOT NULL)"  # not answered by the cache or a student
+# A step's captured calls, the newest first, but for those that failed, were cut off or were never sent.
+_CAPTURED = (
+    "FROM spans WHERE app = ? AND step = ? AND content IS NOT NULL AND error IS NULL AND doubt < 2 "
+    "AND (call_id IS NULL OR report IS NOT NULL) ORDER BY started_at DESC"
+)
 _SpanHead = tuple[str, str | None, str, str, str, float, float, str | None]  # a `SpanRow` up to `error`
 
 
@@ -175,23 +179,16 @@ def graph(db: Connection, app: str, since: float = 0, lines: Sequence[Line] | No
 
 def exchanges(db: Connection, app: str, step: str, limit: int = 200) -> list[CapturedCall]:
     """A step's captured prompts and answers, the newest first. None is failed, cut off or repeated."""
-    rows = db.execute(
-        "SELECT trace_id, id, response, content FROM spans WHERE app = ? AND step = ? "
-        f"AND {_SENT} AND content IS NOT NULL AND error IS NULL AND doubt < 2 "
-        "ORDER BY started_at DESC LIMIT ?",
-        (storable(app, 1000), storable(step, 1000), limit),
-    ).fetchall()
+    query = f"SELECT trace_id, id, response, content {_CAPTURED} LIMIT ?"
+    rows = db.execute(query, (storable(app, 1000), storable(step, 1000), limit)).fetchall()
     found: dict[tuple[str, str], CapturedCall] = {}
     for trace_id, span_id, response, stored in rows:
         content = unpack(db, stored)
         if "input" in content and "output" in content:
             asked = _messages(content.get("system"), "system") + _messages(content["input"], "user")
-            found.setdefault(
-                (trace_id, response or span_id),
-                CapturedCall(
-                    trace_id, span_id, asked, _text(content["output"]), content.get("request") or {}, content
-                ),
-            )
+            answer, settings = _text(content["output"]), content.get("request") or {}
+            call = CapturedCall(trace_id, span_id, asked, answer, settings, content)
+            found.setdefault((trace_id, response or span_id), call)
     return list(found.values())
 
 
@@ -227,11 +224,8 @@ def unsent(db: Connection, app: str, step: str, most_captured: int) -> dict[str,
 
 def _as_far_back(db: Connection, app: str, step: str, most_captured: int) -> tuple[str, str, float]:
     names = storable(app, 1000), storable(step, 1000)
-    oldest = db.execute(
-        "SELECT started_at FROM spans WHERE app = ? AND step = ? AND content IS NOT NULL AND error IS NULL "
-        f"AND {_SENT} AND doubt < 2 ORDER BY started_at DESC LIMIT 1 OFFSET ?",
-        (*names, most_captured - 1),
-    ).fetchone()
+    query = f"SELECT started_at {_CAPTURED} LIMIT 1 OFFSET ?"
+    oldest = db.execute(query, (*names, most_captured - 1)).fetchone()
     return *names, oldest[0] if oldest else 0.0
 
 
