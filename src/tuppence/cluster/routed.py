@@ -112,9 +112,8 @@ class RoutedRun(Run):
     async def _go_on(self, found: StoredRun, definition: Definition | None, cluster: "Cluster") -> RunResult:
         past, status = found.events, found.row.status
         if status == Status.RUNNING and self._listener:  # a display starts from the run's latest start
-            past = past[
-                : max((n for n, entry in enumerate(past) if isinstance(entry.event, RunStarted)), default=0)
-            ]
+            starts = (n for n, entry in enumerate(past) if isinstance(entry.event, RunStarted))
+            past = past[: max(starts, default=0)]
         wanted = cluster if status in (Status.PENDING, Status.INTERRUPTED) else None
         return await self._follow(found.row.id, definition or found.definition, past, wanted)
 

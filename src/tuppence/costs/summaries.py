@@ -50,10 +50,8 @@ def totals_of(
     db: Connection, flows: Sequence[Flow], lines: Sequence[Line], since: float
 ) -> dict[Flow, Total]:
     """`flows` must include each one's namesake, or the two are added together."""
-    by_name, named = (
-        {group.key: group for group in spend.grouped(lines, "workflow")},
-        Counter(f.name for f in flows),
-    )
+    by_name = {group.key: group for group in spend.grouped(lines, "workflow")}
+    named = Counter(flow.name for flow in flows)
     return {
         flow: spend.total(spend.lines(db, selection_of(flow, flows, since)))
         if named[flow.name] > 1

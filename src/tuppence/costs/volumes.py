@@ -6,6 +6,8 @@ from tuppence.providers import prices
 from tuppence.providers.protocol import Tier, Usage
 from tuppence.workflow.definition import ModelSpec
 
+_MANY = 10_000
+
 
 class Volume(NamedTuple):
     """Sums, which in a forecast need not be whole. The parts of input and output are as in `Usage`."""
@@ -39,12 +41,7 @@ class Volume(NamedTuple):
         normal = prices.cost(spec, Usage(*map(round, many[1:])), calls=_MANY)
         if normal and tier:
             one = Usage(*(round(tokens / self.calls) for tokens in self[1:]))
-            slow, usual = (
-                prices.charge(spec.on_tier(tier), one, service_tier=tier).cost,
-                prices.cost(spec, one),
-            )
+            slow = prices.charge(spec.on_tier(tier), one, service_tier=tier).cost
+            usual = prices.cost(spec, one)
             return normal * self.calls / _MANY * (slow / usual if slow and usual else 1)
         return normal and normal * self.calls / _MANY
-
-
-_MANY = 10_000

@@ -34,9 +34,8 @@ def add(db: Connection, files: Iterable[File], used_by: str) -> None:
 
 
 def _store(db: Connection, file: File) -> None:
-    if not db.execute(
-        f"{insert_into('files', FileFacts._fields)} ON CONFLICT DO NOTHING", file._facts
-    ).rowcount:
+    insert = f"{insert_into('files', FileFacts._fields)} ON CONFLICT DO NOTHING"
+    if not db.execute(insert, file._facts).rowcount:
         return
     rows = ((file._facts.hash, number, piece) for number, piece in enumerate(file._pieces()))
     try:

@@ -87,10 +87,8 @@ def add(db: Connection, to: Iterable[Recipient], notice: Notice) -> None:
                 series = id_for(one, notice.topic, notice.batch)[:_SERIES]
                 id, room = series + id[_SERIES:], one.max_per_batch - _count(db, series, now - QUIET_S)
             row = Undelivered(id, workflow, notice.run_id, one.url_env, one.secret_env, one.route, now, 0)
-            if (
-                room >= 0
-                and db.execute(_INSERT, (*row, _body(notice if room else _last(notice), now))).rowcount
-            ):
+            told = notice if room else _last(notice)
+            if room >= 0 and db.execute(_INSERT, (*row, _body(told, now))).rowcount:
                 waits.schedule(db, Awaited.WEBHOOK, [id], now)
 
 

@@ -64,9 +64,8 @@ class TracedReply:
             counts["input_tokens"] = counts["input_tokens"] or characters(asked) // CHARACTERS_PER_TOKEN + 1
             counts["output_tokens"] = max(counts["output_tokens"], self._written // CHARACTERS_PER_TOKEN + 1)
             facts[names.ESTIMATED] = True
-        return {name: names.plain(fact) for name, fact in facts.items() if fact} | names.usage_attributes(
-            counts
-        )
+        known = {name: names.plain(fact) for name, fact in facts.items() if fact}
+        return known | names.usage_attributes(counts)
 
     def _read(self, event: WireEvent) -> bool:
         reader, choices = self._reader, event.get("choices")

@@ -86,20 +86,17 @@ def own_price(attributes: JsonObject, table: Prices) -> JsonObject:
 
 
 def _in_our_names(attributes: JsonObject) -> JsonObject:
-    return (
-        attributes
-        if attributes.keys().isdisjoint(openinference.MARKS)
-        else openinference.translated(attributes)
-    )
+    if attributes.keys().isdisjoint(openinference.MARKS):
+        return attributes
+    return openinference.translated(attributes)
 
 
 def _model(attributes: JsonObject) -> tuple[ModelSpec, str | None]:
     """The model that was asked, and the name that its reply gave."""
     reply_model = as_name(attributes.get(names.REPLY_MODEL))
     provider = as_name(attributes.get(names.PROVIDER)) or as_name(attributes.get(names.OLD_PROVIDER))
-    return names.spec_of(
-        provider, as_name(attributes.get(names.MODEL)) or reply_model or "unknown"
-    ), reply_model
+    model = as_name(attributes.get(names.MODEL)) or reply_model or "unknown"
+    return names.spec_of(provider, model), reply_model
 
 
 def _in_its_region(spec: ModelSpec, attributes: JsonObject) -> tuple[ModelSpec, bool]:

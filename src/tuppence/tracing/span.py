@@ -94,15 +94,10 @@ class Span:
     @property
     def call_id(self) -> str | None:
         """For feedback on the latest call that was recorded on this span, or in a finished one inside it."""
-        context, started = (
-            self._latest_call.get_span_context(),
-            getattr(self._latest_call, "start_time", None),
-        )
-        return (
-            traced_id(f"{context.trace_id:032x}", f"{context.span_id:016x}", started / 1e9)
-            if started
-            else None
-        )
+        if not (started := getattr(self._latest_call, "start_time", None)):
+            return None
+        context = self._latest_call.get_span_context()
+        return traced_id(f"{context.trace_id:032x}", f"{context.span_id:016x}", started / 1e9)
 
     @harmless
     def set_attributes(self, attributes: Mapping[str, object]) -> None:

@@ -126,9 +126,8 @@ class AgentCost:
         growth += input_bound(
             Request((Message("assistant", text_parts("")), Message("user", text_parts(""))), 0)
         )
-        first = self.input + _LONGEST_RESULT * sum(
-            bool(tool.mcp) for tool in self._tools
-        )  # its list of tools
+        # Each MCP server adds its list of tools, which may be as long as a result.
+        first = self.input + _LONGEST_RESULT * sum(bool(tool.mcp) for tool in self._tools)
         if spec.examples:
             first += input_bound(Request(tuple(loop.example_turns(spec.examples)), 0))
         if agent.tools:

@@ -14,10 +14,8 @@ _UNFORESEEN = 10  # calls like the next one, for steps that have no ceiling and 
 def budget_to_finish(db: Connection, definition: Definition, input: Json, progress: Progress) -> int:
     """What is spent, and the worst case with no retry of each step that is left."""
     needed, spent = progress.stopped.needed or 0, progress.spend.cost
-    steps, done = (
-        ceilings(definition, input)[1],
-        {path for path, step in progress.steps.items() if step.final},
-    )
+    _, steps = ceilings(definition, input)
+    done = {path for path, step in progress.steps.items() if step.final}
     left = [steps[step.id] for step in definition.steps if step.id not in done]
     enough = max(needed, spent + sum(step.no_retries for step in left))
     if any(step.reasons for step in left):

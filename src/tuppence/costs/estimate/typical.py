@@ -134,10 +134,8 @@ class _TypicalWalk(CeilingWalk):
         guess = FIELD_TOKENS * max(1, len(schema.get("properties", ()))) if schema else ANSWER_TOKENS
         answer = min(self._answers.get(place, guess), agent.max_tokens or known.model.output_limit)
         read, turns = asked.input / USUAL_BYTES_PER_TOKEN, CALLS_WITH_TOOLS if agent.tools else 1
-        read += (
-            sum(size(turn.content) for turn in loop.example_turns(known.model.examples))
-            / USUAL_BYTES_PER_TOKEN
-        )
+        examples = loop.example_turns(known.model.examples)
+        read += sum(size(turn.content) for turn in examples) / USUAL_BYTES_PER_TOKEN
         read += asked.file_tokens(known.model, file_forms.usual_tokens)
         times = at.times * self._weight
         volume = known.volume.plus(Volume(1, read, answer).times(turns * times))

@@ -143,9 +143,8 @@ def savings_report(
     by_students, notes = student_amounts(db, by_step, source_of) if trials else ([], [])
     untried = [] if trials else worth_trying(db, by_step, source_of)
     possible += by_students
-    if unpriced := {line.model for line in lines if line.costless} | {
-        u.model for u in not_sent if u.unpriced
-    }:
+    unpriced = {line.model for line in lines if line.costless} | {u.model for u in not_sent if u.unpriced}
+    if unpriced:
         notes.append(f"Calls with no known cost are left out: some or all to {', '.join(sorted(unpriced))}.")
     if estimated := spend.total(lines).estimated:
         notes.append(f"Calls whose cost is only estimated are left out: {estimated:,}.")

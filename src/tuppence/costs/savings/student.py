@@ -62,9 +62,8 @@ def try_student(db: Connection, workflow: str, step: str, agreement: float = AGR
     read = [(reading.features, each) for each in in_time if (reading := learner.read(each.text, templates))]
     inputs, lessons = [features for features, _ in read[::-1]], [each for _, each in read[::-1]]
     with one_thread():
-        answers = HistoryTrial(learner.meaning_of, declared, agreement).answers(
-            inputs, [e.label for e in lessons]
-        )
+        trial = HistoryTrial(learner.meaning_of, declared, agreement)
+        answers = trial.answers(inputs, [each.label for each in lessons])
         taken = [(answer, each) for answer, each in zip(answers, lessons, strict=True) if answer]
     share = sum(each.cost for _, each in taken) / (sum(each.cost for each in lessons) or 1)
     return Tried(len(lessons), len(taken), sum(answer != each.label for answer, each in taken), share)
@@ -136,9 +135,8 @@ def _lessons(
     db: Connection, workflow: str, step: str, limit: int
 ) -> tuple[list[Lesson], dict[str, list[str]]]:
     """The newest first, of those with the newest call's schema and model. Repeats are left to the cache."""
-    calls = [*past_calls.in_runs(db, workflow, step, limit)] or [
-        *past_calls.in_traces(db, workflow, step, limit)
-    ]
+    in_runs = list(past_calls.in_runs(db, workflow, step, limit))
+    calls = in_runs or list(past_calls.in_traces(db, workflow, step, limit))
     if not calls:
         return [], {}
     schema, model = calls[0].schema, calls[0].model

@@ -57,11 +57,8 @@ def read(db: Connection, run_id: str, after: int = 0, limit: int = 2**62) -> Ite
     """A run's events in order. They are numbered from 1 with no gaps, so `after` is a count."""
     query = "SELECT type, path, data, at FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?"
     for start in range(after, after + limit, _PAGE):
-        rows = (
-            holding_run(db, run_id)
-            .execute(query, (run_id, start, min(_PAGE, after + limit - start)))
-            .fetchall()
-        )
+        page = run_id, start, min(_PAGE, after + limit - start)
+        rows = holding_run(db, run_id).execute(query, page).fetchall()
         for type, path, data, at in rows:
             yield Entry(run_id, path, parse_event(type, unpack(db, data)), at)
         if len(rows) < _PAGE:

@@ -148,9 +148,8 @@ def get(db: Connection, run_id: str) -> RunRow:
     if row := find(db, run_id):
         return row
     recent = [id for (id,) in db.execute("SELECT id FROM runs ORDER BY created_at DESC LIMIT 200")]
-    close = [id for id in recent if id.startswith(run_id)] or difflib.get_close_matches(
-        run_id, recent, 1, 0.85
-    )
+    longer = [id for id in recent if id.startswith(run_id)]
+    close = longer or difflib.get_close_matches(run_id, recent, 1, 0.85)
     hint = f"Did you mean {close[0]}?" if close else "`tuppence runs` lists the runs in this database"
     raise RunNotFound(f"there is no run {run_id}. {hint}")
 
@@ -191,9 +190,8 @@ def with_id_between(db: Connection, first: str, last: str) -> list[RunRow]:
 
 def unattended(db: Connection, placement: str | None = None) -> list[RunRow]:
     """The unfinished runs that have a placement, or this one, and that nobody is executing. Oldest first."""
-    placed = (
-        "placement IS NOT NULL AND status IN ('pending', 'running', 'interrupted')"  # as the index has it
-    )
+    # The condition is written as the index has it.
+    placed = "placement IS NOT NULL AND status IN ('pending', 'running', 'interrupted')"
     where = f"WHERE {placed} AND placement = coalesce(?, placement) ORDER BY created_at"
     return [row for row in select(db, where, (placement,)) if row.status != Status.RUNNING]
 

@@ -63,14 +63,8 @@ def after_charges(db: Connection, watches: Iterable[str], figures: Figures) -> N
 def after_refusal(db: Connection, to: Sequence[Recipient], full: Balance, call: CallRow) -> None:
     """A budget that cannot pay for the next call is as good as spent."""
     if call.cost is not None and full.spent + call.cost > (full.limit or 0):
-        _tell(
-            db,
-            to,
-            "budget.spent",
-            _watched(full.account, call)._replace(limit=full.limit),
-            full.spent,
-            call.cost,
-        )
+        account = _watched(full.account, call)._replace(limit=full.limit)
+        _tell(db, to, "budget.spent", account, full.spent, call.cost)
 
 
 def _levels(limit: int) -> Iterator[tuple[Topic, int]]:
