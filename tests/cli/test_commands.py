@@ -114,6 +114,13 @@ def test_chat_remembers_its_conversation_across_processes(tmp_path, provider):
     ]
 
 
+def test_a_chat_goes_on_after_a_line_that_is_not_utf8(tmp_path, provider):
+    path = write(tmp_path, {"id": "reply"}, models={"default": provider.model("ollama:m")})
+    strict = os.environ | {"PYTHONIOENCODING": "utf-8:strict"}  # as in most locales
+    done = tuppence("chat", path, stdin="caf\udce9\ntea\n", errors="surrogateescape", env=strict)
+    assert done.stdout == "<caf\ufffd>\n<tea>\n"
+
+
 def test_text_is_unchanged_through_prompt_store_and_output_whatever_the_locale(tmp_path, provider):
     model = json.dumps(provider.model("ollama:m"))
     step = '{id: 步骤, input: "你好 🙂 {{.input}}"}'
@@ -317,3 +324,13 @@ def test_output_to_a_full_disk_is_one_error(path, unbuffered):
 
 def test_a_run_needs_no_standard_output(path):
     assert subprocess.run(["sh", "-c", '"$@" >&-', "sh", *COMMAND, "run", path, "hi"]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "code"), [(["run", "hi"], 3), (["run", "--input-file", "-"], 3), (["chat"], 0)]
+)
+def test_a_closed_standard_input_is_an_empty_one(tmp_path, words, code):
+    file = write(tmp_path, {"id": "ask", "approval": "Go on?"})
+    command = ["sh", "-c", '"$@" <&-', "sh", *COMMAND, words[0], file, *words[1:]]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8")
+    assert done.returncode == code, done.stderr

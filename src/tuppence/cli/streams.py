@@ -1,4 +1,4 @@
-"""Standard output and error: their reader may leave early, as `head` does, and users' code prints too."""
+"""The standard streams. One may be closed, its reader may leave as `head` does, and users' code prints too."""
 
 import contextlib
 import io
@@ -25,6 +25,12 @@ class _PipeWriter(io.FileIO):
 
 
 def prepare() -> None:
+    if sys.stdin is None:  # it was closed before the command started
+        sys.stdin = open(os.devnull, encoding="utf-8")  # noqa: SIM115
+    elif isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(
+            errors="surrogateescape"
+        )  # as arguments are read, so `options.typed` mends both
     sys.stdout, sys.stderr = _prepared(sys.stdout), _prepared(sys.stderr)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import sys
 
 from tuppence.cli.display.report import pretty
+from tuppence.cli.options import typed
 from tuppence.cli.terminal import warn
 from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.results import Approval
@@ -52,4 +53,4 @@ def _corrections() -> dict[str, str]:
 
 def _answer(question: str) -> str:
     print(question, end="", file=sys.stderr, flush=True)
-    return input().strip()
+    return typed(input()).strip()
