@@ -209,6 +209,8 @@ def test_bad_addresses_get_a_page_that_helps(server):
     with ScriptedModel("four"):
         two_models().run_sync("x", run_id="first-run")
     assert "Did you mean first-run?" in words(server, "/runs/first-ru", 404)
+    assert "It may have been pruned" in words(server, "/runs/gone", 404)
+    assert "pruned" not in words(server, "/runs/first-run?step=repl", 404)
     assert "reply" in words(server, "/runs/first-run?step=repl", 404)
     assert "'test'" in words(server, "/flow?name=tesst", 404)
     assert "no trace" in words(server, "/traces/%00", 404)
