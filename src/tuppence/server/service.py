@@ -298,9 +298,8 @@ class Service:
         return self.max_runs - len(self._tasks) - self._admitting
 
     def _ours(self, row: RunRow) -> bool:
-        return (
-            row.placement == PLACEMENT or bool(Placement.parse(row.placement))
-        ) and row.workflow in self.workflows
+        placed = row.placement == PLACEMENT or bool(Placement.parse(row.placement))
+        return placed and row.workflow in self.workflows
 
     def _placement_after_waiting(self, row: RunRow) -> str | None:
         """It also takes on the runs that a command has left, if it serves their workflow."""

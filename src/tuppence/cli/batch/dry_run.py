@@ -108,9 +108,8 @@ def _assumptions(found: Forecast) -> list[str]:
         )
     if found.unpriced:
         said.append(f"No price is known for {', '.join(found.unpriced)}.")
-    if found.usual(Levers(prompt_cache=True, tier="batch")) < found.usual(
-        Levers(prompt_cache=False, tier="batch")
-    ):
+    marked, unmarked = (found.usual(Levers(prompt_cache=on, tier="batch")) for on in (True, False))
+    if marked < unmarked:
         said.append("It takes each call to find its prompt cached, which in a batch job is not promised.")
     return [*said, "The ceiling is that of `tuppence estimate` for each row, with no answer from a cache."]
 

@@ -65,7 +65,8 @@ def _print_possible(possible: "list[LeverTotal]", spent: Money) -> None:
         calls = "these calls" if spent.basis == "exact" else "the calls whose cost is known"
         say(f"\nNo other lever would have saved anything on {calls}.")
         return
-    whole, guessed = (sum(one.amount for one in possible if one.guess or not only) for only in (False, True))
+    whole = sum(lever.amount for lever in possible)
+    guessed = sum(lever.amount for lever in possible if lever.guess)
     part = Money(whole).share_of(spent)
     share = f", {s.in_percent(part)} of the spend" if part else ""
     say(
@@ -73,10 +74,9 @@ def _print_possible(possible: "list[LeverTotal]", spent: Money) -> None:
         + (f". {dollars(guessed)} of it is a guess" if guessed else "")
     )
     for lever in possible:
-        alone = (
-            f", or {dollars(lever.alone)} by itself" if dollars(lever.alone) != dollars(lever.amount) else ""
-        )
-        say(f"\n  {lever.title}: {_dollars(lever)}{alone}")
+        alone = dollars(lever.alone)
+        by_itself = "" if alone == dollars(lever.amount) else f", or {alone} by itself"
+        say(f"\n  {lever.title}: {_dollars(lever)}{by_itself}")
         for change in lever.by_setting():
             say(f"    {_line(change.steps[0])}")
             _print_steps(change.steps)

@@ -109,8 +109,7 @@ def _rubric(given: str | None) -> str | None:
     if given is None:
         return None
     is_file = os.path.isfile(given) or (given.lower().endswith((".txt", ".md")) and len(given.split()) == 1)
-    if not (
-        text := (o.read_text(given, MAX_RUBRIC_BYTES, "a rubric") if is_file else o.typed(given)).strip()
-    ):
+    text = (o.read_text(given, MAX_RUBRIC_BYTES, "a rubric") if is_file else o.typed(given)).strip()
+    if not text:
         raise UsageError("--rubric is empty. Say what an answer must do to pass")
     return text

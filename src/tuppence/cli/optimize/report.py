@@ -53,12 +53,9 @@ def advise(
     report: Report, out: Path | None, written: bool, self_contained: bool, configs: Sequence[Path]
 ) -> None:
     moves = report.assigned() if report.traced else report.chosen
-    if out and (
-        unwritten := [s.step for s in report.steps if s.chosen and report.traced and not s.assignable]
-    ):
-        warn(
-            f"\n{out} does not move {', '.join(unwritten)}: that would also move calls that were not checked."
-        )
+    unwritten = ", ".join(step.step for step in report.steps if step.chosen and not step.assignable)
+    if out and report.traced and unwritten:
+        warn(f"\n{out} does not move {unwritten}: that would also move calls that were not checked.")
     if out and not written:
         warn(f"\nNothing moves, so {out} is left as it was. This report does not confirm what it holds.")
     elif out and not moves:

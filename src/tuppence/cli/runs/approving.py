@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -36,10 +35,15 @@ def approvals(
     from tuppence.store.store import open_store
 
     def read(tx: Connection) -> "tuple[list[WaitingRequest], list[str]]":
-        late: dict[str, None] = {}
-        every = waiting(tx, workflow, overdue=True)
-        in_time = (one for one in every if not one.request.is_overdue or late.setdefault(one.run.id))
-        return list(islice(in_time, limit + 1)), list(late)
+        in_time, late = [], []
+        for one in waiting(tx, workflow, overdue=True):
+            if one.request.is_overdue:
+                late.append(one.run.id)
+            else:
+                in_time.append(one)
+            if len(in_time) > limit:
+                break
+        return in_time, list(dict.fromkeys(late))
 
     with open_store(o.existing(db)) as store:
         found, late = store.read_sync(read)

@@ -153,9 +153,8 @@ class _Completion:
         steps: list[StepResult] = list(result.steps.values())
         for step in steps:
             if step.id == self._step and step.warnings:  # one that was cut off has a warning
-                return (
-                    "length" if await self._store.read(partial(_was_cut_off, result.run_id, step)) else "stop"
-                )
+                cut_off = await self._store.read(partial(_was_cut_off, result.run_id, step))
+                return "length" if cut_off else "stop"
             steps += step.steps.values()
         return "stop"
 

@@ -146,11 +146,8 @@ class ValueForm:
             return "choice"
         if types and types <= {"number", "integer"}:
             return "number"
-        return (
-            "text"
-            if isinstance(value, str) and (len(value) > _LINE or re.search("[\r\n]", value))
-            else "line"
-        )
+        long = isinstance(value, str) and (len(value) > _LINE or re.search("[\r\n]", value))
+        return "text" if long else "line"
 
     def _read(self, part: FormField, keys: Keys, new: bool) -> tuple[bool, Json]:
         """Whether the value is to have this part, and what it holds. What holds a `new` part is new too."""

@@ -90,9 +90,8 @@ def _critical_steps(story: Story, extents: dict[str, tuple[float, float]]) -> se
     defined = {place: step for place, step, _ in story.definition.walk()}
 
     def chain(paths: list[str], linked: bool) -> Iterator[str]:
-        while last := max(
-            filter(extents.__contains__, paths), key=lambda path: extents[path][1], default=None
-        ):
+        while started := [path for path in paths if path in extents]:
+            last = max(started, key=lambda path: extents[path][1])
             yield last
             step = defined[place_of(last)]
             paths = [last.removesuffix(step.id) + id for id in step.depends_on] if linked else []

@@ -49,9 +49,8 @@ class Answering:
         if isinstance(ref, ModelSpec):
             caller, _ = await self._ask(ref, last=True, keeps_answer=self.capture)
         else:
-            kept = await Routing(
-                self, self.request.prompt, self._candidate, self._routed, self._student
-            ).route(ref)
+            routing = Routing(self, self.request.prompt, self._candidate, self._routed, self._student)
+            kept = await routing.route(ref)
             assert isinstance(kept.instance, GatewayCaller)
             caller = kept.instance
         assert caller.reply
