@@ -1,4 +1,4 @@
-"""The standard streams. One may be closed, its reader may leave as `head` does, and users' code prints too."""
+"""The standard streams. One may be closed, a reader may leave early, and users' code prints too."""
 
 import contextlib
 import io
@@ -28,9 +28,7 @@ def prepare() -> None:
     if sys.stdin is None:  # it was closed before the command started
         sys.stdin = open(os.devnull, encoding="utf-8")  # noqa: SIM115
     elif isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(
-            errors="surrogateescape"
-        )  # as arguments are read, so `options.typed` mends both
+        sys.stdin.reconfigure(errors="surrogateescape")  # like arguments, for `options.typed` to mend
     sys.stdout, sys.stderr = _prepared(sys.stdout), _prepared(sys.stderr)
 
 
