@@ -71,7 +71,8 @@ def test_no_template_can_print_a_cost_without_its_basis():
     with pytest.raises(TypeError):
         formats.amount(0)
     templates = list(Path(dashboard.__file__).with_name("templates").iterdir())
-    bare = re.compile(r"\w\.(cost|nano|spent|baseline)\b(?!\()")
+    bare = re.compile(r"\w\.(cost|nano|spent|baseline)\b(?![(.])")  # not a macro, or an object's field
+    assert bare.search("{{ saving.spent }}") and bare.search("{{ report.spent.cost }}")
     assert len(templates) > 10 and bare.search("{{ step.cost | dollars }}")
     assert [file.name for file in templates if bare.search(file.read_text(encoding="utf-8"))] == []
 

@@ -80,7 +80,7 @@ def test_estimated_and_unpriced_costs_are_marked(server):
         flow({"id": "lost", "model": "cheap"}, models=MODELS).run_sync("x", run_id="lost")
         assert re.search(r"Spend ≈ \$.* estimated", words(server, "/"))
         flow({"id": "odd", "model": "openai:unheard-of"}).run_sync("x", run_id="odd")
-    assert re.search(r"Spend ≥ \$.* some unpriced", words(server, "/"))
+    assert re.search(r"Spend ≈ \$[\d.]+ \+ unpriced .* some unpriced", words(server, "/"))
     assert "Estimated: its usage never arrived" in words(server, "/runs/lost?step=lost")
     assert "no price for openai:unheard-of" in words(server, "/runs/odd")
 
