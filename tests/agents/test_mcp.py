@@ -80,6 +80,15 @@ def test_trouble_with_a_server_fails_the_step_and_names_the_cause(server, tool, 
     assert re.search(error, flow(step, tools={"s": server}).run_sync().error)
 
 
+@pytest.mark.parametrize(("key", "padding"), [("first-half-second-half", 1985), ("first\nsecond-half", 0)])
+def test_no_part_of_a_key_that_a_failing_server_prints_reaches_the_error(key, padding, monkeypatch):
+    monkeypatch.setenv("ITS_KEY", key)
+    program = f"import os; raise SystemExit(os.environ['ITS_KEY'] + '.' * {padding})"
+    step = {"id": "a", "tool": "s.add", "retry_policy": {"max_attempts": 1}}
+    error = flow(step, tools={"s": {"mcp": ["python", "-c", program], "env": ["ITS_KEY"]}}).run_sync().error
+    assert "[hidden]" in error and "second-half" not in error
+
+
 @pytest.mark.parametrize(
     ("absent", "env", "advice"),
     [("mcp", [], "the `mcp` extra. Install it with: "), ("other", ["NOT_SET"], "set NOT_SET in")],

@@ -79,9 +79,8 @@ class McpServer:
             except Exception as error:
                 self._fault = SetupError if isinstance(error, SetupError) else ServerDown
                 log.seek(0)
-                self._failure = self._explain(
-                    "cannot be used", error, log.read()[-2000:].strip().splitlines()[-1:]
-                )
+                said = self._redacted(log.read())[-2000:]  # in that order, or a cut could spare half a key
+                self._failure = self._explain("cannot be used", error, said.strip().splitlines()[-1:])
             finally:
                 self._started.set()
 

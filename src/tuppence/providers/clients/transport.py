@@ -42,6 +42,7 @@ class _Connector(aiohttp.TCPConnector):
             raise _NotConnected(cause_of(error)) from None
 
 
+BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
 NEVER_SENT = (_NotConnected, aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError)
 
 
@@ -121,7 +122,7 @@ class Transport:
                     proxy=self._proxy,
                     timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=stall_seconds),
                 )
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except BROKEN as error:
             raise _as_httpx(error) from None
         except ValueError as error:  # a header that cannot be written
             raise httpx2.ConnectError(str(error)) from None
@@ -144,7 +145,7 @@ class _Body(httpx2.AsyncByteStream):
         try:
             while chunk := await content.readany():
                 yield chunk
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
+        except BROKEN as error:
             if rest := unread(content):
                 yield rest
             raise _as_httpx(error) from None

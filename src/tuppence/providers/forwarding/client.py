@@ -15,6 +15,7 @@ from yarl import URL
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.clients.exchange import FLEX_STALL_SECONDS, MAX_ERROR_BYTES, STALL_SECONDS
 from tuppence.providers.clients.transport import (
+    BROKEN,
     CONNECT_SECONDS,
     NEVER_SENT,
     cause_of,
@@ -129,7 +130,7 @@ class Forwarder:
                     rejection = (await self._refusal(response))[1].rejection
                     return (rejection.status, rejection.body or b"") if rejection else (502, b"")
                 return response.status, await self._document(response)
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        except (*BROKEN, ValueError) as error:
             raise self._broken(error) from None
 
     async def _post(self, request: Forwarded, path: str, body: JsonObject) -> aiohttp.ClientResponse:
@@ -155,7 +156,7 @@ class Forwarder:
                 proxy=self._proxy,
                 timeout=_FLEX_TIMEOUT if request.tier else _TIMEOUT,
             )
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except BROKEN as error:
             raise self._broken(error) from None
         except ValueError as error:
             raise unfit(f"the request could not be made ({endpoint.redact(str(error))})") from None
@@ -173,7 +174,7 @@ class Forwarder:
                 await self._stream(request, response, meter, headers, kept)
             else:
                 kept.append(meter.whole(await self._document(response)))
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        except (*BROKEN, ValueError) as error:
             if streams and not isinstance(error, ValueError):
                 with suppress(ValueError):
                     kept.append(meter.feed(unread(response.content)))
@@ -221,7 +222,7 @@ class Forwarder:
                 await outlet.write(events)
             if meter.ended:
                 if not content.is_eof():  # read to the body's end, so that the connection can be used again
-                    with suppress(TimeoutError, aiohttp.ClientError):
+                    with suppress(*BROKEN):
                         async with asyncio.timeout(0.25):
                             await content.wait_eof()
                 kept.append(meter.feed(content.read_nowait()) if content.is_eof() else b"")
@@ -260,7 +261,7 @@ class Forwarder:
 
 async def _start_of(response: aiohttp.ClientResponse) -> bytes:
     body = b""
-    with suppress(aiohttp.ClientError, TimeoutError):
+    with suppress(*BROKEN):
         async with asyncio.timeout(10):
             while len(body) < MAX_ERROR_BYTES and (chunk := await response.content.readany()):
                 body += chunk
