@@ -133,7 +133,9 @@ def test_an_unknown_price_is_not_zero(change, cost):
 
 def test_headers_that_hold_keys_are_not_kept():
     secrets = {"http.request.header.authorization": "Bearer k", "openai.api_key": "k"}
-    assert decode([span(1, attributes=LUNA | secrets)]).spans[0].attributes == LUNA
+    secrets |= dict.fromkeys(("accessToken", "client_secret", "AWS_SECRET_ACCESS_KEY", "x-auth-token"), "k")
+    harmless = LUNA | {"time_to_first_token": 0.2, "cache_key": "a"}
+    assert decode([span(1, attributes=harmless | secrets)]).spans[0].attributes == harmless
 
 
 def test_keys_inside_an_attribute_are_not_kept():

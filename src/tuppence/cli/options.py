@@ -162,7 +162,9 @@ def load_env(file: Path | None) -> None:
         os.environ.update({name: value for name, value in found.items() if value and not os.getenv(name)})
 
 
-def run_input(text: str | None, as_json: str | None, file: str | None, files: list[str] | None) -> object:
+def run_input(
+    text: str | None, as_json: str | None, file: str | None, files: list[str] | None = None
+) -> object:
     """The run's input. With files it is an object, in which a text becomes the field `text`."""
     from tuppence.files.file import File, beside
 

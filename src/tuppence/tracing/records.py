@@ -21,7 +21,10 @@ _MAX_PARSED = 500_000
 _GENERIC = re.compile(r"(?:chat|text_completion|generate_content|embeddings)(?: (.+))?")
 _CLIENT_METHOD = re.compile(r"(?:openai|anthropic)\.[a-z_.]+")
 _OLLAMA_ID = re.compile(r"chatcmpl-\d{1,3}")  # Ollama has only 1,000 ids, so different calls share one
-_SECRET = re.compile(r"(?i)(?:authorization|api[-_.]?key|cookie|password)$")
+_SECRET = re.compile(
+    r"(?i)(?:authorization|cookie|password|secret|(?:api|access|private|secret)[-_.]?key"
+    r"|(?:api|access|auth|bearer|refresh|security|session)[-_.]?token)$"
+)
 _NO_LABEL = re.compile(
     r"(?:gen_ai|tuppence|openai|anthropic|llm|input|output|error|exception|http|url|net|network|server|client"
     r"|user_agent|code|thread)\."
