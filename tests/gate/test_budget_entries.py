@@ -81,7 +81,7 @@ def test_python_takes_budgets(folder):
         return flow({"id": "a"}, models=MODELS, budgets=[{"limit": limit, "per": "total"}])
 
     assert capped(0.05).run_sync("x").status == "completed"
-    assert "It does not reset" in (stopped := capped(0.05).run_sync("x")).error
+    assert "Waiting will not renew it" in (stopped := capped(0.05).run_sync("x")).error
     assert capped(0.06).resume_sync(stopped.run_id).status == "completed"
 
 

@@ -25,7 +25,8 @@ RUN_ROUTES = ["/agent", "/v1/runs", "/v1/chat/completions"]
 RUN_ROUTES += [f"/v1/runs/any/{action}" for action in ("resume", "approve", "reject", "feedback")]
 RUN_ROUTES += ["/v1/calls/any/feedback"]
 SPAN_ROUTES = ["/v1/traces", "/v1/ingest"]
-ROUTES = RUN_ROUTES + SPAN_ROUTES
+JSON_ROUTES = RUN_ROUTES + SPAN_ROUTES
+ROUTES = [*JSON_ROUTES, "/v1/files"]
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +140,7 @@ def test_a_packed_body_that_holds_nothing_is_refused(server, filler):
     refused(post(server, "/v1/traces", body, **{"Content-Encoding": "gzip"}), 400, "cannot be unpacked")
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", JSON_ROUTES)
 @pytest.mark.parametrize("opening", [b"[", b'{"a":'])
 def test_deep_json_is_refused(server, route, opening):
     refused(post(server, route, b'{"input":' + opening * 100_000), 400, "nested too deeply")
@@ -155,7 +156,7 @@ def test_deep_protobuf_is_refused(server):
     refused(post(server, "/v1/traces", body, PROTOBUF), 400, "nested too deeply")
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", JSON_ROUTES)
 def test_millions_of_values_are_refused(server, route):
     body = b'{"messages":[' + b"{}," * 2_700_000 + b"{}]}"
     refused(post(server, route, body), 413, "values")

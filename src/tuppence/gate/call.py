@@ -75,7 +75,7 @@ class OverBudget(TuppenceError):
             f"{dollars(balance.spent)} of {budget} is spent"
             + (f", and the call may cost up to {dollars(amount)}" if amount else "")
             + (f". It resets on {utc(self.resets_at)}" if self.resets_at else "")
-            + (". It does not reset" if account.called and not self.resets_at else "")
+            + (". Waiting will not renew it" if account.called and not self.resets_at else "")
         )
 
 

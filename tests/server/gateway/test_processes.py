@@ -127,7 +127,7 @@ def test_named_keys_alone_open_a_server_to_other_machines(with_gateway, tmp_path
     assert "keys create" in tuppence("serve", *args, "--port", 0, code=2).stderr
     key = tuppence_json("keys", "create", "me", "--role", "read")["key"]
     with serving_process(*args) as server:
-        assert "The dashboard asks for a key" in advice_of(server)
+        assert "The dashboard asks you to sign in with a key" in advice_of(server)
         url = server.url.replace("0.0.0.0", "127.0.0.1")
         asked = [{}, {"host": "gateway.example"}, bearer(key) | {"host": "gateway.example"}]
         assert [httpx2.get(url, headers=h, trust_env=False).status_code for h in asked] == [401, 401, 200]
