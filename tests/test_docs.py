@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
 REFERENCE = ROOT / "docs" / "reference" / "commands.md"
 BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-# On these pages every command can run as written. On the others, each is checked against the commands' flags.
+# On these pages every command is run, except `serve`, which never ends. All pages have their flags checked.
 WALKTHROUGHS = ("running.md", "approvals.md", "conversations.md", "budgets.md", "feedback.md", "keys.md")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -74,7 +74,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
             elif language in ("console", "sh", "bash"):
                 for words, code in commands_in(block):
                     check_flags(words)
-                    if page.name in WALKTHROUGHS:
+                    if page.name in WALKTHROUGHS and words[0] != "serve":
                         done = CliRunner().invoke(app, words, catch_exceptions=False)
                         assert done.exit_code == code, done.output
 

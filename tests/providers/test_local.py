@@ -135,10 +135,11 @@ from tuppence.providers.protocol import Message, ModelError, Request, text_parts
 from tuppence.workflow.definition import ModelSpec
 
 async def main():
-    model = Connections().model(ModelSpec(model=sys.argv[1]))
+    model = (connections := Connections()).model(ModelSpec(model=sys.argv[1]))
     await model.prepare(print)
     asked = Message("user", text_parts("Tell a long story."))
     await model.complete(Request((asked,), int(sys.argv[2])), print)
+    await connections.aclose()
     print("answered")
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite run in the background inherits it ignored

@@ -201,9 +201,9 @@ def test_a_failed_audit_goes_to_the_teacher_again_and_a_rerun_asks_nobody(tmp_pa
     failed, retry = set(), {"max_attempts": 2, "initial_delay": 0}
     with Provider(flaky) as provider:
         file = write(tmp_path, step(provider, for_each="input", concurrency=1, retry_policy=retry))
-        first = json.loads(say("run", str(file), "--input-json", json.dumps(messages(120)), "--json"))
+        first = json.loads(say("run", str(file), "--input-json", json.dumps(messages(250)), "--json"))
         tally, asked = students()[0].tally, len(provider.requests)
-        assert tally.audited and asked == 2 * (120 - tally.answered)
+        assert tally.audited and asked == 2 * (250 - tally.answered)
         again = json.loads(say("rerun", first["run_id"], "--json"))
     assert again["output"] == first["output"] and len(provider.requests) == asked
     assert students()[0].tally == tally
