@@ -28,7 +28,7 @@ class Context(Injected):
         self._ask = ask
         self._call = call
         self._draft: StateDraft | None = None
-        self._loop = asyncio.get_running_loop()
+        self._loop = attempt.step.run.loop
         self._asking: set[asyncio.Future[object]] | None = set()
 
     @cached_property

@@ -1,5 +1,6 @@
 """What agents and tools need from the step that they work for. The engine provides it."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -69,6 +70,7 @@ class HostRun(Protocol):
     replay: bool
     history: Sequence[Sequence[str]]  # the conversation's earlier exchanges: what was said, and the reply
     conversing: bool | None
+    loop: asyncio.AbstractEventLoop
 
     @property
     def servers(self) -> "McpServers": ...

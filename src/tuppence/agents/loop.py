@@ -153,7 +153,9 @@ class _Question:
         agent, step = self._agent, self._agents.step
         shape, offers = agent.output_schema, tuple(tool.offer for tool in self._tools.values())
         is_answer = last and not (shape or self._agents.are_helpers)
-        (messages, outlook), calls, seen = self._opening_for(spec), list[str](), Counter[str]()
+        messages, outlook = self._opening_for(spec)
+        calls: list[str] = []
+        seen: Counter[str] = Counter()
         asker = Asker(self._name, not is_answer, not last, outlook, agent.cache, self._is_valid)
         if is_answer and offers:
             asker = asker._replace(tentative=True, unless_tools=True)

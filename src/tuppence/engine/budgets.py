@@ -14,7 +14,6 @@ from tuppence.store.database.backend import Connection
 from tuppence.store.history import runs
 from tuppence.store.spending.accounts import Account, AccountKind
 from tuppence.store.store import Store
-from tuppence.store.texts import digest
 from tuppence.workflow import loading
 from tuppence.workflow.budgets import Budget
 from tuppence.workflow.definition import Definition
@@ -23,14 +22,15 @@ from tuppence.workflow.loading.current_budgets import CurrentBudgets
 
 log = logging.getLogger("tuppence.engine")
 
+_NO_BUDGETS = CurrentBudgets((), ())
 _MOST_WATCHED = 1000
 _watched: dict[str, CurrentBudgets] = {}  # by the hash of a definition, so that its runs share one
 
 
 def of_run(definition: Definition, replay: bool) -> CurrentBudgets:
     if replay or not definition.file:  # the optimiser chooses which entries bind its replays
-        return CurrentBudgets((), definition.every_budget)
-    if found := _watched.get(hash := digest(definition.frozen)):
+        return CurrentBudgets((), entries) if (entries := definition.every_budget) else _NO_BUDGETS
+    if found := _watched.get(hash := runs.hash_of(definition.frozen)):
         found.get(at_once=True)
         return found
     if len(_watched) >= _MOST_WATCHED:

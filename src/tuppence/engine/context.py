@@ -42,6 +42,7 @@ class RunContext:
     ) -> None:
         self.store, self.id, self.progress, self.listeners, self.drain = store, id, progress, listeners, drain
         self.journal = Journal(store, id, self._on_event)
+        self.loop = self.journal.loop
         self.recorded = Recordings()
         self.job_calls: JobCalls | None = None  # only once a call has gone into a batch job
         self.pool: str | None = None

@@ -31,19 +31,18 @@ class Mailbox:
 
     def watch_during(self, steps: asyncio.Task[Outcome]) -> None:
         """Mail that comes after the steps have ended is left for the transaction that stops the run."""
-
-        async def read() -> None:
-            with contextlib.suppress(TuppenceError):  # the next write will report it
-                mail = await self._run.store.read(partial(inbox.read, run_id=self._run.id))
-                if not steps.done():
-                    self.deliver(mail)
-
-        def on_mail() -> None:
-            if not steps.done() and (not self._reading or self._reading.done()):
-                self._reading = asyncio.create_task(read())
-
-        self._run.journal.on_mail = on_mail
+        self._run.journal.on_mail = partial(self._on_mail, steps)
 
     def close(self) -> None:
         if self._reading:
             self._reading.cancel()
+
+    def _on_mail(self, steps: asyncio.Task[Outcome]) -> None:
+        if not steps.done() and (not self._reading or self._reading.done()):
+            self._reading = asyncio.create_task(self._read(steps))
+
+    async def _read(self, steps: asyncio.Task[Outcome]) -> None:
+        with contextlib.suppress(TuppenceError):  # the next write will report it
+            mail = await self._run.store.read(partial(inbox.read, run_id=self._run.id))
+            if not steps.done():
+                self.deliver(mail)

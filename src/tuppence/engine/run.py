@@ -224,7 +224,7 @@ class Run:
     async def _run_steps(self, row: RunRow, mailbox: Mailbox) -> Outcome:
         if self._stop_as:
             return Outcome(self._stop_as)
-        self._steps = asyncio.create_task(run_steps(self.context, row))
+        self._steps = self.context.loop.create_task(run_steps(self.context, row))
         mailbox.watch_during(self._steps)
         try:
             return await self._steps

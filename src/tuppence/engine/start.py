@@ -26,9 +26,9 @@ from tuppence.providers.protocol import FilePart
 from tuppence.status import Status
 from tuppence.store import files
 from tuppence.store.database.backend import Connection
-from tuppence.store.history import turns
+from tuppence.store.history import runs, turns
 from tuppence.store.history.runs import RunRow
-from tuppence.store.texts import digest, dumps, storable
+from tuppence.store.texts import dumps, storable
 from tuppence.workflow.definition import Agent, Definition, ModelRef, ModelSpec
 from tuppence.workflow.templates import names_in_expression
 from tuppence.workflow.values import MAX_TEXT, to_text
@@ -93,7 +93,7 @@ class Start:
             text = _preview(input)
         hashes.update(hash for turn in self.history or () for hash in references.hashes_in(turn[0]))
         row = RunRow(
-            self.run_id or new_run_id(), definition.id, digest(definition.frozen), status, time.time(),
+            self.run_id or new_run_id(), definition.id, runs.hash_of(definition.frozen), status, time.time(),
             storable(text, 200), labels, budget, self.pool, self.conversation, self.placement,
             key_name=self.key_name,
         )  # fmt: skip

@@ -37,7 +37,6 @@ from tuppence.store.history import runs
 from tuppence.store.history.runs import RunRow
 from tuppence.store.keys import NamedKey
 from tuppence.store.store import Store
-from tuppence.store.texts import digest
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.editing import with_budgets
 from tuppence.workflow.loading.current_budgets import CurrentBudgets
@@ -249,7 +248,7 @@ class Service:
         """Have a stored run executed. None if that is left to another process."""
         served, run = self.workflow(row.workflow), RoutedRun(self.store, self._tell)
         # A run that began before its file was edited goes on as it began, but under today's budgets.
-        definition = served if digest(served.frozen) == row.definition else None
+        definition = served if runs.hash_of(served.frozen) == row.definition else None
         self._executing.add(run)
         try:
             if not definition:

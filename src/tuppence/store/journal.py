@@ -55,7 +55,7 @@ class Journal:
         self.failure: Exception | None = None  # once a write fails none follows it, so there is never a gap
         self.on_mail: Callable[[], None] | None = None  # called for as long as the run's inbox is not empty
         self._on_event: Callable[[Entry], None] | None = on_event  # None once the journal is closed
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._epoch = 0
         self._pending: _Batch | None = None
         self._in_flight: _Batch | None = None
@@ -97,7 +97,7 @@ class Journal:
     ) -> T | None:
         """Append durably, unless `objection`, in the same transaction, returns a reason not to."""
         entry, batch = self._enqueue(path, event, objection), self._batch()
-        batch.waiting[written := self._loop.create_future()] = len(batch.events) - 1
+        batch.waiting[written := self.loop.create_future()] = len(batch.events) - 1
         reason: T | None = await written
         if reason is None and self._on_event:
             self._on_event(entry)
@@ -105,7 +105,7 @@ class Journal:
 
     def sync(self) -> asyncio.Future[None]:
         """Done when everything appended so far is on disk."""
-        written = self._loop.create_future()
+        written = self.loop.create_future()
         if batch := self._batch() if self._pending else self._in_flight:
             batch.waiting[written] = -1
         elif self.failure:
@@ -139,7 +139,7 @@ class Journal:
     def _notify(self) -> None:
         if on_mail := self.on_mail:
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(on_mail)
+                self.loop.call_soon_threadsafe(on_mail)
 
     def _enqueue(self, path: str, event: BaseEvent, effect: Effect | None) -> Entry:
         entry = Entry(self.run_id, path, event, time.time())
@@ -154,7 +154,7 @@ class Journal:
         if not self._wanted:
             self._wanted = True
             if not self._in_flight:
-                _due_on(self._loop).append(self)
+                _due_on(self.loop).append(self)
         if not self._pending:
             self._pending = _Batch(self)
         return self._pending
@@ -207,7 +207,7 @@ def _submit(batches: list[_Batch]) -> None:
 
 def _hand_over(batches: list[_Batch], work: Callable[[Connection], _Outcomes], sent: float) -> None:
     journal, locks = batches[0].journal, [batch.journal.lock for batch in batches]
-    journal.store.writer.submit(work, partial(_answered, batches, sent), journal._loop, locks)
+    journal.store.writer.submit(work, partial(_answered, batches, sent), journal.loop, locks)
 
 
 def _answered(batches: list[_Batch], sent: float, outcomes: _Outcomes, failure: Exception | None) -> None:
@@ -219,7 +219,7 @@ def _answered(batches: list[_Batch], sent: float, outcomes: _Outcomes, failure: 
     for batch, outcome in zip(batches, [failure] * len(batches) if failure else outcomes, strict=True):
         batch.journal._written(outcome)
     # The next flush is scheduled behind the tasks just woken, so it includes what they append.
-    _due_on(journal._loop).extend(batch.journal for batch in batches if batch.journal._wanted)
+    _due_on(journal.loop).extend(batch.journal for batch in batches if batch.journal._wanted)
 
 
 def _write(batches: list[_Batch], db: Connection) -> _Outcomes:

@@ -25,8 +25,15 @@ _MIXER = 0x9E3779B97F4A7C15F39CC0605CEDC835
 _MARK = re.compile(rb"\x00[\x00-\x0f]")
 _PACKED = "@"
 
-# ASCII only, so that NUL and lone surrogates survive any database.
-dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# `json.dumps` builds this encoder anew for each value, which takes longer than encoding an event does.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
+)
+
+
+def dumps(value: object) -> str:
+    """Compact JSON. It is ASCII only, so that NUL and lone surrogates survive any database."""
+    return "".join(_encode(value, 0))
 
 
 def iso_time(at: float) -> str:

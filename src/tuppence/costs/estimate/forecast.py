@@ -159,7 +159,7 @@ def precedent_of(db: Connection, definition: Definition) -> Precedent:
     alike = {
         hash
         for hash in {row.definition for row in rows}
-        if hash == digest(definition.frozen)
+        if hash == runs.hash_of(definition.frozen)
         or version_of(Definition.thaw(runs.definition(db, hash))) == version
     }
     same = [row for row in rows if row.definition in alike]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tuppence.engine.stored import StoredRun
-from tuppence.store import texts
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import events, past_runs, runs
 from tuppence.store.spending import spend, unsent
@@ -43,7 +42,7 @@ def usual(db: Connection, definition: Definition) -> UsualCost | None:
 
 
 def recent_runs(db: Connection, definition: Definition, same_version: bool) -> list[runs.RunRow]:
-    version = texts.digest(definition.frozen)
+    version = runs.hash_of(definition.frozen)
     found = past_runs.completed_and_priced(db, definition.id, version, RECENT_RUNS, same_version=same_version)
     return [row for row in found if not (_reused_calls(db, row.id) or _had_hits(db, row))]
 

@@ -119,9 +119,10 @@ class Attempt:
 
     async def stored(self, value: object) -> Json:
         """A value in JSON's types. The files in it become the run's."""
-        run, found = self.step.run, list[File]()
+        found: list[File] = []
         converted = jsonable(value, found)
         if found:
+            run = self.step.run
             with self.waiting():
                 await run.store.write(lambda db: files.add(db, found, run.id), locks=())
         return converted

@@ -46,7 +46,7 @@ class TaskPool:
         self._waiting: dict[str, int] = {}  # by the id of each request
         self._tasks: set[asyncio.Task[None]] = set()
         self._starting = 0
-        self._done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._done: asyncio.Future[None] = run.loop.create_future()
 
     async def run(self, ready: Iterable[int]) -> dict[int, Outcome]:
         """Returns when nothing more can be done, with the outcome of everything that was started."""
@@ -99,7 +99,7 @@ class TaskPool:
     def _spawn(self, wanted: int) -> None:
         while self._starting < wanted:
             self._starting += 1
-            self._tasks.add(asyncio.create_task(self._work()))
+            self._tasks.add(self._run.loop.create_task(self._work()))
 
     async def _work(self) -> None:
         self._starting -= 1
@@ -118,7 +118,7 @@ class TaskPool:
             if not self._done.done():
                 self._done.set_exception(error)
         finally:
-            self._tasks.discard(asyncio.current_task())
+            self._tasks.discard(asyncio.current_task(self._run.loop))
             if not self._tasks and not self._done.done():
                 self._done.set_result(None)
                 self._run.journal.expect_more()  # the end of the group or the run that this completes

@@ -19,7 +19,7 @@ from tuppence.server.service import Service
 from tuppence.status import Status
 from tuppence.store import activity
 from tuppence.store.database.backend import Connection
-from tuppence.store.texts import digest
+from tuppence.store.history import runs
 
 _STOPPED = (Status.FAILED, Status.CANCELLED, Status.INTERRUPTED, Status.OVER_BUDGET)
 
@@ -46,7 +46,9 @@ def options(visit: Visit, story: Story) -> Options:
     state = visit.request.app.state
     reloader = state.service.reloaders.get(run.workflow)
     unloaded = bool(served) and saved_at > (reloader.loaded_at if reloader else state.started_at)
-    edited = unloaded or (digest(served.frozen) != run.definition if served else saved_at > run.created_at)
+    edited = unloaded or (
+        runs.hash_of(served.frozen) != run.definition if served else saved_at > run.created_at
+    )
     enough, allowed, affordable = None, None, True
     if run.status == Status.OVER_BUDGET and not run.pool and (needed := story.progress.stopped.needed):
         enough, ceiling = _enough(visit, story, needed), nano_budget(served.budget) if served else None

@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from tuppence.errors import UsageError
@@ -91,6 +92,12 @@ _INSERT = insert_into("runs", RunRow._fields)
 _INSERT_IF_NEW = f"{_INSERT} ON CONFLICT DO NOTHING"
 _KEEP_DEFINITION = "INSERT INTO definitions (hash, body) VALUES (?, ?) ON CONFLICT DO NOTHING"
 _LAST_EVENT = "(SELECT max(seq) FROM events WHERE run_id = runs.id)"
+
+
+@lru_cache(maxsize=64)
+def hash_of(frozen: str) -> str:
+    """A definition's key in the store. It is remembered, since a long one is slow to hash for every run."""
+    return digest(frozen)
 
 
 def create(db: Connection, row: RunRow, frozen: str) -> None:
@@ -218,7 +225,7 @@ def event_counts_by_epoch(db: Connection, ids: Sequence[str]) -> dict[tuple[str,
 
 
 def set_definition(db: Connection, run_id: str, frozen: str) -> None:
-    _keep_definition(db, hash := digest(frozen), frozen)
+    _keep_definition(db, hash := hash_of(frozen), frozen)
     db.execute("UPDATE runs SET definition = ? WHERE id = ?", (hash, run_id))
 
 
