@@ -366,9 +366,7 @@ class Batch:
             input = as_fields(cast(Json, given.input))
             rerun_of = register.worth_reusing(db, latest, input, in_place=latest == entry.earlier)
             stored.submit(db, definition, self._start(given, run_id, rerun_of, others))
-        elif row.definition != runs.hash_of(
-            definition.frozen
-        ):  # its own budget may be another now
+        elif row.definition != runs.hash_of(definition.frozen):  # its own budget may be another now
             runs.set_budget(db, run_id, nano_budget(definition.budget))
         if row and others:
             batches.offer_replies(db, run_id, others)

@@ -46,9 +46,8 @@ def options(visit: Visit, story: Story) -> Options:
     state = visit.request.app.state
     reloader = state.service.reloaders.get(run.workflow)
     unloaded = bool(served) and saved_at > (reloader.loaded_at if reloader else state.started_at)
-    edited = unloaded or (
-        runs.hash_of(served.frozen) != run.definition if served else saved_at > run.created_at
-    )
+    differs = runs.hash_of(served.frozen) != run.definition if served else saved_at > run.created_at
+    edited = unloaded or differs
     enough, allowed, affordable = None, None, True
     if run.status == Status.OVER_BUDGET and not run.pool and (needed := story.progress.stopped.needed):
         enough, ceiling = _enough(visit, story, needed), nano_budget(served.budget) if served else None
