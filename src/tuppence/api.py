@@ -176,7 +176,7 @@ class Workflow:
         from tuppence.engine.start import Start
         from tuppence.store.store import open_store
 
-        if unknown := options.keys() - RunOptions.__annotations__:
+        if unknown := [name for name in options if name not in RunOptions.__annotations__]:
             raise TypeError(
                 f"run() has no argument {min(unknown)!r}; it takes {', '.join(RunOptions.__annotations__)}"
             )

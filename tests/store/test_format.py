@@ -104,3 +104,10 @@ def test_programs_are_given_plain_values():
     with ScriptedModel("ok"):
         seen = list(asyncio.run(main()))
     assert yaml.safe_load(yaml.safe_dump(seen)) == json.loads(json.dumps(seen)) == seen
+
+
+def test_stored_json_is_what_the_standard_library_writes():
+    value = {"a": [1, 1e-5, float("inf"), None, True, ("é\0\ud800", {})], 7: 10**30}
+    assert dumps(value) == json.dumps(value, separators=(",", ":")) and dumps("a") == '"a"'
+    with pytest.raises(TypeError, match="set is not JSON serializable"):
+        dumps({1})

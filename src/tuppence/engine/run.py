@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+from collections.abc import Awaitable
 from functools import partial
 
 from tuppence.engine import budgets, crashes, notices, stopping
@@ -181,9 +182,11 @@ class Run:
         self.id, self.definition, self.progress = run_id, definition or stored.definition, stored.progress
         return self._result()
 
-    async def _execute(self, row: RunRow, mail: Mail | None = None) -> RunResult:
-        if not self.definition.needs_sweeping or self.progress.created.replay:
-            return await self._until_it_stops(row, mail)
+    def _execute(self, row: RunRow, mail: Mail | None = None) -> Awaitable[RunResult]:
+        sweeps = self.definition.needs_sweeping and not self.progress.created.replay
+        return self._while_sweeping(row, mail) if sweeps else self._until_it_stops(row, mail)
+
+    async def _while_sweeping(self, row: RunRow, mail: Mail | None) -> RunResult:
         from tuppence.engine.background import sweeping
 
         async with sweeping(self.store, [self.definition.id], self.definition.notify):

@@ -111,14 +111,14 @@ class Start:
             now=self.now,
             last_message=self.last_message,
         )
-        return NewRun(row, created, found, hashes)
+        return NewRun(row, created, tuple(found), tuple(hashes))
 
 
 class NewRun(NamedTuple):
     row: RunRow
     created: RunCreated  # its first event
     files: Sequence[File]
-    hashes: set[str]  # of every file that it refers to
+    hashes: Sequence[str]  # of every file that it refers to
 
     def join(self, db: Connection) -> None:
         """Gives it its files and its place in a conversation, in the transaction that stores its row."""
