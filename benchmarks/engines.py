@@ -81,7 +81,7 @@ def chain():
 
 
 def many_runs():
-    ours, theirs, others = side_by_side("many_runs", [GRAPH, FLOOR])
+    ours, theirs, others = side_by_side("many_runs", [GRAPH, FLOOR], rounds=5)
     others[NAMES[DBOS]] = measure("many_runs", DBOS)
     row(
         "1,000 durable five-step runs at once",

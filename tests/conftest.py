@@ -137,6 +137,7 @@ NOT_QUICK = (
     "tests/providers/test_transport.py",
     "tests/server/dashboard/",
     "tests/server/test_reloading.py",
+    "tests/server/gateway/test_bounds.py",
     "tests/server/gateway/test_faults.py",
     "tests/server/gateway/test_processes.py",
     "tests/server/gateway/test_providers.py",
