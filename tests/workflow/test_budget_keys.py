@@ -45,6 +45,7 @@ def test_an_entry_is_read_and_survives_being_stored(tmp_path, place):
         ("{limit: 1, per: day, eech: user}", "did you mean 'each'"),
         ("{limit: 1, per: day, each: [a, b]}", "`each` must be text"),
         ("{limit: 1, per: day, each: }", "`each` is empty"),
+        ("{limit: 1, per: day, <<: {each: }}", "`each` is empty"),
         ("{limit: 1, per: day, where: user}", "`where` must be keys and values"),
         ("{limit: 1, per: day, where: {a: []}}", "no call would match"),
         ("{limit: 1, per: day, where: {a: {b: c}}}", "a value or a list of values"),

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -126,6 +126,7 @@ class _OpenValue:
     key: tuple[object, int] | None = None
     template: bool = False
     bare: str | None = None  # a key that has been refused for having no colon
+    merged: set[object] = field(default_factory=set)  # keys that came by `<<`, which a later one may replace
 
 
 class _Builder:
@@ -231,13 +232,17 @@ class _Builder:
             parent.template = True
             self.faults.append(Fault("YAML reads `{{` without quotes as a mapping", self.file, line, _QUOTE))
         elif key == "<<" and len(maps) == len(merged):
-            for other in reversed(maps):  # merged keys get no place, so a later key may replace them
-                mapping.update({name: member for name, member in other.items() if name not in mapping.places})
-        elif key in mapping.places:
+            for other in reversed(maps):
+                for name in other:
+                    if name in parent.merged or name not in mapping:
+                        mapping.take(other, name)
+                        parent.merged.add(name)
+        elif key in mapping and key not in parent.merged:
             hint = f"it is also on line {mapping.places[key][1]}; keep one of them"
             self.faults.append(Fault(f"the key '{key}' is given twice", self.file, line, hint))
         elif key != parent.bare:
             mapping.put(key, value, (self.file, line))
+            parent.merged.discard(key)
 
 
 def _scalar(text: str, quoted: bool) -> object:
