@@ -161,6 +161,11 @@ def test_text_in_any_script_is_unchanged_under_a_locale_that_is_not_utf8(tmp_pat
     assert (tmp_path / "out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
 
 
+def test_a_batch_s_cost_is_marked_as_estimated_beside_what_is_unpriced():
+    tally = Tally(2, executed=2, spent=250_000_000, bases={"estimated", "partial"})
+    assert "~$0.25 + unpriced spent" in standing(tally, 30)
+
+
 def test_the_time_left_counts_only_rows_that_were_executed():
     tally = Tally(1000, Counter(failed=2), reused=500, executed=100, spent=250_000_000, budget=10**9)
     assert standing(tally, 30) == "600/1,000 rows, 2 failed, $0.25 of $1.00 spent, 2m00s left"

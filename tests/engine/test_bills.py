@@ -1,6 +1,7 @@
 """A run's ledger equals the provider's bill, and `prices` in a configuration reaches every command."""
 
 import json
+import re
 from datetime import date
 
 import pytest
@@ -101,6 +102,17 @@ def test_a_unit_with_no_price_is_named_wherever_the_cost_is_shown(reporting):
     assert "map_requests" in tuppence("show", result.run_id).stdout
     assert "map_requests" in tuppence("costs").stdout
     assert "$0.000105 + unpriced" in tuppence("runs").stdout
+
+
+def test_a_step_whose_known_cost_is_an_estimate_says_so_beside_what_is_unpriced(reporting):
+    reporting("/messages", server_tool_use={"map_requests": 2})
+    retried = STEP | {"retry_policy": {"max_attempts": 2, "initial_delay": 0.001}}
+    answers = iter([Answer(status=502), ANSWER])
+    with Provider(lambda asked: next(answers)) as provider:
+        result = flow(retried, models={"default": provider.model(SONNET)}).run_sync("")
+    lines = tuppence("show", result.run_id).stdout.splitlines()
+    [step] = [line for line in lines if line.startswith("ask: ")]
+    assert re.search(r"~\$[\d.]+ \+ unpriced", step)
 
 
 def test_a_configuration_prices_models_that_have_no_price_of_their_own(tmp_path):

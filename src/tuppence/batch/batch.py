@@ -28,7 +28,7 @@ from tuppence.engine.stopping import SELECTIVE
 from tuppence.errors import StoreError, UsageError
 from tuppence.gate.student.standing import standings
 from tuppence.json_types import Json, JsonObject
-from tuppence.money import Money, basis_of, dollars
+from tuppence.money import Money, dollars
 from tuppence.status import Status
 from tuppence.store import ownership
 from tuppence.store.database.backend import Connection
@@ -84,11 +84,7 @@ class Tally:
 
     @property
     def money(self) -> Money:
-        return Money(self.spent, self.basis)
-
-    @property
-    def basis(self) -> str:
-        return basis_of("estimated" in self.bases, "partial" in self.bases)
+        return Money.of(self.spent, "estimated" in self.bases, "partial" in self.bases)
 
 
 class Batch:

@@ -39,7 +39,7 @@ def report(batch: Batch, out: Path, db: str | None, as_json: bool, interrupted: 
                 "already_done": tally.reused,
                 "cost_usd": to_usd(tally.spent),
                 "new_cost_usd": to_usd(tally.spent - tally.spent_before),
-                "cost_basis": tally.basis,
+                "cost_basis": tally.money.basis,
                 "unsent": [total.to_json() for total in tally.unsent],
                 "budget_usd": None if tally.budget is None else to_usd(tally.budget),
                 "jobs": list(map(jobs.as_json, tally.jobs)),

@@ -75,7 +75,10 @@ def print_run(result: RunResult, definition: Definition, progress: Progress, ful
         _heading("Input", f": {pretty(progress.created.input)}")
     say()
     if definition.display == "table" and not full:
-        rows = ([s.id, s.status, *_figures(s), one_line(to_text(s.error or s.output), 60)] for s in steps)
+        rows = (
+            [s.id, s.status, *_figures(s, progress), one_line(to_text(s.error or s.output), 60)]
+            for s in steps
+        )
         say(table(["step", "status", "time", "cost", "output"], rows, right=["time", "cost"]) + "\n")
     else:
         for step in steps:
@@ -88,6 +91,7 @@ def print_run(result: RunResult, definition: Definition, progress: Progress, ful
                 notes.append(f"metadata: {_labels(metadata)}")
             _print_step(
                 step,
+                _figures(step, progress),
                 notes,
                 full,
                 is_answer=result.status == Status.COMPLETED and step.output == result.output,
@@ -185,8 +189,10 @@ def _advise_on_failure(run: "Run | StoredRun", resume: str, rerun: str) -> None:
             warn(f"If you edit the workflow first, use: {rerun}")
 
 
-def _print_step(step: StepResult, notes: list[str], full: bool, is_answer: bool, is_cause: bool) -> None:
-    facts = [*_figures(step), step.model] if step.attempts else []
+def _print_step(
+    step: StepResult, figures: list[str], notes: list[str], full: bool, is_answer: bool, is_cause: bool
+) -> None:
+    facts = [*figures, step.model] if step.attempts else []
     facts += [f"{used} tokens in/out"] if (used := tokens(step.input_tokens, step.output_tokens)) else []
     facts += [f"{step.attempts} attempts"] if step.attempts > 1 else []
     name = f" ({step.name})" if step.name and place_of(step.id) == step.id else ""
@@ -228,8 +234,9 @@ def routed(decision: Routed) -> str:
     return f"routed to {decision.model}{by}: {decision.reason}"
 
 
-def _figures(step: StepResult) -> list[str]:
-    return [seconds(step.duration_s), cost(Money(to_nano(step.cost_usd), step.cost_basis))]
+def _figures(step: StepResult, progress: Progress) -> list[str]:
+    known = progress.steps.get(step.id)
+    return [seconds(step.duration_s), cost(known.spend.money if known else Money())]
 
 
 def _labels(labels: Mapping[str, Json]) -> str:
