@@ -5,8 +5,9 @@ import pytest
 
 from tests.support.ledger import NOON, call, read, record
 from tuppence.errors import UsageError
-from tuppence.store.spending import ledger, spend
+from tuppence.store.spending import ledger, spend, unsent
 from tuppence.store.spending.spend import Selection
+from tuppence.store.store import open_store
 
 DAY = 86_400
 KEYS = {
@@ -92,3 +93,13 @@ def test_each_group_says_how_far_it_can_be_trusted():
         ("estimated", set()),
         ("partial", {"c:z"}),
     ]
+
+
+@pytest.mark.databases("sqlite", "postgres")
+def test_what_a_student_saved_just_before_midnight_belongs_to_that_day():
+    midnight = NOON + DAY // 2
+    answers = [unsent.UnsentCall(*call(at=at)[:8], "student", 7) for at in (midnight - 0.1, midnight)]
+    with open_store() as store:
+        store.write_sync(lambda db: unsent.record(db, answers))
+    saved = read(lambda db: unsent.by_students(db, Selection(workflow="app"), "answer"))
+    assert {day: money.nano for day, money in saved.items()} == {"2026-01-01": 7, "2026-01-02": 7}

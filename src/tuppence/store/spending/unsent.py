@@ -95,8 +95,10 @@ def totals(db: Connection, selection: Selection) -> list[UnsentTotal]:
 
 def by_students(db: Connection, selection: Selection, step: str) -> dict[str, Money]:
     """What a step's students saved on each day, from `since` on."""
+    second = "CAST(started_at AS BIGINT)"  # SQLite rounds this down, and PostgreSQL to the nearest
     query = (
-        "SELECT CAST(started_at AS BIGINT) / 86400, sum(saved), count(*) - count(saved) FROM unsent_calls "
+        f"SELECT ({second} - CASE WHEN {second} > started_at THEN 1 ELSE 0 END) / 86400, "
+        "sum(saved), count(*) - count(saved) FROM unsent_calls "
         "WHERE started_at >= ? AND workflow = ? AND step = ? AND answered_by = 'student' GROUP BY 1"
     )
     rows = db.execute(query, (selection.since or 0, selection.workflow, step))
