@@ -12,7 +12,7 @@ from tuppence.providers.forwarding.apis import CHAT, EMBEDDINGS, RESPONSES
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.prefixes.prompt import FlatPrompt
 from tuppence.providers.prefixes.recent import LIFETIME_S, SHORTEST, RecentPrompts, SharedStart, prefix_of
-from tuppence.providers.protocol import Mark, Request, changed
+from tuppence.providers.protocol import CacheMark, Request, changed
 from tuppence.providers.registry import provider_of
 from tuppence.store.spending import ledger
 from tuppence.workflow.definition import ModelSpec
@@ -78,7 +78,7 @@ def _rules_that_apply(request: Request, spec: ModelSpec) -> CachingRules | None:
 
 def _marks(
     prompt: FlatPrompt, shared: list[SharedStart], continues: bool, rules: CachingRules
-) -> tuple[Mark, ...]:
+) -> tuple[CacheMark, ...]:
     places = [start.place for start in shared]
     # The provider looks only 20 blocks back for the turn before, so that is marked too.
     for end in (prompt.last_turn, len(prompt.text)) if continues else ():

@@ -82,7 +82,7 @@ class Controls:
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class CacheMark:
     """Where a prefix to cache ends: in a block of the instructions, or else of the user and the tools."""
 
     in_instructions: bool
@@ -110,7 +110,7 @@ class Request:
     # The gate sets these as the request leaves. They change its price and its wait, but never its answer.
     tier: Tier | None = None
     start_by: float | None = None  # it is given up if no text has come by this time
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[CacheMark, ...] = ()
     file_tokens: int = 0  # the most that its files take, if a budget must cover them
     # It is called when the reply's first event comes.
     on_begun: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)

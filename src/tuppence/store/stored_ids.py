@@ -21,9 +21,13 @@ _ADD = f"{insert_into('stored_ids', _COLUMNS)} ON CONFLICT DO NOTHING"
 
 
 def add(
-    db: Connection, ids: Iterable[str], key_name: str | None, lasting: bool = False, size: Size | None = None
+    db: Connection,
+    ids: Iterable[str],
+    key_name: str | None,
+    never_expires: bool = False,
+    size: Size | None = None,
 ) -> None:
-    rest = (key_name or _NO_KEY, None if lasting else time.time() + KEPT_S, *(size or (None,) * 3))
+    rest = (key_name or _NO_KEY, None if never_expires else time.time() + KEPT_S, *(size or (None,) * 3))
     insert_if_absent(db, _ADD, [(hash, *rest) for hash in set(map(digest, ids))], key_size=2)
 
 

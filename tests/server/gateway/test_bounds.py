@@ -121,15 +121,15 @@ def test_an_alias_s_limit_is_used_and_without_a_budget_none_is_added(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("complaint", "limits"),
+    ("reason", "limits"),
     [
         ("max_tokens is too large: 16000. This model supports at most 4096", [16_000, 4096, 4096]),
         ("This model's maximum context length is 8192 tokens", [16_000, 4000, 16_000, 4000]),
     ],
 )
-def test_a_limit_of_ours_that_the_model_refuses_is_lowered(complaint, limits, tmp_path):
+def test_a_limit_of_ours_that_the_model_refuses_is_lowered(reason, limits, tmp_path):
     def script(asked):
-        return Answer(status=400, body={"error": {"message": complaint}}) if asked.max_tokens > 5000 else "ok"
+        return Answer(status=400, body={"error": {"message": reason}}) if asked.max_tokens > 5000 else "ok"
 
     with Provider(script) as provider, gateway(provider, tmp_path, **budget(1)) as served:
         assert [served.chat().headers["x-tuppence-max-tokens"] for _ in "ab"] == [str(limits[-1])] * 2

@@ -127,7 +127,7 @@ def test_a_prune_forgets_only_what_the_provider_has_forgotten(monkeypatch):
         store.write_sync(lambda db: stored_ids.add(db, ["new"], "ann"))
         monkeypatch.setattr(stored_ids, "KEPT_S", -1)
         store.write_sync(lambda db: stored_ids.add(db, ["old"], "ann"))
-        store.write_sync(lambda db: stored_ids.add(db, ["conv"], "ann", lasting=True))
+        store.write_sync(lambda db: stored_ids.add(db, ["conv"], "ann", never_expires=True))
         pruning.prune(store, [], time.time() + 10, None)
         left = store.read_sync(lambda db: stored_ids.of_others(db, ["new", "old", "conv"], "bob"))
     assert left == ["conv", "new"]

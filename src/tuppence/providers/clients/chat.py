@@ -64,7 +64,7 @@ class ChatClient(HttpClient):
                 events = await exchange.open(self.post("/chat/completions", amended(body, made)))
             except ModelError:
                 refusal = exchange.error_reply
-                amendment = refusal and refusal.refuses_form and amendment_for(refusal.complaint, body)
+                amendment = refusal and refusal.refuses_form and amendment_for(refusal.reason, body)
                 if not amendment or amendment in made:
                     raise
                 made.append(amendment)

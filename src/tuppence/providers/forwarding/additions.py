@@ -41,18 +41,18 @@ class Additions:
 
     def withdraw(self, request: Forwarded, limit: int, was_marked: bool, refusal: ErrorReply) -> int | None:
         """If a model turned down only what we added, the limit with which to try again."""
-        complaint = refusal.complaint
+        reason = refusal.reason
         if was_marked and refuses_marks(refusal):
             self.takes_marks = False
             return limit
         if refusal.billed or refusal.status not in (400, 413, 422):
             return None
-        if self.hides_usage(request) and re.match(r"[^{]*(stream.?options|include_usage)", complaint):
+        if self.hides_usage(request) and re.match(r"[^{]*(stream.?options|include_usage)", reason):
             self._takes_stream_options = False
             return limit
-        if not limit or not (refusal.too_long or _ABOUT_THE_LIMIT.search(complaint)):
+        if not limit or not (refusal.too_long or _ABOUT_THE_LIMIT.search(reason)):
             return None
-        asks_for_new_name = re.search("max_completion_tokens.{0,3}instead", complaint)
+        asks_for_new_name = re.search("max_completion_tokens.{0,3}instead", reason)
         if asks_for_new_name and self._chat_limit_key == "max_tokens":
             self._chat_limit_key = "max_completion_tokens"
             return limit
@@ -60,7 +60,7 @@ class Additions:
             return None
         if refusal.too_long:  # the prompt and the limit do not fit together, and the next prompt may
             return max(SMALLEST_LIMIT, limit // 4)
-        named = [n for n in map(int, _NUMBER.findall(complaint)) if SMALLEST_LIMIT <= n < limit]
+        named = [n for n in map(int, _NUMBER.findall(reason)) if SMALLEST_LIMIT <= n < limit]
         if named:
             self.highest_limit = max(named)
         return max(named, default=max(SMALLEST_LIMIT, limit // 4))

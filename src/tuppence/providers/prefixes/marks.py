@@ -6,7 +6,7 @@ from typing import cast
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.prefixes.prompt import MARK, SYSTEM, USER, blocks_in, contents, text_in
-from tuppence.providers.protocol import Mark
+from tuppence.providers.protocol import CacheMark
 from tuppence.providers.wire.faults import ErrorReply
 
 _FIVE_MINUTES: JsonObject = {"type": "ephemeral"}
@@ -16,7 +16,7 @@ _ABOUT_MARKS = re.compile(r"cache.?control|prompt.cach", re.IGNORECASE)
 _Spot = tuple[JsonObject, str, int]  # a block's holder, its key there, and its index
 
 
-def marked(body: JsonObject, marks: Sequence[Mark]) -> JsonObject:
+def marked(body: JsonObject, marks: Sequence[CacheMark]) -> JsonObject:
     """A copy, since a fallback needs the body as it was. `marks` are in the order of their places."""
     if not isinstance(turns := body.get("messages"), list):
         return body
@@ -39,7 +39,7 @@ def refuses_marks(refusal: ErrorReply | None) -> bool:
     """Some proxies, and some older models on the clouds, take none."""
     if not refusal or refusal.billed or refusal.status not in (400, 403, 422):
         return False
-    return bool(_ABOUT_MARKS.search(refusal.complaint))
+    return bool(_ABOUT_MARKS.search(refusal.reason))
 
 
 def _mark(spot: _Spot, offset: int | None) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from tuppence.json_types import Json, JsonObject
-from tuppence.providers.protocol import FilePart, Mark, Request
+from tuppence.providers.protocol import CacheMark, FilePart, Request
 
 SYSTEM, USER, ASSISTANT = "\x01", "\x02", "\x03"  # each starts a block of that role. A tool's is the user's
 MARK = "cache_control"
@@ -120,7 +120,7 @@ class FlatPrompt:
             index -= 1
         return blocks[index - 1].end if index else min(place, blocks[0].start - 1 if blocks else place)
 
-    def mark_at(self, place: int) -> Mark | None:
+    def mark_at(self, place: int) -> CacheMark | None:
         """A place as a request's writer finds it again, whatever it does with the assistant's turns."""
         blocks, index = self.blocks, self._block_at(place)
         if index == len(blocks):
@@ -132,7 +132,7 @@ class FlatPrompt:
         if role == ASSISTANT:
             return None
         earlier = sum([block.role == role and block.start < block.end for block in blocks[:index]])
-        return Mark(role == SYSTEM, earlier, offset)
+        return CacheMark(role == SYSTEM, earlier, offset)
 
     def _block_at(self, place: int) -> int:
         return bisect_left(self.blocks, place, key=lambda block: block.end)

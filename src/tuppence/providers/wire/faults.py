@@ -88,13 +88,13 @@ class ErrorReply:
         return turned_down and self.kind in ("permanent", "passing") and not self.too_long
 
     @property
-    def complaint(self) -> str:
+    def reason(self) -> str:
         """The message, and the parameter that it is about."""
         return f"{self._error.get('param') or ''} {self.message}"[:4000]
 
     @property
     def refuses_schema(self) -> bool:
-        return self.refuses_form and bool(_SCHEMA.search(self.complaint))
+        return self.refuses_form and bool(_SCHEMA.search(self.reason))
 
     @property
     def too_long(self) -> bool:

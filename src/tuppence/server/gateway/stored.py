@@ -29,7 +29,7 @@ async def looked_up(store: Store, request: Forwarded, key: NamedKey | None) -> F
     def look(db: Connection) -> tuple[list[str], History | None]:
         foreign = stored_ids.of_others(db, ids, key.name) if key else []
         if key and conversation and not foreign:
-            stored_ids.add(db, [conversation], key.name, lasting=True)
+            stored_ids.add(db, [conversation], key.name, never_expires=True)
         size = stored_ids.size_of(db, previous) if previous else None
         return foreign, History(*size) if size else None
 
@@ -45,12 +45,12 @@ def with_ids(
     """A call's charge and its reply's ids share a transaction, so the ids are known when the reply ends."""
     if not ((id := reply.id) and request.api.is_stored(request.body)):
         return charge
-    lasting, size = bool(request.api.conversation(request.body)), _history(request, model, reply)
+    never_expires, size = bool(request.api.conversation(request.body)), _history(request, model, reply)
 
     def both(db: Connection) -> None:
         charge(db)
-        stored_ids.add(db, [id], key_name, lasting, size)
-        stored_ids.add(db, reply.item_ids if key_name else (), key_name, lasting)
+        stored_ids.add(db, [id], key_name, never_expires, size)
+        stored_ids.add(db, reply.item_ids if key_name else (), key_name, never_expires)
 
     return both
 
