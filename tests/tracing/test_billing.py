@@ -138,6 +138,14 @@ def test_a_span_with_a_model_and_no_usage_is_a_call_of_unknown_cost(store, more,
     assert ledger(store) == [("openai:gpt-6-luna", None, None, 0)] * counted
 
 
+@pytest.mark.parametrize(("provider", "counted"), [("aws.bedrock", 1), ("anthropic", 0)])
+@pytest.mark.parametrize("status", ["408", "424"])
+def test_a_span_s_provider_decides_whether_its_error_is_billed(store, provider, counted, status):
+    about = {"gen_ai.provider.name": provider, "gen_ai.request.model": "claude", "error.type": status}
+    send(store, [span(1, name="chat claude", attributes=about)])
+    assert len(ledger(store)) == counted
+
+
 @pytest.mark.parametrize(
     ("listed", "costs"),
     [

@@ -188,6 +188,17 @@ def test_the_tracer_and_the_engine_bill_the_same_statuses(store, tracer, api, st
     assert bool(calls(store)) == engine == (status in (502, 504, 520, 522, 524))
 
 
+@each_mode
+@pytest.mark.parametrize("way", ["whole", "stream"])
+@pytest.mark.parametrize(("code", "billed"), [("tool_use_failed", True), ("invalid_value", False)])
+def test_both_bill_a_400_that_rejects_what_the_model_wrote(store, tracer, mode, way, code, billed):
+    answer = Answer(status=400, body={"error": {"message": "Failed.", "code": code}})
+    with Provider(answer) as provider, pytest.raises(openai.BadRequestError) as raised:
+        use(tracer, tracer.wrap(connect("chat", mode, provider.url)), "chat", way)
+    assert raised.value.code == code
+    assert bool(calls(store)) == fault(APIS["chat"][0], answer).billed == billed
+
+
 def test_hiding_the_usage_leaves_every_other_byte_however_the_stream_is_cut(store, tracer):
     first = b'data: {"id": "r1", "choices": [{"index": 0, "delta": {"content": "one"}}]}\r\n\r\n'
     second = b'data:{"choices": [{"index": 1, "delta": {"content": "two"}}]}\n\n'

@@ -37,6 +37,7 @@ if TYPE_CHECKING:  # an app's own client may be httpx's, which has the same meth
 _SDKS = ("openai.", "anthropic.", "google.genai.")
 _STREAMING = re.compile(r"(?::\w+|-with-response-stream)$")  # how Google and Bedrock are asked for a stream
 _NAMES_USAGE = re.compile(rb"stream_options|include_usage")
+_BAD_REQUEST = 400  # its body is read at once, since only that shows whether it is billed
 
 
 class Watcher:
@@ -84,6 +85,8 @@ class Watcher:
                 response = send(call.request, **options)
                 if call.may_refuse_usage(response) and _NAMES_USAGE.search(response.read()):
                     response = send(call.unchanged(), **options)
+                if response.status_code == _BAD_REQUEST:
+                    response.read()
             call.answered(response)
             return response
 
@@ -94,6 +97,8 @@ class Watcher:
                 response = await send(call.request, **options)
                 if call.may_refuse_usage(response) and _NAMES_USAGE.search(await response.aread()):
                     response = await send(call.unchanged(), **options)
+                if response.status_code == _BAD_REQUEST:
+                    await response.aread()
             call.answered(response)
             return response
 
@@ -219,7 +224,10 @@ class _Call:
         elif response.headers.get("x-tuppence-answered-by") == "student":  # it has no usage to estimate
             self._span.set_attributes({names.ANSWERED_BY: "student"})
         if response.status_code >= 300:
-            self.finish(str(response.status_code), billed=self._is_billed(response.status_code))
+            body: Json = None
+            with contextlib.suppress(*GARBLED):
+                body = json.loads(response.content) if response.status_code == _BAD_REQUEST else None
+            self.finish(str(response.status_code), billed=self._is_billed(response.status_code, body))
         elif not self._readable:
             self.finish()
         elif response.is_closed:
@@ -263,8 +271,8 @@ class _Call:
             )
         end_call(self._span, call, error or ("provider_error" if self._reply.failed else None))
 
-    def _is_billed(self, error_status: int | None) -> bool:
-        return self._provider.error_reply(None, error_status).billed
+    def _is_billed(self, error_status: int | None, body: Json = None) -> bool:
+        return self._provider.error_reply(body, error_status).billed
 
     def _follow(self, response: Any) -> None:
         """Read the body as the app does, never ahead of it."""

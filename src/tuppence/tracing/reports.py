@@ -12,7 +12,7 @@ from tuppence.money import MAX_CALL_USD, NANO, to_nano
 from tuppence.providers import prices
 from tuppence.providers.builtin.vertex import region_in
 from tuppence.providers.protocol import ItemisedUsage, Usage, counts_of
-from tuppence.providers.wire.faults import may_be_billed
+from tuppence.providers.registry import provider_of
 from tuppence.store.spending import ledger
 from tuppence.store.tracing.span_tree import CallReport
 from tuppence.tracing import conventions as names
@@ -118,7 +118,9 @@ def _may_be_billed(attributes: JsonObject, error: str | None) -> bool:
         return False  # an exported run gives an id to each call that it paid for
     if not (failure := as_name(attributes.get(names.ERROR)) or as_name(error)):
         return True
-    return may_be_billed(int(failure)) if failure.isdecimal() else bool(_CUT_SHORT.search(failure))
+    if failure.isdecimal():
+        return provider_of(_model(attributes)[0]).error_reply(None, int(failure)).billed
+    return bool(_CUT_SHORT.search(failure))
 
 
 def _usage(counts: Usage, attributes: JsonObject, model: str) -> Usage:

@@ -55,7 +55,7 @@ def never_sent(error: BaseException) -> bool:
     return any(kind.__name__ in _NEVER_SENT for kind in type(error).__mro__)
 
 
-def may_be_billed(status: int) -> bool:
+def _may_be_billed(status: int) -> bool:
     """An error from a proxy, such as 502 or 520, may have come after the model had answered."""
     return status > 500 and status not in (501, 503, 529)
 
@@ -79,7 +79,7 @@ class ErrorReply:
         stated = (str(self._error.get(key)) for key in ("code", "status_code"))
         self.status = status or next((int(code) for code in stated if re.fullmatch(r"[45]\d\d", code)), None)
         self._bad_answer = bool(self._codes & _BAD_ANSWER or self._error.get("failed_generation"))
-        self.billed = status is None or may_be_billed(status) or self._bad_answer
+        self.billed = status is None or _may_be_billed(status) or self._bad_answer
 
     @property
     def refuses_form(self) -> bool:
