@@ -14,6 +14,7 @@ from tests.support.flows import query
 from tests.support.gateway import PRICE, ledger, variables
 from tests.support.provider import KEY, KEY_ENV, Answer, Provider
 from tuppence.cli.exec.child import name_of
+from tuppence.providers import registry
 from tuppence.providers.forwarding.apis import CHAT, MESSAGES
 from tuppence.providers.protocol import Usage
 from tuppence.server.gateway.upstream import Upstreams
@@ -217,6 +218,8 @@ def test_an_unknown_price_is_not_shown_as_zero_and_is_refused_under_a_budget(pro
         (CHAT, "https://api.openai.com/v1", "openai:m", None),
         (CHAT, "https://proxy.example/v1", "openai:m", None),
         (CHAT, "https://api.groq.com/openai/v1/", "groq:m", "https://api.groq.com/openai/v1"),
+        (CHAT, "https://bedrock-runtime.us-east-1.amazonaws.com/openai/v1", "openai:m", None),
+        (CHAT, "https://generativelanguage.googleapis.com/v1beta/openai", "openai:m", None),
         (CHAT, "http://localhost:11434/v1", "ollama:m", "http://localhost:11434/v1"),
         (MESSAGES, "https://openrouter.ai/api", "openrouter:m", "https://openrouter.ai/api/v1"),
     ],
@@ -227,6 +230,12 @@ def test_the_address_decides_whose_prices_apply(monkeypatch, api, address, model
     monkeypatch.setenv(f"{maker}_API_KEY", KEY)
     spec = Upstreams(read_gateway([])).usual.find("m", api)
     assert (spec.model, spec.base_url, spec.api_key_env) == (model, url, url and f"{maker}_API_KEY")
+
+
+def test_a_seller_keeps_its_prices_when_it_is_added_as_a_provider(monkeypatch):
+    monkeypatch.setitem(registry.PROVIDERS, "groq", registry.Unregistered("groq"))
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://api.groq.com/openai/v1")
+    assert Upstreams(read_gateway([])).usual.find("m", CHAT).model == "groq:m"
 
 
 def test_streams_flags_and_the_exit_code_are_the_apps():

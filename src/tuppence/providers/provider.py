@@ -37,6 +37,7 @@ class Provider:
     error_reply = ErrorReply
 
     price_list_id: str | None = None  # its id in genai-prices
+    makes_models = False  # it is their maker, and does not only host or resell them
     general_models = ""  # matches the listed models that do any task, with groups for `version` and `size`
     free = False
     # What the list lacks: terms that multiply every token's price. An account's settings can bring them on.

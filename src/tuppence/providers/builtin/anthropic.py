@@ -13,6 +13,7 @@ from tuppence.providers.provider import Provider
 
 class Anthropic(Provider):
     name = price_list_id = "anthropic"
+    makes_models = True
     general_models = r"claude-(?P<size>haiku|sonnet|opus)-(?P<version>[\d-]+)"
     default_url = "https://api.anthropic.com"
     url_variable = "ANTHROPIC_BASE_URL"

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 class Google(Provider):
     name = price_list_id = "google"
+    makes_models = True
     general_models = r"gemini-(?P<version>[\d.]+)-(?P<size>flash-lite|flash|pro)"
     default_url = "https://generativelanguage.googleapis.com"
     url_suffix = r"/v1(beta)?$"

@@ -9,6 +9,7 @@ from tuppence.providers.provider import Provider
 
 class OpenAI(Provider):
     name = price_list_id = "openai"
+    makes_models = True
     general_models = r"gpt-(?P<version>[\d.]+)-(?P<size>nano|mini|luna|terra|sol)"
     default_url = "https://api.openai.com/v1"
     url_variable = "OPENAI_BASE_URL"

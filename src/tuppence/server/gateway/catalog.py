@@ -16,6 +16,11 @@ from tuppence.workflow.findings import closest
 from tuppence.workflow.gateway import Configuration, GatewaySettings
 
 
+def provider_for(api: Api) -> str:
+    """Whose SDK speaks an API."""
+    return "anthropic" if api is MESSAGES else "openai"
+
+
 class Catalog:
     def __init__(self, definition: Configuration, settings: GatewaySettings) -> None:
         self.definition, self._settings = definition, settings
@@ -59,19 +64,16 @@ class Catalog:
         if prefix in PROVIDERS and rest:
             return name if self._allows(PROVIDERS[prefix], rest) else None
         # A model that a provider is known to have must not go to another, only because that one is listed.
-        sellers = [
-            p for p in PROVIDERS.values() if p.name in ("openai", "anthropic", "google") and p.listing(name)
-        ]
+        makers = [p for p in PROVIDERS.values() if p.makes_models and p.listing(name)]
         allowed = [provider for provider in self._providers if self._allows(provider, name)]
         chosen = [provider for provider in allowed if provider.listing(name)] or [
-            provider for provider in allowed if not sellers or provider.price_list_id != provider.name
+            provider for provider in allowed if not makers or provider.price_list_id != provider.name
         ]
         if not chosen:
             return None
-        if name in self._aliases and sellers:  # it changes what an app gets for a name that it already sends
+        if name in self._aliases and makers:  # it changes what an app gets for a name that it already sends
             return name
-        native = "anthropic" if api is MESSAGES else "openai"
-        best = min(chosen, key=lambda p: (api.name not in p.apis(name), p.name != native))
+        best = min(chosen, key=lambda p: (api.name not in p.apis(name), p.name != provider_for(api)))
         return f"{best.name}:{name}"
 
     def _allows(self, provider: Provider, name: str) -> bool:

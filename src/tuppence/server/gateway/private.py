@@ -20,9 +20,9 @@ from tuppence.providers.forwarding.apis import APIS, CHAT, MESSAGES, Api
 from tuppence.providers.protocol import ModelError
 from tuppence.server.admission import Refused
 from tuppence.server.bodies import parsed, whole_body
-from tuppence.server.gateway.catalog import Catalog
+from tuppence.server.gateway.catalog import Catalog, provider_for
 from tuppence.server.gateway.gateway import Gateway
-from tuppence.server.gateway.upstream import Upstreams, provider_for
+from tuppence.server.gateway.upstream import Upstreams
 from tuppence.server.guard import Guard, secrets_in
 from tuppence.server.http import server_config
 from tuppence.server.replies import error_reply, json_reply, model_entry, status_of

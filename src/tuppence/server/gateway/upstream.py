@@ -3,10 +3,11 @@
 import os
 from collections.abc import Mapping
 
-from tuppence.providers.forwarding.apis import MESSAGES, Api
+from tuppence.providers.cloud import Cloud
+from tuppence.providers.forwarding.apis import Api
 from tuppence.providers.registry import PROVIDERS
 from tuppence.server.admission import Refused
-from tuppence.server.gateway.catalog import Catalog
+from tuppence.server.gateway.catalog import Catalog, provider_for
 from tuppence.store.texts import digest
 from tuppence.tracing.routes import provider_at
 from tuppence.workflow.definition import ModelRef, ModelSpec, Router
@@ -15,11 +16,12 @@ from tuppence.workflow.gateway import Configuration, GatewaySettings, unfit_for_
 
 MAX_APP_KEYS = 1000
 _ANY = ("openai:*", "anthropic:*")
-
-
-def provider_for(api: Api) -> str:
-    """Whose variables the SDK that speaks an API follows."""
-    return "anthropic" if api is MESSAGES else "openai"
+_AT_MAKERS_PRICES = {
+    name
+    for provider in PROVIDERS.values()
+    if provider.makes_models or isinstance(provider, Cloud)
+    for name in (provider.name, provider.price_list_id)
+}
 
 
 class Upstreams:
@@ -74,7 +76,7 @@ class _AsTheAppHadIt(Configuration):
         # Many sellers speak these two APIs, each at its own prices. The clouds sell at the makers'.
         address = os.environ.get(provider.url_variable, "").rstrip("/")
         seller = address and provider_at(f"{address}/")
-        if seller and (seller in ("openrouter", "ollama") or seller not in (*PROVIDERS, "aws")):
+        if seller and seller not in _AT_MAKERS_PRICES:
             api_root = f"{address}/v1" if provider.name == "anthropic" else address
             changes |= {"model": f"{seller}:{spec.name}", "base_url": api_root}
             if changes["api_key_env"] is None and os.environ.get(provider.key_variables[0]):
