@@ -1,6 +1,7 @@
 """Rules about the source as a whole. Each is also tried on a planted fault, to show that it can fail."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -65,6 +66,33 @@ def inserts_without_columns(modules):
         for insert in UNNAMED_INSERT.findall(text)
         if insert != RELEASED_INSERT
     ]
+
+
+def circle(modules):
+    """import-linter looks between siblings, so it misses a circle that passes through an `__init__.py`."""
+    names = {file: f"tuppence/{file}".removesuffix(".py").removesuffix("/__init__") for file in modules}
+    names = {file: name.replace("/", ".") for file, name in names.items()}
+    known, imports = set(names.values()), defaultdict(set)
+    for file, tree in modules.items():
+        for node in ast.walk(tree):
+            for alias in node.names if isinstance(node, ast.ImportFrom) else ():
+                inner = f"{node.module}.{alias.name}"
+                imports[names[file]].add(inner if inner in known else node.module)
+    try:
+        graphlib.TopologicalSorter(imports).prepare()
+    except graphlib.CycleError as error:
+        return [error.args[1]]
+    return []
+
+
+def test_no_imports_go_in_a_circle(modules):
+    assert circle(modules) == []
+
+
+def test_a_planted_circle_through_a_package_is_found():
+    package = {"engine/__init__.py": ast.parse("from tuppence.engine import new")}
+    assert circle({**package, "engine/new.py": ast.parse("from tuppence.engine.old import Run")}) == []
+    assert len(circle({**package, "engine/new.py": ast.parse("from tuppence.engine import Run")})) == 1
 
 
 def test_no_class_name_is_defined_twice(modules):
