@@ -63,6 +63,24 @@ def test_a_line_is_the_request_that_a_live_call_sends(api):
     assert line["top_k"] == 3
 
 
+@pytest.mark.parametrize("tier", [None, "batch"])
+@pytest.mark.parametrize(
+    ("model", "dropped"),
+    [
+        ("anthropic:claude-sonnet-5", ["temperature"]),
+        ("openai:gpt-4.1-mini", []),
+        (MODELS["google"], []),
+    ],
+)
+def test_a_setting_that_the_model_does_not_take_is_warned_of_once(model, dropped, tier):
+    with JobProvider("ok", takes=0) as provider:
+        models = {"default": provider.model(model, temperature=0.5, max_tokens=50, tier=tier)}
+        result = flow({"id": "a", "for_each": "input"}, models=models).run_sync(["x", "y"])
+    assert result.output == ["ok", "ok"]
+    said = [event["message"] for event in events(result.run_id, "warning")]
+    assert said == [f"{model} takes no {setting}; none was sent" for setting in dropped]
+
+
 def test_a_cascade_gets_its_probability_from_a_job():
     with JobProvider(Answer("sure", probabilities=[0.9]), takes=0) as provider:
         cheap = provider.model("openai:gpt-4.1-mini", tier="batch")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -152,6 +152,9 @@ class Caller:
 
     def warn(self, message: str) -> None:
         """Something about this call is worth knowing."""
+
+    def warn_once(self, messages: Iterable[str]) -> None:
+        """These are true of every call to this model, so they need not be repeated."""
 
 
 Stage = Callable[[Call, Caller], Awaitable[Answer]]

@@ -46,6 +46,7 @@ class Queueing:
             worst_case = worst_case_of(call, caller)
             request = await loaded(call, caller)
             encoded = await client.encode(worst_case.id, request, caller.job_refused_schema(call))
+            caller.warn_once(encoded.warnings)
             api = client.jobs
             if len(line := dumps(encoded.line)) >= api.max_bytes:
                 raise ModelError(f"{spec.model}: the request is larger than a whole batch job may be")

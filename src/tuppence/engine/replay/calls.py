@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar, cast
@@ -137,9 +137,7 @@ class JournaledCall(Caller):
             duration=charged.duration if self._run.replay else 0,
         )
         self._run.journal.append(self.path, finished, effect)
-        for warning in end.warnings:  # these are about the model, so once in a run is enough
-            if warning not in self._run.recorded.warnings:
-                self.warn(warning)
+        self.warn_once(end.warnings)
 
     def ticket(self, call: Call) -> JsonObject:
         return cast(JsonObject, self._ticket(call))
@@ -211,6 +209,11 @@ class JournaledCall(Caller):
 
     def warn(self, message: str) -> None:
         self._run.warn(self.path, message)
+
+    def warn_once(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            if message not in self._run.recorded.warnings:
+                self.warn(message)
 
 
 def _shows_its_model(call: CallFinished) -> bool:

@@ -109,8 +109,8 @@ class HttpClient:
             return reply
         raise fault
 
-    def without_temperature(self, reply: Reply) -> Reply:
-        return replace(reply, warnings=(f"{self.endpoint.model} takes no temperature; none was sent",))
+    def not_sent(self, setting: str) -> str:
+        return f"{self.endpoint.model} takes no {setting}; none was sent"
 
     def _without_reasoning(self, request: Request, reply: Reply, text: VisibleText) -> Reply:
         """Learns from a reply whether this model's text starts with reasoning that has no opening tag."""

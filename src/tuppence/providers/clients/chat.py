@@ -45,7 +45,7 @@ class ChatClient(HttpClient):
             text.feed(reader.text(event))
         reply = reply_of(reader, text.end(), pieces.tool_calls())
         if request.temperature is not None and "temperature" not in body:
-            reply = self.without_temperature(reply)
+            reply = replace(reply, warnings=(self.not_sent("temperature"),))
         if reply.tool_calls and (carried := pieces.carried()):
             return replace(reply, carried={"model": self.endpoint.model, **carried})
         if request.output_schema is not None and reply.finish == "stop" and not reply.text.strip():

@@ -99,11 +99,8 @@ class SdkClient(HttpClient):
             response = replace(response, parts=[part for part in response.parts if part not in later])
         calls = self.tool_calls(response)
         reply = reply_of(exchange.reader, text.end(), calls)
-        if request.temperature is not None and not self._sent_temperature(request, exchange):
-            reply = self.without_temperature(reply)
-        if request.reasoning_effort not in (None, "none") and not self._reasons:
-            ignored = f"{self.endpoint.model} takes no reasoning_effort; none was sent"
-            reply = replace(reply, warnings=(*reply.warnings, ignored))
+        if dropped := self._dropped_settings(request, exchange.sent):
+            reply = replace(reply, warnings=dropped)
         return replace(reply, carried=self._carried(response)) if calls else reply
 
     def tool_calls(self, response: ai.ModelResponse) -> list[ToolCall]:
@@ -135,11 +132,20 @@ class SdkClient(HttpClient):
         sent = {spelling(key).removesuffix("sequences") for key in body.get(self._settings_key, body)}
         return next((name for name in asked if spelling(name) not in sent), None)
 
-    def _sent_temperature(self, request: Request, exchange: Exchange) -> bool:
+    def _dropped_settings(self, request: Request, sent: bytes | str) -> tuple[str, ...]:
+        """A warning for each setting that was left out of the body because the model does not take it."""
+        dropped: tuple[str, ...] = ()
+        if request.temperature is not None and not self._sent_temperature(request, sent):
+            dropped += (self.not_sent("temperature"),)
+        if request.reasoning_effort not in (None, "none") and not self._reasons:
+            dropped += (self.not_sent("reasoning_effort"),)
+        return dropped
+
+    def _sent_temperature(self, request: Request, sent: bytes | str) -> bool:
         """The library silently drops a temperature that a model cannot take. Only the body shows it."""
         kind = bool(request.tools), request.output_schema is None, request.reasoning_effort
         if kind not in self._takes_temperature:  # parse one body of each kind, not every call's
-            body = json.loads(exchange.sent)
+            body = json.loads(sent)
             self._takes_temperature[kind] = "temperature" in body.get(self._settings_key, body)
         return self._takes_temperature[kind]
 

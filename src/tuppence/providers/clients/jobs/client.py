@@ -27,6 +27,7 @@ _JOINER = "\u200d"  # pydantic-ai puts it into special tokens in a prompt, and t
 class Encoded(NamedTuple):
     line: JsonObject
     betas: str  # the beta features that it needs, which hold for a whole job
+    warnings: tuple[str, ...]
 
 
 class JobClient(SdkClient):
@@ -55,7 +56,8 @@ class JobClient(SdkClient):
             detail = self.endpoint.redact(f"{type(error).__name__}: {error}")
             raise ModelError(f"{self.endpoint.model}: the request could not be made ({detail})") from None
         body = final_body(json.loads(encoded.body), request)
-        return Encoded(self.jobs.line(call, body), ",".join(json.loads(encoded.group).get("betas", ())))
+        betas = ",".join(json.loads(encoded.group).get("betas", ()))
+        return Encoded(self.jobs.line(call, body), betas, self._dropped_settings(request, encoded.body))
 
     def decode(self, document: WireEvent) -> Reply:
         """A reply that the provider counts as a success, so any failure here is billed."""
