@@ -172,6 +172,7 @@ def test_a_budget_warns_at_80_percent_and_when_it_refuses_a_call(limit, receiver
     assert workflow.resume_sync(run.run_id).status == "over_budget"
     told = {m["type"]: (m["data"]["spent_usd"], m["data"]["refused_usd"]) for m in receiver.got}
     assert (len(receiver.got), told) == (2, {"budget.warning": (0.5, None), "budget.spent": (0.5, 0.1)})
+    assert not any("account" in message for message in receiver.got)
 
 
 def test_a_batchs_budget_is_watched_too(receiver, provider, tmp_path):

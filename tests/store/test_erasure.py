@@ -20,6 +20,7 @@ from tuppence.engine import webhooks
 from tuppence.store import files, pruning, reports, students
 from tuppence.store.erasure import erasing, renaming
 from tuppence.store.erasure.customer import Customer
+from tuppence.store.spending import alerts
 from tuppence.store.store import open_store
 
 both = pytest.mark.databases("sqlite", "postgres")
@@ -252,6 +253,22 @@ def test_a_value_that_a_budget_counts_by_stays_and_is_named(provider):
     before = printed("budgets")
     assert "The values of team stay too" in command("erase", "--attribute", "customer=red").stdout
     assert printed("budgets") == before
+
+
+def test_a_budgets_message_is_found_however_it_was_worded(provider, tmp_path, monkeypatch):
+    def messages():
+        return [body for (body,) in query("SELECT body FROM notifications")]
+
+    tight = [{"limit": 1e-9, "per": "day", "each": "customer"}]
+    with monkeypatch.context() as earlier_release:
+        usual = alerts._watched
+        earlier_release.setattr(alerts, "_watched", lambda *given: usual(*given)._replace(called="a cap"))
+        with gateway(provider, tmp_path, budgets=tight, notify={"url_env": "HOOK"}) as served:
+            for who in (GONE, KEPT):
+                served.chat(attributes=f"customer={who}")
+    assert [json.loads(body)["data"]["budget"] for body in messages()] == ["a cap"] * 2
+    assert erase()["webhook_messages"] == 1
+    assert [KEPT in body for body in messages()] == [True]
 
 
 def test_work_that_is_under_way_is_refused(tmp_path):

@@ -44,6 +44,7 @@ class Notice(NamedTuple):
     data: JsonObject
     run_id: str = ""  # if it is to be pruned with a run
     batch: str | None = None  # if that run is a row
+    account: str = ""  # the key of a budget's. It is stored for an erasure to find, and is not sent
 
 
 class Undelivered(NamedTuple):
@@ -113,7 +114,7 @@ def _body(notice: Notice, at: float) -> str:
     # Slack needs < > for a mention, but some services that take its form act on a bare @name.
     text = re.sub(r"(?<!\w)@(?=\w)", "@\u200b", text)
     event = {"type": notice.topic, "timestamp": iso_time(at), "data": notice.data}
-    return json.dumps({**event, "text": text, **_AS_PLAIN_TEXT}, separators=(",", ":"))
+    return json.dumps({**event, "text": text, **_AS_PLAIN_TEXT, "account": notice.account})
 
 
 def exists(db: Connection, id: str) -> bool:
@@ -131,8 +132,10 @@ def due_by(db: Connection, moment: float) -> list[Undelivered]:
 def find(db: Connection, id: str) -> tuple[Undelivered, str] | None:
     """A message and its body, unless it has been delivered."""
     query = f"SELECT {_COLUMNS}, body FROM notifications WHERE id = ? AND body IS NOT NULL"
-    row = db.execute(query, (id,)).fetchone()
-    return (Undelivered(*row[:-1]), row[-1]) if row else None
+    if not (row := db.execute(query, (id,)).fetchone()):
+        return None
+    sent = {name: value for name, value in json.loads(row[-1]).items() if name != "account"}
+    return Undelivered(*row[:-1]), json.dumps(sent, separators=(",", ":"))
 
 
 def note_failure(db: Connection, id: str) -> None:

@@ -19,7 +19,7 @@ from tuppence.store.spending.accounts import AccountKind
 from tuppence.store.spending.ledger import CallRow
 from tuppence.store.spending.spend import KIND
 from tuppence.store.texts import unpack
-from tuppence.workflow.budgets import Budget, attribute_text
+from tuppence.workflow.budgets import Budget
 
 LEDGERS = ("calls", "unsent_calls")
 
@@ -229,8 +229,7 @@ class Search:
     def _in_budgets(self) -> None:
         db, found, customer = self._db, self._found, self._customer
         own = Budget.model_construct(limit=0, per="total", each=customer.attribute)
-        account = budgets.account_of(own, customer.value)
-        name_ends, called_ends = account.name.removeprefix(own.id), account.called.removeprefix(own.called)
+        name_ends = budgets.account_of(own, customer.value).name.removeprefix(own.id)
         by_others = {use.budget.id for use in budgets.registered(db) if use.budget.each != own.each}
 
         def is_theirs(name: str) -> bool:
@@ -243,8 +242,8 @@ class Search:
             if is_theirs(name) or (not name and quoted.search(message)):
                 found.refusals.append((*key, name))
         for id, body in db.execute("SELECT id, body FROM notifications WHERE body IS NOT NULL").fetchall():
-            data = json.loads(body)["data"]
-            if data.get("run_id") in self._runs or attribute_text(data.get("budget")).endswith(called_ends):
+            told = json.loads(body)
+            if told["data"].get("run_id") in self._runs or is_theirs(told.get("account", "")):
                 found.messages.append(id)
         held = db.execute("SELECT worst_case FROM holds").fetchall()
         found.in_flight = sum(customer.has(CallRow(*json.loads(call)).attributes) for (call,) in held)

@@ -113,4 +113,5 @@ def _tell(
         "refused_usd": None if refused is None else to_usd(refused),
         "resets_at": resets_at,
     }
-    notifications.add(db, to, Notice(topic, identity, account.workflow, text, data, account.run_id))
+    notice = Notice(topic, identity, account.workflow, text, data, account.run_id, account=account.key)
+    notifications.add(db, to, notice)
