@@ -81,6 +81,7 @@ class Shortfall(TypedDict):
     spent: int
     amount: int  # the most that the call may cost
     key: NotRequired[str]  # the account's, if it is only batch jobs that leave no room
+    refusal: NotRequired[str]  # for an entry of `budgets`, the run's error without its advice
 
 
 class Editable(TypedDict):

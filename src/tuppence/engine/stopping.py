@@ -88,6 +88,7 @@ def _over_budget(db: Connection, run_id: str, stopped: RunStopped, refusal: Over
     if kind is AccountKind.BUDGET:
         shortfall["account"] = SELECTIVE if balance.account.selective else kind
         said = OverBudget(balance._replace(spent=spent), refusal.amount)
+        shortfall["refusal"] = str(said)
         advice = (
             "Resume then, or raise its limit and resume" if said.resets_at else "Raise its limit and resume"
         )

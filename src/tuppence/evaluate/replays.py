@@ -28,7 +28,7 @@ from tuppence.store import ownership
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import events, runs
 from tuppence.store.spending import accounts
-from tuppence.store.spending.accounts import Account, AccountKind
+from tuppence.store.spending.accounts import Account
 from tuppence.store.store import Store
 from tuppence.store.texts import digest, dumps
 from tuppence.workflow.definition import Definition, ModelSpec
@@ -219,8 +219,8 @@ class Replays:
         self.unpriced |= bool(found.progress.spend.unpriced)
         error = found.progress.stopped.error or f"the run was {found.row.status}"
         if shortfall := shared_shortfall(found.progress):
-            if shortfall["account"] == AccountKind.BUDGET:  # a larger --budget would not help
-                raise SharedBudgetSpent(error.rpartition(". ")[0])
+            if "refusal" in shortfall:  # by an entry of `budgets`, so a larger --budget would not help
+                raise SharedBudgetSpent(shortfall["refusal"])
             raise BudgetSpent(explain(shortfall, found.progress.stopped.needed, "the budget"))
         # A function that gave its recorded result asked no model, though a real run of it does.
         recorded = {path for path, step in found.progress.steps.items() if step.reason == REUSED}

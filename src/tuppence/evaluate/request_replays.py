@@ -169,7 +169,7 @@ class RequestReplays(Replays):
             output = (await routing.route(definition.steps[0].model)).output
         except OverBudget as refusal:
             shared = refusal.balance.account.kind is AccountKind.BUDGET
-            raise (SharedBudgetSpent if shared else BudgetSpent)(str(refusal).partition(". It ")[0]) from None
+            raise (SharedBudgetSpent if shared else BudgetSpent)(refusal.cause) from None
         except StepError as error:
             if (
                 isinstance(error, ModelError)

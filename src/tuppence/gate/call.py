@@ -71,9 +71,10 @@ class OverBudget(TuppenceError):
         budget = f"the budget of {limit} for {account.name.strip()}"
         if account.called:
             budget = f"the {limit} in {account.called}"
+        self.cause = f"{dollars(balance.spent)} of {budget} is spent"
+        self.cause += f", and the call may cost up to {dollars(amount)}" if amount else ""
         super().__init__(
-            f"{dollars(balance.spent)} of {budget} is spent"
-            + (f", and the call may cost up to {dollars(amount)}" if amount else "")
+            self.cause
             + (f". It resets on {utc(self.resets_at)}" if self.resets_at else "")
             + (". Waiting will not renew it" if account.called and not self.resets_at else "")
         )
