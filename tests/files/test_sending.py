@@ -13,7 +13,10 @@ from tests.support.documents import carried, data_url, opened, pdf, picture, sav
 from tests.support.flows import events, flow, query
 from tests.support.provider import Answer, Provider
 from tuppence import File, UsageError
+from tuppence.agents.attachments import named_by
+from tuppence.errors import StepError
 from tuppence.files import decoder
+from tuppence.workflow.templates import evaluate
 
 READ = {"id": "read", "files": "input.file", "input": "Read this."}
 CLAUDE = "anthropic:claude-sonnet-4-6"
@@ -178,6 +181,14 @@ def test_too_many_pages_for_one_request_are_refused(provider):
 
 def test_a_run_that_lacks_its_file_says_how_to_give_one(provider):
     assert run(provider, "").error.endswith("Give the run a file, as with --file")
+
+
+@pytest.mark.parametrize("written", ["input.file", "[input.file]", "input.file | pages(1)"])
+def test_the_advice_for_a_field_of_text_depends_on_what_it_is_for(written):
+    with pytest.raises(StepError, match=r"no field 'file' in text; for an object, start the run"):
+        evaluate(written, {"input": ""})
+    with pytest.raises(StepError, match=r"no field 'file' in text\. Give the run a file, as with --file$"):
+        named_by([written], {"input": ""})
 
 
 def test_a_student_leaves_a_question_with_a_file_to_its_teacher(provider):

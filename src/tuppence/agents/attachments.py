@@ -15,7 +15,7 @@ from tuppence.providers import file_forms
 from tuppence.providers.protocol import FilePart, Message, ModelError, TextPart, text_parts
 from tuppence.workflow.definition import ModelSpec
 from tuppence.workflow.templates import Names, evaluate
-from tuppence.workflow.values import kind_of, to_text
+from tuppence.workflow.values import FieldOfText, kind_of, to_text
 
 MAX_FILES = 100  # in one message
 _RETURNED = "These are the files that the tools returned."
@@ -28,15 +28,15 @@ def named_by(expressions: Sequence[str], names: Names) -> list[JsonObject]:
         try:
             value = evaluate(written, names)
         except StepError as error:
-            raise StepError(with_advice(str(error)), permanent=True) from None
+            raise with_advice(error) from None
         found += files_in(value, written)
     return found
 
 
-def with_advice(fault: str) -> str:
+def with_advice(error: StepError) -> StepError:
     """For an expression of `files` that fails. The usual advice for a missing field is to give JSON."""
-    cause, advised, _ = fault.partition("; for an object")
-    return f"{cause}. Give the run a file, as with --file" if advised else fault
+    advice = ". Give the run a file, as with --file"
+    return StepError(error.args[0] + advice if isinstance(error, FieldOfText) else str(error), permanent=True)
 
 
 def files_in(value: Json, written: str) -> list[JsonObject]:

@@ -14,7 +14,7 @@ from tuppence.providers.forwarding.apis import ANTHROPIC_VERSION, APIS_BY_NAME, 
 from tuppence.providers.forwarding.request import Forwarded, Relayed
 from tuppence.providers.forwarding.settings import filled_in
 from tuppence.providers.forwarding.state import depends_on_state
-from tuppence.providers.forwarding.translation import translated
+from tuppence.providers.forwarding.translation import LostInTranslation, translated
 from tuppence.providers.protocol import ModelError, Reply, ToolCall
 from tuppence.providers.registry import provider_of
 from tuppence.providers.wire.units import listed
@@ -69,7 +69,7 @@ class CapturedRequest:
             try:
                 translated(self.request.body, spec)
             except ModelError as error:
-                return str(error).partition(". Leave")[0]
+                return error.cause if isinstance(error, LostInTranslation) else str(error)
         return None
 
     @property

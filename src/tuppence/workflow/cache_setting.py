@@ -22,8 +22,8 @@ class CachePolicy(NamedTuple):
 def _duration(value: object, problem: str) -> str:
     try:
         seconds = f.seconds(value)
-    except ValueError as error:
-        raise ValueError(problem if str(error).startswith("must be a duration") else str(error)) from None
+    except f.NotADuration:
+        raise ValueError(problem) from None
     if not seconds:
         raise ValueError("must last longer than zero. To turn it off, write false")
     return value if isinstance(value, str) and not value[-1].isdigit() else f"{seconds:.9f}s"

@@ -42,6 +42,10 @@ class Shape:
     model: Code | None = None
 
 
+class NotADuration(ValueError):
+    pass
+
+
 def seconds(value: object) -> float:
     """A duration such as `500ms` or `1m30s`, a timedelta, or a number of seconds."""
     if isinstance(value, timedelta):
@@ -52,7 +56,7 @@ def seconds(value: object) -> float:
         if (value := float(str(value))) >= _AMBIGUOUS:
             raise ValueError("is ambiguous: so large a number may be nanoseconds; give a unit, as in 30s")
     else:
-        raise ValueError("must be a duration such as 500ms, 30s or 1m30s, or a number of seconds")
+        raise NotADuration("must be a duration such as 500ms, 30s or 1m30s, or a number of seconds")
     if not 0 <= value <= 365 * _UNITS["d"]:
         raise ValueError("must be between 0 and 365 days")
     return float(value)

@@ -21,6 +21,14 @@ class MissingField(StepError):
     """A template read a name or a field that does not exist."""
 
 
+class FieldOfText(MissingField):
+    """A template read a field of a text. The error's argument is the cause, without this advice."""
+
+    def __str__(self) -> str:
+        advice = "for an object, start the run with --input-json, or give the earlier step an `output_schema`"
+        return f"{self.args[0]}; {advice}"
+
+
 def plain(name: object) -> str:
     """Normalises a name's letter case, spacing and Unicode form, so that names can be compared."""
     return " ".join(unicodedata.normalize("NFC", str(name).casefold()).split())
@@ -148,5 +156,5 @@ def field_of(value: object, key: object) -> Any:
         if -len(value) <= key < len(value):
             return value[key]
         raise MissingField(f"there is no item {key} in {kind_of(value)} of length {len(value)}")
-    advice = "; for an object, start the run with --input-json, or give the earlier step an `output_schema`"
-    raise MissingField(f"there is no field '{key}' in {kind_of(value)}{advice * isinstance(value, str)}")
+    kind = FieldOfText if isinstance(value, str) else MissingField
+    raise kind(f"there is no field '{key}' in {kind_of(value)}")

@@ -31,7 +31,7 @@ def attached(
         for size in (found := rendering.expression(written, names)).options or (found,):
             if not size.known:
                 faults = {
-                    BadInput(attachments.with_advice(why))
+                    BadInput.of(attachments.with_advice(why.error))
                     for why in size.unknowns
                     if isinstance(why, BadInput)
                 }
@@ -40,7 +40,7 @@ def attached(
             try:
                 files += attachments.files_in(size.value, written)  # type: ignore[arg-type]
             except StepError as error:
-                unknowns.add(BadInput(f"with this input, {error}"))
+                unknowns.add(BadInput.of(error))
     if prompt.known and has_content(prompt.value):
         unknowns.add("the images and PDFs in its input's parts are not measured. Give them with --file")
     instructions = rendering.value(agent.instructions, names)

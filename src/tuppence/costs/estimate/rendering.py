@@ -71,7 +71,7 @@ def _rendered(
     try:
         return s.exact(render(template, given))
     except StepError as error:
-        return s.unbounded(s.BadInput(f"with this input, {error}"))
+        return s.unbounded(s.BadInput.of(error))
 
 
 def _template(parts: tuple[str | Tag, ...], names: Names) -> Size:

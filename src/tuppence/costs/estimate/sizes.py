@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, Final
 
+from tuppence.errors import StepError
 from tuppence.gate.bounds import size
 from tuppence.json_types import Json
 from tuppence.workflow.values import MissingField, field_of, to_text
@@ -29,6 +30,14 @@ UNKNOWN: Final = _Unset.UNKNOWN
 
 class BadInput(str):
     """The reason in `Unknowns` for a template that fails on the given input."""
+
+    error: StepError
+
+    @classmethod
+    def of(cls, error: StepError) -> BadInput:
+        why = cls(f"with this input, {error}")
+        why.error = error
+        return why
 
 
 @dataclass(frozen=True, slots=True)

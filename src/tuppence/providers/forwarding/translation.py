@@ -16,7 +16,9 @@ from tuppence.providers.protocol import (
     MediaPart,
     Message,
     ModelConfig,
+    ModelError,
     Part,
+    Rejection,
     Request,
     TextPart,
     ToolCall,
@@ -57,11 +59,17 @@ def translated(body: JsonObject, spec: ModelConfig) -> Request:
     try:
         return _request(given, spec)
     except _Untranslatable as what:
-        raise unfit(
-            f"{what} cannot be translated for {spec.model}. Leave that out, or use another model"
-        ) from None
+        raise LostInTranslation(f"{what} cannot be translated for {spec.model}") from None
     except GARBLED:
         raise unfit("`messages`, `tools` or `tool_choice` is not in the form of Chat Completions") from None
+
+
+class LostInTranslation(ModelError):
+    rejection = Rejection(400)
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}. Leave that out, or use another model")
+        self.cause = cause
 
 
 class _Untranslatable(Exception):

@@ -194,7 +194,7 @@ class _Parsed:
             for key in tag.path[1:]:
                 value = field_of(value, key)
         except StepError as missing:
-            raise StepError(f"cannot render `{tag.written}`: {missing}") from None
+            raise type(missing)(f"cannot render `{tag.written}`: {missing.args[0]}") from None
         return value if isinstance(value, str | dict | list) else json_copy(value)
 
 

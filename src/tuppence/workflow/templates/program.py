@@ -10,7 +10,7 @@ from jinja2.visitor import NodeTransformer
 from tuppence.errors import StepError
 from tuppence.workflow.templates.sandbox import Allowance, Sandbox, allowance, as_json
 from tuppence.workflow.templates.syntax import LITERAL_BRACES, Tag, as_written
-from tuppence.workflow.values import as_named, excess, listed
+from tuppence.workflow.values import FieldOfText, as_named, excess, listed
 
 MAX_DEPTH = 50
 _JINJA = Sandbox()
@@ -113,11 +113,13 @@ class Program:
                 return as_json(result)
             return allowance.get().charge(self._template.render(values))
         except Exception as error:  # whatever an expression raises is the template's fault
-            cause = str(error).replace("'NoneType'", "null")
+            kind, cause = StepError, str(error).replace("'NoneType'", "null")
+            if isinstance(error, FieldOfText):
+                kind, cause = FieldOfText, error.args[0]
             if isinstance(error, TypeError) and "'str'" in cause and re.search("'(int|float)'", cause):
                 cause += "; `| float` makes a number of text"
             written = " ... ".join(part.written for part in self._parts if isinstance(part, Tag))
-            raise StepError(f"cannot render `{written[:120]}`: {cause}") from None
+            raise kind(f"cannot render `{written[:120]}`: {cause}") from None
         finally:
             allowance.reset(token)
 

@@ -221,7 +221,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         try:
             return field_of(obj, argument)
         except MissingField as missing:
-            return StrictUndefined(hint=str(missing))
+            return StrictUndefined(hint=missing.args[0], exc=type(missing))  # type: ignore[arg-type]
 
     def getattr(self, obj: object, attribute: str) -> object:
         if obj is None or isinstance(obj, Undefined):
