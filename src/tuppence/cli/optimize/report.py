@@ -7,24 +7,14 @@ from pathlib import Path
 from tuppence.cli.terminal import counted, paragraph, say, table, warn
 from tuppence.evaluate.intervals import percent
 from tuppence.optimize.study.findings import mix_in_words, usd
-from tuppence.optimize.study.report import (
-    CASCADE,
-    EXAMPLES,
-    INTERVALS,
-    LEARNED,
-    STUDENT,
-    Figures,
-    Report,
-    own_score,
-    span,
-)
+from tuppence.optimize.study.report import INTERVALS, Figures, OptionKind, Report, own_score, span
 
 _FIGURES = ("COST", "SAVING", "SCORE", "QUALITY KEPT", "INTERVAL")
-_KINDS = {
-    CASCADE: "A cascade asks a cheaper model first, and moves up from an invalid, disputed or unsure answer.",
-    LEARNED: "A learned router picks one of its models for each prompt, with no extra call.",
-    EXAMPLES: "Examples are the current model's answers. An option with some is judged on the other rows.",
-    STUDENT: "A student learns the step's labels from its teacher, and then gives the sure ones at no cost.",
+_KINDS: dict[OptionKind, str] = {
+    "cascade": "A cascade asks a cheaper model first, and moves up from an invalid, disputed or unsure answer.",
+    "learned": "A learned router picks one of its models for each prompt, with no extra call.",
+    "examples": "Examples are the current model's answers. An option with some is judged on the other rows.",
+    "student": "A student learns the step's labels from its teacher, and then gives the sure ones at no cost.",
 }
 
 
@@ -87,8 +77,8 @@ def _print_steps(report: Report) -> None:
         say(f"\nOne step moved at a time, on the {rows} used for choosing (costs are of a whole run):\n")
     if lines:
         _print_table(("STEP", "OPTION"), lines, report)
-    if kinds := [note for kind, note in _KINDS.items() if any(kind in line[1] for line in lines)]:
-        say("\n" + "\n".join(kinds))
+    if kinds := {kind for step in report.steps for option in step.options for kind in option.kinds}:
+        say("\n" + "\n".join(note for kind, note in _KINDS.items() if kind in kinds))
     say()
     for step in report.steps:
         paragraph(step.outcome())

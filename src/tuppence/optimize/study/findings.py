@@ -9,7 +9,7 @@ from tuppence.evaluate.replays import Replays
 from tuppence.evaluate.samples import CONFLICTING, REPEATED
 from tuppence.money import dollars, to_nano, to_usd
 from tuppence.optimize.study.options import Option
-from tuppence.optimize.study.report import STUDENT, Check, Report, StepReport, own_score, span
+from tuppence.optimize.study.report import Check, Report, StepReport, own_score, span
 from tuppence.store import reports
 from tuppence.store.database.backend import Connection
 
@@ -47,7 +47,7 @@ async def concluded(report: Report, replays: Replays, warnings: Sequence[str] = 
 def caveats(step: str, option: Option, rows_chosen_on: int) -> Iterator[str]:
     if option.has_examples:
         yield f"The examples for {step} are copied from your rows, so read them before you share the file."
-    if option.name.startswith(STUDENT):
+    if "student" in option.kinds:
         yield (
             f"The student of {step} was measured after learning from {rows_chosen_on:,} rows, and "
             "saves less until it has seen as many. Its quality counts every mistake that its `agreement` "

@@ -13,7 +13,7 @@ from tuppence.money import to_usd
 from tuppence.optimize.evaluation import Tradeoff
 from tuppence.optimize.outcomes import MIN_STEP_ROWS, ModelOutcome, PromptOutcomes
 from tuppence.optimize.study.measures import Trial
-from tuppence.optimize.study.report import CASCADE, EXAMPLES, LEARNED
+from tuppence.optimize.study.report import OptionKind
 from tuppence.providers.protocol import Effort
 from tuppence.store.texts import digest
 from tuppence.workflow import loading
@@ -29,12 +29,19 @@ from tuppence.workflow.definition import (
     ModelSpec,
     Overrides,
     Step,
+    StudentRouter,
 )
 from tuppence.workflow.frozen import as_data
 from tuppence.workflow.paths import place_of
 
 _EFFORTS = get_args(Effort)  # from the least
 _TRIED_EFFORTS = ("medium", "low", "none")
+_ROUTERS: dict[type, OptionKind] = {
+    CascadeRouter: "cascade",
+    AgreeRouter: "cascade",
+    LearnedRouter: "learned",
+    StudentRouter: "student",
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,11 @@ class Option:
     ref: ModelRef
     configs: tuple[str, ...] = ()  # files that define the aliases that it needs and the workflow lacks
     has_examples: bool = False  # taken from the user's rows
+
+    @property
+    def kinds(self) -> tuple[OptionKind, ...]:
+        router = [kind for router, kind in _ROUTERS.items() if isinstance(self.ref, router)]
+        return (*router, "examples") if self.has_examples else (*router,)
 
 
 Plan = Mapping[str, Option]  # by step
@@ -126,15 +138,15 @@ def cascades(step: ModelStep, models: list[str]) -> Iterator[Option]:
     for model in models:
         if step.owner.resolve(model) not in tiers:
             router = CascadeRouter(cascade=(model, step.ref), accept=_accept(step))
-            yield Option(f"{CASCADE}{model}, then {step.current}", router)
+            yield Option(f"cascade: {model}, then {step.current}", router)
     if len(models) > 1:
-        name = f"{CASCADE}{models[0]} if {models[1]} agrees, else {step.current}"
+        name = f"cascade: {models[0]} if {models[1]} agrees, else {step.current}"
         yield Option(name, AgreeRouter(agree=(models[0], models[1]), otherwise=step.ref))
 
 
 def if_sure(step: ModelStep, model: Option, confidence: float) -> Option:
     router = CascadeRouter(cascade=(model.ref, step.ref), accept=_accept(step), confidence=confidence)
-    name = f"{CASCADE}{model.name} if {100 * confidence:g}% sure, else {step.current}"
+    name = f"cascade: {model.name} if {100 * confidence:g}% sure, else {step.current}"
     return Option(name, router, has_examples=model.has_examples)
 
 
@@ -145,7 +157,7 @@ def _accept(step: ModelStep) -> str | None:
 
 def with_examples(name: str, spec: ModelSpec, examples: Sequence[Example]) -> Option:
     coached = spec.model_copy(update={"examples": (*spec.examples, *examples)})
-    return Option(f"{name} with {len(examples)}{EXAMPLES}", coached, has_examples=True)
+    return Option(f"{name} with {len(examples)} examples", coached, has_examples=True)
 
 
 def with_less_reasoning(name: str, spec: ModelSpec, reasoned: bool) -> list[Option]:
@@ -182,7 +194,7 @@ def learned(
     if not isinstance(step.ref, str):  # a router's file knows models by name only
         configs = (str(named := folder / f"{best}.json"),)
         named.write_text(json.dumps({"models": {best: as_data(step.ref)}}, default=float), encoding="utf-8")
-    option = Option(f"{LEARNED}{' or '.join(found.router.models)}", LearnedRouter(learned=str(file)), configs)
+    option = Option(f"learned: {' or '.join(found.router.models)}", LearnedRouter(learned=str(file)), configs)
     share = sum(row.outcomes[best].cost_usd for row in rows) / to_usd(sum(t.replay.cost for t in base))
     return option, Tradeoff(found.expected.saving * share, found.expected.quality)
 

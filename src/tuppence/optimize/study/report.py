@@ -11,12 +11,10 @@ from tuppence.optimize.evaluation import Mix
 INTERVALS = (
     "Each end of an interval is a one-sided 95% bound, and a check needs the lower to meet the target."
 )
-# An option's name starts with its kind, unless it is one model.
-CASCADE, LEARNED, STUDENT = "cascade: ", "learned: ", "student: "
-EXAMPLES = " examples"  # follows their number
 _CAUSES = 10  # the most causes of left-out rows to show
 NO_GAIN = "its move kept the quality in the check, but added no saving"
 
+OptionKind = Literal["cascade", "learned", "examples", "student"]
 Verdict = Literal["cheaper", "nothing_safe", "failed_check", "too_few_rows", "nothing_to_weigh"]
 
 
@@ -59,6 +57,9 @@ class Figures(BaseModel):
     quality: Interval
     score: Interval | None = None  # its own mean score, unless it is only scored against the current answers
     dropped_after: int | None = None  # the rows that it got, if those already showed it to be hopeless
+    kinds: tuple[OptionKind, ...] = Field(
+        (), exclude=True
+    )  # for the terminal to explain. They are not stored
 
     @property
     def label(self) -> str:

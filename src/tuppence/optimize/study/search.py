@@ -205,6 +205,7 @@ class StepSearch:
         return why if self._step.agent.reasoning_effort else None
 
     def _add(self, option: Option, found: Figures) -> None:
+        found.kinds = option.kinds
         self.options[option.name], self.figures[option.name] = option, found
 
     def _note(self, text: str) -> None:

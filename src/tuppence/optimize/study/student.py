@@ -14,7 +14,6 @@ from tuppence.gate.student.workers import begin_loading
 from tuppence.json_types import JsonObject
 from tuppence.optimize.study.measures import Trial
 from tuppence.optimize.study.options import ModelStep, Option
-from tuppence.optimize.study.report import STUDENT
 from tuppence.workflow.definition import StudentRouter
 from tuppence.workflow.labels import Unlearnable, declared_values, label_of
 
@@ -37,7 +36,7 @@ class StudentTrial:
     @property
     def option(self) -> Option:
         router = StudentRouter(teacher=self._step.ref, agreement=self.agreement)
-        return Option(f"{STUDENT}{self._step.current} teaches, at agreement {self.agreement:g}", router)
+        return Option(f"student: {self._step.current} teaches, at agreement {self.agreement:g}", router)
 
     @property
     def suits(self) -> bool:

@@ -20,7 +20,7 @@ from tuppence.optimize.study.app_search import MAX_TURNS, AppSearch, AppStep, Tr
 from tuppence.optimize.study.check_order import check_order, why_not
 from tuppence.optimize.study.measures import Trial, best_bound, checked, figures, rows_needed
 from tuppence.optimize.study.options import Option
-from tuppence.optimize.study.report import CASCADE, NO_GAIN, Check, Coverage, Report, StepReport
+from tuppence.optimize.study.report import NO_GAIN, Check, Coverage, Report, StepReport
 from tuppence.optimize.study.trials import RowSet, StudySettings, TrialRunner, split
 from tuppence.store.database.backend import Connection
 from tuppence.store.texts import digest, dumps
@@ -133,7 +133,7 @@ class TracedStudy:
         if result.chosen and whole.assignable:
             self.plan[step] = chosen = search.options[result.chosen]
             self._warnings += findings.caveats(step, chosen, len(choosing.base))
-            if chosen.name.startswith(CASCADE):
+            if "cascade" in chosen.kinds:
                 self._warnings.append(
                     f"In {step}, a cheaper model's answer is not streamed until it is whole."
                 )
