@@ -27,7 +27,7 @@ from tuppence.workflow.values import MAX_TEXT, to_text
 
 MAX_TURNS = 10
 REASKS = 2
-REASK = "That answer is not valid:"
+REASK = "That answer is not valid:"  # never reword it: stored runs are replayed and searched by this text
 MEMORY_TURNS = 20
 MAX_PARALLEL_TOOLS = 64  # in one reply
 

@@ -19,7 +19,7 @@ from tuppence.gate.call import Call
 from tuppence.gate.caller import new_call_id
 from tuppence.gate.routing import STUDENT, AskTeacher, Candidate, models_behind
 from tuppence.gate.student.question import Question
-from tuppence.gate.student.tally import Referral
+from tuppence.gate.student.tally import IN_WORDS, Referral
 from tuppence.json_types import Json
 from tuppence.providers.protocol import Reply, Request, TextPart
 from tuppence.store import past_calls
@@ -69,7 +69,7 @@ class StepQuestioner:
         if isinstance(recorded, StudentPassed):
             passed = Referral(**cast(Mapping[str, Any], recorded.check))
             if recorded.learnt:
-                return await ask_teacher(passed.reason)
+                return await ask_teacher(IN_WORDS[passed.reason])
         return await self._run.resources.students.of(self, router).ask(self, router, ask_teacher, passed)
 
     def output_of(self, answer: str) -> Json:
@@ -135,9 +135,9 @@ class StepQuestioner:
             if isinstance(outcome, Candidate):
                 return outcome
             self.passing(outcome)
-            return await ask_teacher(outcome.reason)
+            return await ask_teacher(IN_WORDS[outcome.reason])
         assert isinstance(recorded, StudentPassed)
-        return await ask_teacher(str(recorded.check["reason"]))
+        return await ask_teacher(IN_WORDS[str(recorded.check["reason"])])
 
     def _why_not(self) -> str | None:
         if (self._run.replay and not self._evaluates) or stand_ins:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, TypeVar
 from tuppence.gate.routing import AskTeacher, Candidate, Unusable, models_behind
 from tuppence.gate.student.question import Questioner
 from tuppence.gate.student.stored import tally_of, with_tally
-from tuppence.gate.student.tally import MAX_EXAMPLES, Arrival, Guess, Reason, Referral, StudentTally
+from tuppence.gate.student.tally import IN_WORDS, MAX_EXAMPLES, Arrival, Guess, Reason, Referral, StudentTally
 from tuppence.gate.student.workers import MAX_WAITING, NoEncoder, Workers
 from tuppence.store import owners, students
 from tuppence.store.database.backend import Connection
@@ -75,7 +75,7 @@ class Student:
             asker.passing(check)
         teach = partial(self._teach, asker, router, learner, passed or check, reading, trouble)
         try:
-            answer = await ask_teacher((passed or check).reason)
+            answer = await ask_teacher(IN_WORDS[(passed or check).reason])
         except Unusable:
             await teach({}, [])
             raise

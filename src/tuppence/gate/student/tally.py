@@ -46,20 +46,36 @@ class Arrival(NamedTuple):
 
 
 class Reason(StrEnum):
-    """Why a call goes to the teacher."""
+    """Why a call goes to the teacher. Tallies and events store these values."""
 
-    LEARNING = "the student is still learning"
-    UNSURE = "the student is not sure enough"
-    ALWAYS_ASK = "a label in `always_ask` has a real chance"
-    NO_ROOM = "the promise has no room for a mistake yet"
-    UNEASY = "the student is being checked after a mistake"
-    SILENT = "the student's audits have not been answered"
-    AUDIT = "a random audit of the student"
-    RECURRING = "the input keeps coming, and the teacher has not yet seen it"
-    TOO_LONG = "the input is too long for the student"
-    BUSY = "the student has too many calls in hand"
-    MISFIT = "the student's answer would not fit the schema"
-    NO_ENCODER = "the student's encoder is not loaded"
+    LEARNING = "learning"
+    UNSURE = "unsure"
+    ALWAYS_ASK = "always_ask"
+    NO_ROOM = "no_room"
+    UNEASY = "uneasy"
+    SILENT = "silent"
+    AUDIT = "audit"
+    RECURRING = "recurring"
+    TOO_LONG = "too_long"
+    BUSY = "busy"
+    MISFIT = "misfit"
+    NO_ENCODER = "no_encoder"
+
+
+IN_WORDS: dict[str, str] = {
+    Reason.LEARNING: "the student is still learning",
+    Reason.UNSURE: "the student is not sure enough",
+    Reason.ALWAYS_ASK: "a label in `always_ask` has a real chance",
+    Reason.NO_ROOM: "the promise has no room for a mistake yet",
+    Reason.UNEASY: "the student is being checked after a mistake",
+    Reason.SILENT: "the student's audits have not been answered",
+    Reason.AUDIT: "a random audit of the student",
+    Reason.RECURRING: "the input keeps coming, and the teacher has not yet seen it",
+    Reason.TOO_LONG: "the input is too long for the student",
+    Reason.BUSY: "the student has too many calls in hand",
+    Reason.MISFIT: "the student's answer would not fit the schema",
+    Reason.NO_ENCODER: "the student's encoder is not loaded",
+}
 
 
 class Referral(NamedTuple):
