@@ -11,10 +11,14 @@ from tuppence.optimize.study.report import INTERVALS, Figures, OptionKind, Repor
 
 _FIGURES = ("COST", "SAVING", "SCORE", "QUALITY KEPT", "INTERVAL")
 _KINDS: dict[OptionKind, str] = {
-    "cascade": "A cascade asks a cheaper model first, and moves up from an invalid, disputed or unsure answer.",
+    "cascade": (
+        "A cascade asks a cheaper model first, and moves up from an invalid, disputed or unsure answer."
+    ),
     "learned": "A learned router picks one of its models for each prompt, with no extra call.",
     "examples": "Examples are the current model's answers. An option with some is judged on the other rows.",
-    "student": "A student learns the step's labels from its teacher, and then gives the sure ones at no cost.",
+    "student": (
+        "A student learns the step's labels from its teacher, and then gives the sure ones at no cost."
+    ),
 }
 
 

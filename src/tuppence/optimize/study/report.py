@@ -59,7 +59,7 @@ class Figures(BaseModel):
     dropped_after: int | None = None  # the rows that it got, if those already showed it to be hopeless
     kinds: tuple[OptionKind, ...] = Field(
         (), exclude=True
-    )  # for the terminal to explain. They are not stored
+    )  # only for the terminal to explain
 
     @property
     def label(self) -> str:
