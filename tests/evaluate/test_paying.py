@@ -73,5 +73,6 @@ def test_a_configurations_cap_on_all_calls_binds_the_judge_too(tmp_path):
     with Provider(lambda asked: '{"better": "same"}') as provider:
         given = sorter(tmp_path, provider, {"id": "guess", "value": "no idea"}, rows=2)
         (tmp_path / "tuppence.yaml").write_text("budgets: [{name: company, limit: 0, per: day}]")
-        assert "'company'" in evaluated(*given, "--judge", "tiny", code=4)["error"]
+        error = evaluated(*given, "--judge", "tiny", code=4)["error"]
+    assert "'company'" in error and error.endswith("at 00:00 UTC")
     assert not provider.requests

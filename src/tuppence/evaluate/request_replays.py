@@ -25,7 +25,7 @@ from tuppence.evaluate.replays import (
 from tuppence.evaluate.samples import Sample
 from tuppence.events import Routed
 from tuppence.gate import budgets
-from tuppence.gate.call import Call, OverBudget
+from tuppence.gate.call import Call, Crowded, OverBudget
 from tuppence.gate.caller import Caller
 from tuppence.gate.fallbacks import with_fallbacks
 from tuppence.gate.routing import AskTeacher, Candidate, Routing, Unusable
@@ -169,7 +169,8 @@ class RequestReplays(Replays):
             output = (await routing.route(definition.steps[0].model)).output
         except OverBudget as refusal:
             shared = refusal.balance.account.kind is AccountKind.BUDGET
-            raise (SharedBudgetSpent if shared else BudgetSpent)(refusal.cause) from None
+            cause = str(refusal) if isinstance(refusal, Crowded) else refusal.cause
+            raise (SharedBudgetSpent if shared else BudgetSpent)(cause) from None
         except StepError as error:
             if (
                 isinstance(error, ModelError)

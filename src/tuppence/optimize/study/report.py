@@ -57,9 +57,7 @@ class Figures(BaseModel):
     quality: Interval
     score: Interval | None = None  # its own mean score, unless it is only scored against the current answers
     dropped_after: int | None = None  # the rows that it got, if those already showed it to be hopeless
-    kinds: tuple[OptionKind, ...] = Field(
-        (), exclude=True
-    )  # only for the terminal to explain
+    kinds: tuple[OptionKind, ...] = Field((), exclude=True)  # only for the terminal to explain
 
     @property
     def label(self) -> str:
