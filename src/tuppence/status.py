@@ -19,6 +19,7 @@ class Status(StrEnum):
     BLOCKED = "blocked"  # only a step, when one that it depends on has failed
 
 
+# The index of placed runs lists these in this order, and SQLite uses it only for the same list.
 UNFINISHED = (Status.PENDING, Status.RUNNING, Status.INTERRUPTED)  # the run has not stopped by itself
 PAUSED = (Status.WAITING, Status.OVER_BUDGET)
 ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)

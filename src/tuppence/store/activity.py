@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tuppence.errors import UsageError
-from tuppence.events import Entry
+from tuppence.events import ApprovalDecided, ApprovalRequested, Entry
 from tuppence.money import Money
 from tuppence.status import Status
 from tuppence.store import pruned, sources
 from tuppence.store.database.backend import Connection, SqlValue
+from tuppence.store.database.bulk import literals
 from tuppence.store.history import events, runs
 from tuppence.store.history.runs import RunRow
 from tuppence.store.search import Cursor, matching
@@ -26,13 +27,14 @@ SAMPLE = 1000  # the newest runs and traces, from which error rates and latencie
 _RANGE_RUNS, _RANGE_CALLS = 200, 20_000
 _MAX_NAMES, _MAX_UNUSUAL = 500, 10_000
 # These repeat the conditions of partial indexes, which a query must state to use them.
-_NOT_COMPLETED = "status <> 'completed'"
-_APPROVALS = "type IN ('approval_requested', 'approval_decided')"
+_NOT_COMPLETED = f"status <> '{Status.COMPLETED}'"
+_APPROVALS = f"type IN ({literals(ApprovalRequested.type, ApprovalDecided.type)})"
 _UNDECIDED = (
-    "(SELECT sum(CASE WHEN type = 'approval_requested' THEN 1 ELSE -1 END) FROM events "
+    f"(SELECT sum(CASE WHEN type = '{ApprovalRequested.type}' THEN 1 ELSE -1 END) FROM events "
     f"WHERE run_id = runs.id AND {_APPROVALS})"
 )
-_UNENDED = f"{_NOT_COMPLETED} AND status IN ('waiting', 'running', 'over_budget', 'interrupted')"
+_UNDER_WAY = literals(Status.WAITING, Status.RUNNING, Status.OVER_BUDGET, Status.INTERRUPTED)
+_UNENDED = f"{_NOT_COMPLETED} AND status IN ({_UNDER_WAY})"
 
 
 class Flow(NamedTuple):
@@ -161,7 +163,8 @@ def counts(db: Connection, flow: Flow, since: float) -> RunCounts:
     (stored,) = db.execute(query, (flow.name, since)).fetchone()
     blocked, refused = db.execute(
         "SELECT count(*), count(CASE WHEN cost = 0 THEN 1 END) FROM runs "
-        f"WHERE {_NOT_COMPLETED} AND status = 'over_budget' AND workflow || '' = ? AND created_at >= ?",
+        f"WHERE {_NOT_COMPLETED} AND status = '{Status.OVER_BUDGET}' "
+        "AND workflow || '' = ? AND created_at >= ?",
         (flow.name, since),
     ).fetchone()
     return RunCounts(stored + gone, gone, blocked, refused)
@@ -262,9 +265,12 @@ def _by_status(kind: str, status: str) -> dict[_Table, tuple[list[str], list[Sql
     tables: dict[_Table, tuple[list[str], list[SqlValue]]] = {}
     if kind != "trace":
         if status in ("", Status.COMPLETED):
-            tables[_RUNS] = (["status = 'completed'" if status else "1 = 1"], [])
+            tables[_RUNS] = ([f"status = '{Status.COMPLETED}'" if status else "1 = 1"], [])
         elif status == Status.INTERRUPTED:
-            tables[_RUNS] = ([_NOT_COMPLETED, "status IN ('interrupted', 'running')"], [])
+            tables[_RUNS] = (
+                [_NOT_COMPLETED, f"status IN ({literals(Status.INTERRUPTED, Status.RUNNING)})"],
+                [],
+            )
         else:
             tables[_RUNS] = ([_NOT_COMPLETED, "status = ?"], [status])
     of_traces = {"": "1 = 1", Status.COMPLETED: "errors < spans", Status.FAILED: "errors > 0"}

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tuppence.errors import UsageError
 from tuppence.store.database.backend import Connection
@@ -33,7 +33,7 @@ class NamedKey(NamedTuple):
     revoked_at: float | None = None
 
     @property
-    def status(self) -> str:
+    def status(self) -> Literal["active", "expired", "revoked"]:
         if self.revoked_at is not None:
             return "revoked"
         return "expired" if self.expires_at is not None and self.expires_at <= time.time() else "active"

@@ -124,7 +124,7 @@ def exists(db: Connection, id: str) -> bool:
 def due_by(db: Connection, moment: float) -> list[Undelivered]:
     query = (
         f"SELECT {_COLUMNS} FROM waits JOIN notifications ON id = subject "
-        "WHERE kind = 'webhook' AND due <= ? ORDER BY created_at"
+        f"WHERE kind = '{Awaited.WEBHOOK}' AND due <= ? ORDER BY created_at"
     )
     return [Undelivered(*row) for row in db.execute(query, (moment,)).fetchall()]
 

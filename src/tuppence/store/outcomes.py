@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
+from tuppence.events import RunStopped, TurnRecalled
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import basis_of
 from tuppence.providers.wire.units import listed
@@ -70,10 +71,11 @@ def newest_first(store: Store, wanted: Filters) -> Iterator[Episode]:
 
 def of_run(db: Connection, row: RunRow) -> Json:
     """Its output, if it completed."""
-    query = "SELECT data FROM events WHERE run_id = ? AND type = 'run_stopped' ORDER BY seq DESC LIMIT 1"
+    query = (
+        f"SELECT data FROM events WHERE run_id = ? AND type = '{RunStopped.type}' ORDER BY seq DESC LIMIT 1"
+    )
     found = row.status == Status.COMPLETED and db.execute(query, (row.id,)).fetchone()
-    output: Json = unpack(db, found[0]).get("output") if found else None
-    return output
+    return RunStopped.from_data(unpack(db, found[0])).output if found else None
 
 
 def of_call(content: JsonObject) -> Json:
@@ -112,9 +114,9 @@ def _run(db: Connection, row: RunRow) -> Episode | None:
     if not created or (created.replay and not given):
         return None
     history: Sequence[Sequence[str]] = created.history
-    recalled = "SELECT data FROM events WHERE run_id = ? AND type = 'turn_recalled' LIMIT 1"
+    recalled = f"SELECT data FROM events WHERE run_id = ? AND type = '{TurnRecalled.type}' LIMIT 1"
     if row.conversation and not history and (found := db.execute(recalled, (row.id,)).fetchone()):
-        history = unpack(db, found[0])["history"]
+        history = TurnRecalled.from_data(unpack(db, found[0])).history
     then = Definition.thaw(runs.definition(db, row.definition))
     by_flags = {name: value for name, value in then.variables.items() if name in then.overrides.variables}
     return Episode(

@@ -13,6 +13,11 @@ from tuppence.store.texts import storable
 
 Force = bool | Callable[[RunRow], bool]  # whether a run may be taken from its living owner
 
+_TAKE = (
+    f"UPDATE runs SET status = '{Status.RUNNING}', error = NULL, owner = ?, epoch = epoch + 1 "
+    "WHERE id = ? RETURNING epoch"
+)
+
 
 def claim(db: Connection, run_id: str, owner: str, force: Force, unfinished_only: bool) -> RunRow | None:
     """Take a run over. `force` is for a caller who knows that a living owner has lost it."""
@@ -23,11 +28,7 @@ def claim(db: Connection, run_id: str, owner: str, force: Force, unfinished_only
         return None
     if row.owner:
         evict(db, run_id)
-    take = (
-        "UPDATE runs SET status = 'running', error = NULL, owner = ?, epoch = epoch + 1 "
-        "WHERE id = ? RETURNING epoch"
-    )
-    [(epoch,)] = holding_run(db, run_id).execute(take, (owner, run_id)).fetchall()
+    [(epoch,)] = holding_run(db, run_id).execute(_TAKE, (owner, run_id)).fetchall()
     return row._replace(status=Status.RUNNING, owner=owner, epoch=epoch)
 
 
@@ -41,7 +42,8 @@ def release(db: Connection, run_id: str, status: Status, error: str | None, dura
 def evict(db: Connection, run_id: str) -> None:
     """Shut a run's owner out, and charge each call that it had in flight at its hold."""
     db.execute(
-        "UPDATE runs SET status = 'interrupted', owner = NULL, epoch = epoch + 1 WHERE id = ?", (run_id,)
+        f"UPDATE runs SET status = '{Status.INTERRUPTED}', owner = NULL, epoch = epoch + 1 WHERE id = ?",
+        (run_id,),
     )
     for call in holds.of_run(db, run_id):
         holds.charge_in_full(db, call.id)
@@ -51,7 +53,7 @@ def evict(db: Connection, run_id: str) -> None:
 
 def abandon(db: Connection, run_id: str, owner: owners.Owner) -> None:
     """Mark a run that a store error made its owner drop. Other processes see only that the owner lives."""
-    held = "SELECT 1 FROM runs WHERE id = ? AND owner = ? AND status = 'running'"
+    held = f"SELECT 1 FROM runs WHERE id = ? AND owner = ? AND status = '{Status.RUNNING}'"
     if run_id not in owner.leased and db.execute(held, (run_id, owner.id)).fetchall():
         evict(db, run_id)
 

@@ -30,7 +30,7 @@ def matching(
     for number, (id, at, text, attributes, created) in enumerate(rows, 1):
         escaped = "\\" in attributes  # they are stored as JSON, in ASCII
         text = f"{id} {text} {_words(json.loads(attributes)) if escaped else attributes}"
-        if created:
+        if created:  # a RunCreated. Building one for each row would cost as much again as reading it
             text += _words(unpack(db, created).get("input"))
             room -= len(text)
         if all(map(_folded(text).__contains__, words)):

@@ -3,10 +3,12 @@
 import time
 from typing import NamedTuple
 
-from tuppence.status import PAUSED, UNFINISHED
+from tuppence.status import PAUSED, UNFINISHED, Status
 from tuppence.store.database.backend import Connection
+from tuppence.store.database.bulk import literals
 from tuppence.store.spending import budgets, unsettled
 from tuppence.store.spending.ledger import day_of
+from tuppence.store.waits import Awaited
 
 
 class SpentToday(NamedTuple):
@@ -33,10 +35,9 @@ def read(db: Connection) -> Vitals:
     today = f"SELECT workflow, model, {sums} FROM spend WHERE day = ? GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2"
     spent = [SpentToday(w, m, *map(int, rest)) for w, m, *rest in db.execute(today, (day_of(now),))]
     runs = dict.fromkeys((status.value for status in (*UNFINISHED, *PAUSED)), 0)
-    listed = ", ".join(f"'{status}'" for status in runs)
-    open_runs = f"status <> 'completed' AND status IN ({listed})"  # as the index has it
+    open_runs = f"status <> '{Status.COMPLETED}' AND status IN ({literals(*runs)})"  # as the index has it
     runs.update(db.execute(f"SELECT status, count(*) FROM runs WHERE {open_runs} GROUP BY 1").fetchall())
-    (undelivered,) = db.execute("SELECT count(*) FROM waits WHERE kind = 'webhook'").fetchone()
+    (undelivered,) = db.execute(f"SELECT count(*) FROM waits WHERE kind = '{Awaited.WEBHOOK}'").fetchone()
     return Vitals(spent, unsettled.calls(db).held, runs, _budgets(db, now), undelivered)
 
 

@@ -17,6 +17,11 @@ T = TypeVar("T")
 _INSERT = re.compile(r"(INSERT INTO \w+ (?:\([\w, ]+\) )?VALUES )(\([?, ]+\))(.*)")
 
 
+def literals(*values: str) -> str:
+    """Our own constants as SQL. A partial index is used only by a query that spells its condition out."""
+    return ", ".join(f"'{value}'" for value in values)
+
+
 def insert_into(table: str, columns: Sequence[str]) -> str:
     """The statement that inserts one row."""
     return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"

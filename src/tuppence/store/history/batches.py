@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tuppence.json_types import Json
+from tuppence.status import PAUSED, Status
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection
-from tuppence.store.database.bulk import replacing
+from tuppence.store.database.bulk import literals, replacing
 from tuppence.store.database.overlap import holding
 from tuppence.store.history import events
 from tuppence.store.owners import Owner
@@ -75,7 +76,7 @@ def is_running(db: Connection, batch: str | None) -> bool:
 
 
 def waiting_runs(db: Connection, batch: str) -> list[str]:
-    query = "SELECT id FROM runs WHERE status IN ('waiting', 'over_budget', 'pending') AND pool = ?"
+    query = f"SELECT id FROM runs WHERE status IN ({literals(*PAUSED, Status.PENDING)}) AND pool = ?"
     return [id for (id,) in db.execute(query, (batch,)).fetchall()]
 
 

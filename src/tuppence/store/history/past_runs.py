@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypedDict
 
 from tuppence.json_types import Json
+from tuppence.status import Status
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import events, runs
 from tuppence.store.texts import storable, unpack
 
+_COMPLETED, _NOT_COMPLETED = f"status = '{Status.COMPLETED}'", f"status <> '{Status.COMPLETED}'"
 _NEWEST = "ORDER BY created_at DESC LIMIT ?"
 
 
@@ -25,12 +27,12 @@ class EarlierTurns(NamedTuple):
 
 
 def completed_ids(db: Connection, workflow: str, limit: int) -> list[str]:
-    query = f"SELECT id FROM runs WHERE workflow = ? AND status = 'completed' {_NEWEST}"
+    query = f"SELECT id FROM runs WHERE workflow = ? AND {_COMPLETED} {_NEWEST}"
     return [id for (id,) in db.execute(query, (workflow, limit)).fetchall()]
 
 
 def not_completed_since(db: Connection, workflow: str, since: float) -> int:
-    query = "SELECT count(*) FROM runs WHERE workflow = ? AND status <> 'completed' AND created_at >= ?"
+    query = f"SELECT count(*) FROM runs WHERE workflow = ? AND {_NOT_COMPLETED} AND created_at >= ?"
     return int(db.execute(query, (workflow, since)).fetchone()[0])
 
 
@@ -42,7 +44,7 @@ def with_answers(db: Connection, prefix: str, limit: int) -> list[str]:
     sent = "AND EXISTS (SELECT 1 FROM calls WHERE run_id = runs.id)"
     found = {
         (at, id)
-        for test, most in (("AND status = 'completed'", 1), (sent, limit))
+        for test, most in ((f"AND {_COMPLETED}", 1), (sent, limit))
         for at, id in db.execute(f"{query} {test} {_NEWEST}", (f"{prefix}-", f"{prefix}.", most)).fetchall()
     }
     return [id for _, id in sorted(found)]
@@ -52,7 +54,7 @@ def completed_and_priced(
     db: Connection, workflow: str, version: str, limit: int, *, same_version: bool
 ) -> list[runs.RunRow]:
     """The newest completed runs with a known cost: those of this version, or those of all others."""
-    where = "WHERE workflow = ? AND status = 'completed' AND unpriced = 0"
+    where = f"WHERE workflow = ? AND {_COMPLETED} AND unpriced = 0"
     test = "definition = ?" if same_version else "definition <> ?"
     return runs.select(db, f"{where} AND {test} {_NEWEST}", (workflow, version, limit))
 

@@ -12,7 +12,7 @@ from tuppence.money import Money, basis_of, to_usd
 from tuppence.status import ENDED, UNFINISHED, Status
 from tuppence.store import owners
 from tuppence.store.database.backend import Connection, SqlValue
-from tuppence.store.database.bulk import insert_into, select_in
+from tuppence.store.database.bulk import insert_into, literals, select_in
 from tuppence.store.database.overlap import (
     holding,
     holding_run,
@@ -198,7 +198,7 @@ def with_id_between(db: Connection, first: str, last: str) -> list[RunRow]:
 def unattended(db: Connection, placement: str | None = None) -> list[RunRow]:
     """The unfinished runs that have a placement, or this one, and that nobody is executing. Oldest first."""
     # The condition is written as the index has it.
-    placed = "placement IS NOT NULL AND status IN ('pending', 'running', 'interrupted')"
+    placed = f"placement IS NOT NULL AND status IN ({literals(*UNFINISHED)})"
     where = f"WHERE {placed} AND placement = coalesce(?, placement) ORDER BY created_at"
     return [row for row in select(db, where, (placement,)) if row.status != Status.RUNNING]
 
@@ -242,4 +242,4 @@ def set_placement(db: Connection, run_id: str, placement: str | None) -> None:
 
 
 def set_pending(db: Connection, run_id: str) -> None:
-    db.execute("UPDATE runs SET status = 'pending', error = NULL WHERE id = ?", (run_id,))
+    db.execute(f"UPDATE runs SET status = '{Status.PENDING}', error = NULL WHERE id = ?", (run_id,))

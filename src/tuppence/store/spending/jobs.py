@@ -7,9 +7,10 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from tuppence.json_types import JsonObject
+from tuppence.status import ENDED
 from tuppence.store import texts, waits
 from tuppence.store.database.backend import Connection, SqlValue
-from tuppence.store.database.bulk import insert_into, select_in
+from tuppence.store.database.bulk import insert_into, literals, select_in
 from tuppence.store.database.overlap import holding
 from tuppence.store.spending.ledger import CallRow
 from tuppence.store.spending.unsent import UnsentCall
@@ -61,15 +62,14 @@ _CALL = ("id", "job", "run_id", "path", "ticket", "line")
 _INSERT_CALL = insert_into("job_calls", (*_CALL, "cache_key", "cache_seconds", "added_at"))
 _INSERT_DUPLICATE = insert_into("job_calls", (*_CALL, "duplicate_of"))
 _WANTED = (
-    "EXISTS (SELECT 1 FROM runs WHERE runs.id = job_calls.run_id "
-    "AND status NOT IN ('completed', 'failed', 'cancelled'))"
+    f"EXISTS (SELECT 1 FROM runs WHERE runs.id = job_calls.run_id AND status NOT IN ({literals(*ENDED)}))"
 )
 
 
 def add(db: Connection, new: JobRow, call: JobCall, line: str, max_calls: int, max_bytes: int) -> None:
     """Put a call into the open job that gathers its like. If there is none with room, `new` is opened."""
     size = len(line) + 1
-    job = next(iter(_select(db, "WHERE gathers = ? AND state = 'open'", (new.gathers,))), None)
+    job = next(iter(_select(db, f"WHERE gathers = ? AND state = '{JobState.OPEN}'", (new.gathers,))), None)
     if job and (job.calls >= max_calls or job.bytes + size > max_bytes):
         close(db, [job])
         job = None
@@ -109,7 +109,7 @@ def remove_duplicates(db: Connection, original: str) -> list[tuple[JobCall, Unse
 
 def close(db: Connection, found: Sequence[JobRow]) -> None:
     """Have these looked at now, and submitted if they were still gathering."""
-    query = "UPDATE jobs SET state = 'closed' WHERE id = ? AND state = 'open'"
+    query = f"UPDATE jobs SET state = '{JobState.CLOSED}' WHERE id = ? AND state = '{JobState.OPEN}'"
     db.executemany(query, [(job.id,) for job in found])
     waits.schedule(db, Awaited.JOB, [job.id for job in found])
 
