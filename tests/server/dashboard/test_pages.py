@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import time
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -16,11 +17,13 @@ from tests.support.pages import MODELS, link, two_models, words
 from tests.support.random_flows import answer, random_flow
 from tests.support.server import serving
 from tests.tracing.samples import TRACE, costing, otlp, span
-from tuppence import Tracer, Workflow
+from tuppence import Tracer, Workflow, events
 from tuppence.engine.stored import cancel
 from tuppence.providers.protocol import ModelError
+from tuppence.server import dashboard
 from tuppence.server.dashboard.pages import NAVIGATION
 from tuppence.server.dashboard.story import story_of
+from tuppence.status import Status
 from tuppence.store.database.location import without_secrets
 from tuppence.store.history import runs
 from tuppence.store.store import open_store
@@ -407,3 +410,10 @@ def test_the_reference_has_fields_and_an_example_that_works():
     assert f"Base URL {server.url} Workflows parrot" in said
     assert re.search("/agent Ask.*? Body, as application/json message ", said)
     assert "Body, as application/json wait" in said.partition("/resume")[2].partition("/approve")[0]
+
+
+def test_templates_name_only_statuses_and_events_that_exist():
+    """A page fails on a wrong name only when it reaches that branch."""
+    written = "".join(file.read_text() for file in Path(dashboard.__file__).parent.glob("templates/*.html"))
+    assert set(re.findall(r"\bStatus\.(\w+)", written)) <= set(Status.__members__)
+    assert set(re.findall(r"\bevents\.(\w+)", written)) <= set(vars(events))

@@ -14,11 +14,13 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from tuppence import events
 from tuppence.costs.tariffs import only_prices
 from tuppence.errors import TuppenceError, UsageError
 from tuppence.server import admission, roles
 from tuppence.server.dashboard import charts, downloads, formats
 from tuppence.server.dashboard.slow import SlowFigures, Worked
+from tuppence.status import ENDED, Status
 from tuppence.store import activity
 from tuppence.store.activity import Flow
 from tuppence.store.database import location
@@ -54,7 +56,11 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters.update(formats.FILTERS, ticks=charts.ticks)
+_templates.tests.update(instance=isinstance)
 _templates.globals.update(
+    Status=Status,
+    ENDED=ENDED,
+    events=events,
     navigation=NAVIGATION,
     periods=PERIODS,
     url=formats.url,

@@ -8,7 +8,15 @@ from fastapi import Response
 from markupsafe import Markup
 
 from tuppence.engine.progress import Spend, StepProgress
-from tuppence.events import BaseEvent, RunStopped, StateStarted, StepFinished, StepStarted
+from tuppence.events import (
+    BaseEvent,
+    CallFinished,
+    CallStarted,
+    RunStopped,
+    StateStarted,
+    StepFinished,
+    StepStarted,
+)
 from tuppence.money import Money
 from tuppence.server.dashboard import documents, formats, going_on, graphs, waterfall
 from tuppence.server.dashboard.pages import FEEDBACK, NotFound, Visit, attachment
@@ -173,7 +181,7 @@ def _step(visit: Visit, story: Story, path: str, places: dict[str, Place]) -> di
             if ended := story.ends.get(number):
                 entry.end = _entry(visit, story, ended)
             entries.append(entry)
-    calls = [entry.number for entry in entries if entry.event.type.startswith("call_")]
+    calls = [entry.number for entry in entries if isinstance(entry.event, CallStarted | CallFinished)]
     return {
         "step": step,
         "opened": calls[-1] if calls and (failed or len(calls) == 1) else None,
