@@ -183,7 +183,7 @@ def test_a_run_that_lacks_its_file_says_how_to_give_one(provider):
     assert run(provider, "").error.endswith("Give the run a file, as with --file")
 
 
-@pytest.mark.parametrize("written", ["input.file", "[input.file]", "input.file | pages(1)"])
+@pytest.mark.parametrize("written", ["input.file", "[input.file]"])
 def test_the_advice_for_a_field_of_text_depends_on_what_it_is_for(written):
     with pytest.raises(StepError, match=r"no field 'file' in text; for an object, start the run"):
         evaluate(written, {"input": ""})

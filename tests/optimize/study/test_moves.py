@@ -88,6 +88,14 @@ def test_a_cascade_by_confidence_is_chosen_only_if_the_model_knows_when_it_is_wr
         assert "too often sure and wrong" in " ".join(found["notes"])
 
 
+def test_the_report_explains_the_kinds_of_option_that_it_has(tmp_path):
+    with Provider(answering(lambda model, task, n: model == "cheap" and n % 2)) as provider:
+        given = workflow(tmp_path, provider, TIDY), "--data", data(tmp_path)
+        said, found = optimize(*given).stdout, report(*given)
+    assert "A cascade asks" in said and "A learned router" not in said
+    assert not any("kinds" in option for option in options(found, "tidy").values())
+
+
 def test_a_model_that_gives_no_probabilities_is_asked_for_them_only_a_few_times(tmp_path):
     with Provider(answering(lambda model, task, n: model == "cheap" and n % 2)) as provider:
         found = report(workflow(tmp_path, provider, TIDY), "--data", data(tmp_path))
