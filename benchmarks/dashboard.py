@@ -26,7 +26,7 @@ from tuppence.evaluate.results import EvalResult, ScoredRow, Scoring
 from tuppence.providers.protocol import Reply
 from tuppence.server.app import create_app
 from tuppence.server.dashboard.slow import SlowFigures
-from tuppence.server.gateway.recording import Filing, span_of
+from tuppence.server.gateway.recording import RequestOrigin, span_of
 from tuppence.server.service import Service
 from tuppence.store import keys, students
 from tuppence.store.history import runs
@@ -81,7 +81,7 @@ def copy(db, trace, numbers, total):
                 call_id = spans.call_id(trace_id, span_id, at, metered=True)
                 place = {"id": call_id, "run_id": trace_id, "path": span_id, "workflow": "gateway"}
                 calls.append(call := varied(call, chance, at, labels)._replace(**place))
-                filing = Filing("gateway", call.step, trace_id, None, labels, labels["key"])
+                filing = RequestOrigin("gateway", call.step, trace_id, None, labels, labels["key"])
                 arrived.append(span_of(filing, call, at, Reply("An answer."))._replace(ended_at=at + 1))
             cached.append(unsent.UnsentCall(id, *call[1:8], "cache", call.cost))
             continue

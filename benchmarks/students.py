@@ -30,7 +30,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support.commands import spawn, tuppence, tuppence_json
 from tests.support.provider import Provider
 from tuppence.gate.student.classifier import Features, LabelledInput, fit
-from tuppence.gate.student.learner import Knowledge, Learner
+from tuppence.gate.student.learner import Learner, TrainedState
 from tuppence.gate.student.numerics import one_thread
 from tuppence.gate.student.tally import MAX_EXAMPLES
 from tuppence.gate.student.trial import HistoryTrial
@@ -220,7 +220,7 @@ def speed(stream, options):
     given = [LabelledInput(x, label_of({"label": y}), False) for x, y in stream.rows[:MAX_EXAMPLES]]
     began = time.process_time()
     with one_thread():
-        known = Knowledge(classifier=fit(given, declared_values(stream.schema), stream.learner.meaning_of))
+        known = TrainedState(classifier=fit(given, declared_values(stream.schema), stream.learner.meaning_of))
     fitted = time.process_time()
     for text in stream.texts[-200:]:
         stream.learner.guess(text, known, ())

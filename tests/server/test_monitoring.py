@@ -24,7 +24,7 @@ from tuppence import StoreError, UsageError
 from tuppence.cli import logs
 from tuppence.engine import retention, sweeper
 from tuppence.server.monitoring import metrics, probe, request_log
-from tuppence.server.monitoring.request_log import Answered, RequestLog
+from tuppence.server.monitoring.request_log import LoggedRequest, RequestLog
 from tuppence.store import pruning
 from tuppence.store.history import batches
 from tuppence.store.store import Store, open_store
@@ -159,7 +159,7 @@ def test_an_error_that_quotes_a_user_starts_no_entry_of_its_own(formatter):
 def test_a_reader_that_stalls_or_leaves_costs_lines_and_holds_nothing_up(monkeypatch):
     monkeypatch.setattr(request_log, "MAX_WAITING", 100)
     reading, writing = os.pipe()
-    log, request = RequestLog(writing, False), Answered(0, "GET", "/" * 4000, 200, 0, None, None, ())
+    log, request = RequestLog(writing, False), LoggedRequest(0, "GET", "/" * 4000, 200, 0, None, None, ())
     for _ in range(1000):
         log.add(request)
     assert (dropped := log.dropped) > 0

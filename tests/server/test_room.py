@@ -22,13 +22,13 @@ MB = 10**6
 @pytest.fixture
 def held(monkeypatch):
     """The bytes in all of the server's rooms."""
-    rooms, init = [], room.Room.__init__
+    rooms, init = [], room.MemoryPool.__init__
 
     def noting(self, size):
         init(self, size)
         rooms.append(self)
 
-    monkeypatch.setattr(room.Room, "__init__", noting)
+    monkeypatch.setattr(room.MemoryPool, "__init__", noting)
     monkeypatch.setattr(room, "STRIDE_S", 3600)
     return lambda: sum(one.held for one in rooms)
 

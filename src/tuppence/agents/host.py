@@ -9,7 +9,7 @@ from tuppence.agents.student_question import AgentQuestion
 from tuppence.errors import StepError
 from tuppence.events import CallKey, Routed, ToolFinished, ToolStarted, Verdict
 from tuppence.files.facts import FileFacts
-from tuppence.gate.call import Answer, Outlook, OverBudget
+from tuppence.gate.call import Answer, OverBudget, ReuseHint
 from tuppence.gate.routing import AskTeacher, Candidate, RoutingContext
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.protocol import FilePart, Reply, Request
@@ -58,7 +58,7 @@ class Asker(NamedTuple):
     agent: str
     tentative: bool  # its text may not be the step's output, even if the call succeeds
     on_trial: bool = False  # a router may pass its answer over
-    outlook: Outlook = Outlook()
+    outlook: ReuseHint = ReuseHint()
     cache: Cache | None = None
     accepts: Callable[[Reply], bool] | None = None  # whether the agent could use a reply as it is
     unless_tools: bool = False  # it is tentative only because the reply may yet call a tool

@@ -16,7 +16,7 @@ from tuppence.agents.student_question import AgentQuestion
 from tuppence.agents.tools import Toolbox
 from tuppence.errors import StepError
 from tuppence.events import CallKey, ToolFinished
-from tuppence.gate.call import Answer, Outlook
+from tuppence.gate.call import Answer, ReuseHint
 from tuppence.gate.routing import Candidate, Routing, Unusable, all_of
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.protocol import FilePart, Message, ModelError, Reply, Request, ToolCall, text_parts
@@ -123,7 +123,7 @@ class _Question:
         agent: Agent,
         messages: list[Message],
         tools: dict[str, BoundTool],
-        outlook: Outlook,
+        outlook: ReuseHint,
     ) -> None:
         self._agents, self._agent, self._opening, self._tools = agents, agent, messages, tools
         self._name, self._folder = agent.name or "default", agents.step.definition.folder
@@ -139,7 +139,7 @@ class _Question:
             await self._agents.attempt.discard(unusable.calls)
             raise
 
-    def _opening_for(self, spec: ModelSpec) -> tuple[list[Message], Outlook]:
+    def _opening_for(self, spec: ModelSpec) -> tuple[list[Message], ReuseHint]:
         """A model's own examples follow the agent's."""
         messages, outlook = list(self._opening), self._outlook
         if own := example_turns(spec.examples):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tuppence.agents.host import HostStep
-from tuppence.gate.call import Outlook
+from tuppence.gate.call import ReuseHint
 from tuppence.providers.protocol import FilePart, Message
 from tuppence.workflow.definition import Agent
 from tuppence.workflow.templates import fixed_start
@@ -11,7 +11,7 @@ from tuppence.workflow.templates import fixed_start
 
 def outlook_of(
     step: HostStep, agent: Agent, opening: Sequence[Message], window: int, templated: bool, input: object
-) -> Outlook:
+) -> ReuseHint:
     """For an agent's first call. `input` is the template of its prompt, if that has one."""
     run, remembered = step.run, min(window, len(step.run.history))
     start = fixed_start(agent.instructions, step, step.is_fixed) if templated else ""
@@ -26,4 +26,4 @@ def outlook_of(
         fixed = len(opening) - 1, len(fixed_start(input, step, step.is_fixed))
     # Once its oldest turns drop out of the window, a conversation begins differently each time.
     continues = (run.conversing if len(run.history) <= window else False) if window else None
-    return Outlook(fixed, step.fans_out or bool(run.conversing), continues, agent.prompt_cache is not False)
+    return ReuseHint(fixed, step.fans_out or bool(run.conversing), continues, agent.prompt_cache is not False)

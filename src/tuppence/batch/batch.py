@@ -15,7 +15,7 @@ from tuppence.batch.columns import columns_of_files, columns_of_numbers, columns
 from tuppence.batch.dispatch import Dispatcher
 from tuppence.batch.rows import Rows
 from tuppence.batch.spool import RowResult, Spool
-from tuppence.batch.stages import Stages
+from tuppence.batch.stages import JobRounds
 from tuppence.batch.version import version_of
 from tuppence.batch.writing import Output
 from tuppence.engine import background, stored
@@ -32,7 +32,7 @@ from tuppence.money import Money, dollars
 from tuppence.status import Status
 from tuppence.store import ownership
 from tuppence.store.database.backend import Connection
-from tuppence.store.families import Families
+from tuppence.store.families import RowMatcher
 from tuppence.store.history import batches, runs
 from tuppence.store.spending import accounts, jobs, unsent
 from tuppence.store.spending.accounts import Account, AccountKind
@@ -110,7 +110,7 @@ class Batch:
         self.tally = Tally(min(self._spool.count, settings.limit or self._spool.count), budget=self._cap)
         self.written = False
         self._output = Output(out, self._rows, self.tally.rows) if out else None
-        self._families = Families()
+        self._families = RowMatcher()
         named = {name for budget in definition.every_budget for name in budget.attributes}
         self._attribute_columns = self._columns_for(named)
         self._cache_columns = self._columns_for(attributes_within(definition) - named)
@@ -132,7 +132,9 @@ class Batch:
             cached = any(caches_within(self._definition))
             dispatcher = Dispatcher(self._spool, tally.rows, concurrency, self._row, cached)
             here = not self._settings.placement
-            stages = Stages(store, self.id, self._spool, dispatcher, self._replace, note, has_the_keys=here)
+            stages = JobRounds(
+                store, self.id, self._spool, dispatcher, self._replace, note, has_the_keys=here
+            )
             try:
                 async with self._sweeping(), shared_resources() as resources:
                     alone = tally.rows - tally.reused == 1

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
-from tuppence.batch.records import Cell, DateText, Formula, StaleZero
+from tuppence.batch.records import Cell, DateText, Formula, UncalculatedFormula
 
 _NOT_XML = "\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff"
 _TO_ESCAPE = re.compile(f"[{_NOT_XML}]|_(?=x[0-9A-Fa-f]{{4}}[_{_NOT_XML}])")
@@ -70,7 +70,7 @@ class CellReader:
         if kind == "b":
             return saved.strip().lower() not in ("0", "false")
         if self._stale and saved == "0" and kind == "n" and cell.find("f") is not None:
-            return StaleZero()
+            return UncalculatedFormula()
         with contextlib.suppress(OverflowError, ValueError):  # some programs store text as a number or a date
             if kind == "d":
                 return _moment(self._dates.from_ISO8601(saved))

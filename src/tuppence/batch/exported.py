@@ -14,7 +14,7 @@ from tuppence.errors import UsageError
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import to_usd
 from tuppence.status import Status
-from tuppence.store.outcomes import Episode
+from tuppence.store.outcomes import ExportRecord
 from tuppence.store.texts import iso_time
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.values import excess, json_copy, plain, to_text
@@ -28,7 +28,7 @@ COLUMNS = (
 _DELIMITED = ("csv", "tsv")
 
 
-def row_of(episode: Episode, format: str) -> JsonObject:
+def row_of(episode: ExportRecord, format: str) -> JsonObject:
     given, (run_id, call_id) = episode.feedback[::-1], episode.subject
     score = next((piece.score for piece in given if piece.score is not None), None)
     # A reviewer corrects one step's value, and the run's output is then made from that.

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from tuppence.batch.header import filled
-from tuppence.batch.records import Formula, Record, StaleZero
+from tuppence.batch.records import Formula, Record, UncalculatedFormula
 from tuppence.json_types import Json, JsonObject
 from tuppence.workflow.templates.numbers import readings
 from tuppence.workflow.values import listed, plain, spellings, to_text
@@ -119,7 +119,7 @@ def sheet_notes(record: Record, heads: Sequence[str]) -> Iterator[str]:
             "{file} has formulas with no saved result, first in row {line}. They are read as text; to get "
             "their values, save the file from a spreadsheet program"
         )
-    if StaleZero in kinds:
+    if UncalculatedFormula in kinds:
         yield (
             "{file} has formulas that are read as 0 but may never have been calculated, first in row {line}. "
             "To be sure of their values, save the file from a spreadsheet program"

@@ -26,7 +26,7 @@ _AS_JSON = "Write one JSON object a line, or one array of objects"
 Cell = str | float
 
 
-class Merged(NamedTuple):
+class MergedCell(NamedTuple):
     """A cell of a sheet that covers several rows or columns."""
 
     value: Cell
@@ -38,7 +38,7 @@ class Merged(NamedTuple):
 class Record(NamedTuple):
     line: int
     cells: Sequence[Cell]  # a merged cell's value is only at its top left
-    merged: Sequence[Merged] = ()  # those that cover a part of it
+    merged: Sequence[MergedCell] = ()  # those that cover a part of it
     hidden: bool = False
 
 
@@ -50,7 +50,7 @@ class Formula(str):
     """The text of a workbook's formula that was saved with no result."""
 
 
-class StaleZero(int):
+class UncalculatedFormula(int):
     """A formula's result of 0 in a workbook that asks to be calculated anew. Some programs save only that."""
 
 

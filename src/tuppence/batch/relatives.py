@@ -15,7 +15,7 @@ from tuppence.batch.rows import Rows
 from tuppence.batch.spool import Spool
 from tuppence.files import references
 from tuppence.json_types import JsonObject
-from tuppence.store.families import Families
+from tuppence.store.families import RowMatcher
 from tuppence.store.history import batches
 from tuppence.store.spool import RowEntry
 from tuppence.store.store import Store
@@ -26,7 +26,7 @@ _AT_ONCE = 100  # runs read in one transaction
 
 
 async def match(
-    families: Families,
+    families: RowMatcher,
     store: Store,
     batch: str,
     spool: Spool,

@@ -26,7 +26,7 @@ _IN_DOUBT = (
 )
 
 
-class Stages:
+class JobRounds:
     """A job is submitted only when every row has gone as far as it can, so that it has all their calls."""
 
     def __init__(

@@ -17,7 +17,7 @@ from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 from xml.parsers import expat
 
 from tuppence.batch.cells import CellReader, text_of
-from tuppence.batch.records import Cell, Merged, Record
+from tuppence.batch.records import Cell, MergedCell, Record
 from tuppence.errors import UsageError
 from tuppence.workflow.values import MAX_TEXT
 
@@ -78,7 +78,7 @@ class Workbook:
             if part not in self._merges:  # they are listed after the rows
                 ranges = (_range(found.get("ref", "")) for found in self._elements(part, "mergeCell"))
                 self._merges[part] = sorted(filter(None, ranges), reverse=True)
-            coming, current = list(self._merges[part]), list[Merged]()
+            coming, current = list(self._merges[part]), list[MergedCell]()
             for row in self._elements(part, "row"):
                 line = int(float(row.get("r") or line + 1))
                 if not 0 <= line <= _LAST_ROW:
@@ -87,7 +87,7 @@ class Workbook:
                 while coming and coming[-1][0] <= line:
                     top, left, bottom, right = coming.pop()
                     value = cells.get(left, "") if top == line else ""
-                    current.append(Merged(value, top, bottom, range(left, right + 1)))
+                    current.append(MergedCell(value, top, bottom, range(left, right + 1)))
                 current = [merged for merged in current if merged.bottom >= line]
                 if sum(len(merged.columns) or 1 for merged in current) > _MOST_MERGED:
                     raise UsageError(f"{self._path}:{line}: merged cells overlap here. Unmerge them")

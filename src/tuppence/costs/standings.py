@@ -13,7 +13,7 @@ from tuppence.store import activity
 from tuppence.store.database.backend import Connection
 from tuppence.store.spending import accounts, budgets, unsettled
 from tuppence.store.spending.accounts import Account, Period
-from tuppence.store.spending.budgets import CatchingUp, Registration
+from tuppence.store.spending.budgets import BudgetBackfill, Registration
 from tuppence.store.texts import dumps
 from tuppence.workflow.budgets import Budget
 from tuppence.workflow.definition import Definition
@@ -22,7 +22,7 @@ from tuppence.workflow.loading.current_budgets import of_configuration, of_workf
 DAILY_BUDGET = "daily_budget"
 
 
-class Standing(NamedTuple):
+class BudgetStatus(NamedTuple):
     """One account. `value` is that of the entry's `each`, and None until some value has spent."""
 
     budget: Budget
@@ -37,13 +37,13 @@ class Standing(NamedTuple):
         return entry if self.value is None else f"{entry} {dumps(self.value)}"
 
 
-def standings(db: Connection, now: float, given: Definition | None = None) -> list[list[Standing]]:
+def standings(db: Connection, now: float, given: Definition | None = None) -> list[list[BudgetStatus]]:
     """The accounts of each entry, the fullest first: those of `given`, or else all in the store."""
     known, lost = budgets.registered(db), unsettled.lost_by_account(db)
     workflow = given.id if given and given.file else None
     entries = given.every_budget if given else _as_they_are_now(known)
     used = {use.budget.id for use in known if workflow in (None, use.workflow)}
-    catching_up, found = CatchingUp(known, entries, workflow), []
+    catching_up, found = BudgetBackfill(known, entries, workflow), []
     for budget in entries:
         earlier = Counter[str]() if budget.id in used else catching_up.spent(db, budget, now)
         found.append(_accounts(db, budget, now, earlier, lost))
@@ -52,14 +52,14 @@ def standings(db: Connection, now: float, given: Definition | None = None) -> li
             _, key, _, spent, held = accounts.balance(db, Account.of_workflow(one.id), now)
             daily = Budget(name=DAILY_BUDGET, limit=one.daily_budget, per="day", covers=one.id)
             found.append(
-                [Standing(daily, None, spent + lost[key], held - lost[key], Period.DAY.resets_at(now))]
+                [BudgetStatus(daily, None, spent + lost[key], held - lost[key], Period.DAY.resets_at(now))]
             )
     return found
 
 
 def _accounts(
     db: Connection, budget: Budget, now: float, earlier: Counter[str], lost: Counter[str]
-) -> list[Standing]:
+) -> list[BudgetStatus]:
     account = budgets.account_of(budget)
     prefix, resets_at = account.key(now), account.period.resets_at(now)
     rows = {key: (spent, held) for key, spent, held in budgets.rows_of(db, budget, now)}
@@ -68,7 +68,7 @@ def _accounts(
         spent, held = rows.get(key, (0, 0))
         value = json.loads(key.removeprefix(prefix) or "null")
         found.append(
-            Standing(budget, value, max(spent, earlier[key]) + lost[key], held - lost[key], resets_at)
+            BudgetStatus(budget, value, max(spent, earlier[key]) + lost[key], held - lost[key], resets_at)
         )
     return sorted(found, key=lambda standing: -standing.spent - standing.held)
 

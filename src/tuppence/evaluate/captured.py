@@ -11,7 +11,7 @@ from tuppence.evaluate.tool_calls import ToolCalls
 from tuppence.gate.bounding import can_take
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.forwarding.apis import ANTHROPIC_VERSION, APIS_BY_NAME, CHAT, EMBEDDINGS, MESSAGES
-from tuppence.providers.forwarding.request import Forwarded, Relayed
+from tuppence.providers.forwarding.request import Forwarded, ForwardedReply
 from tuppence.providers.forwarding.settings import filled_in
 from tuppence.providers.forwarding.state import depends_on_state
 from tuppence.providers.forwarding.translation import LostInTranslation, translated
@@ -29,7 +29,7 @@ class NotCovered(Exception):
     """Why a call is not replayed."""
 
 
-class OtherKind(NotCovered):
+class UnsupportedCall(NotCovered):
     """Likewise, for a call that is unlike those that are. They say nothing of how a model would do on it."""
 
 
@@ -57,7 +57,7 @@ class CapturedRequest:
     def as_given(self, reply: Reply) -> Reply:
         """As the gateway would give it to the app."""
         wants_json = self.request.api.answer_format(self.request.body) is not None
-        is_translated = not isinstance(reply, Relayed)
+        is_translated = not isinstance(reply, ForwardedReply)
         return with_bare_json(reply) if wants_json and is_translated and not reply.tool_calls else reply
 
     def misfit(self, spec: ModelSpec) -> str | None:
@@ -104,14 +104,16 @@ def request_of(call: CapturedCall, model: str, attributes: JsonObject) -> Captur
         (), 0, api=api, body=body, size=len(written.encode()), headers=headers, keeps_answer=True
     )
     if depends_on_state(request, model.partition(":")[2]):
-        raise OtherKind(
+        raise UnsupportedCall(
             "they depend on state at the provider, on an address, or on a tool that the provider runs"
         )
     unusual_tools = body.get("functions") or any(
         t.get("type") != "function" for t in listed(body.get("tools"))
     )
     if api is CHAT and (body.get("n") not in (None, 1) or unusual_tools):
-        raise OtherKind("they use `n`, `functions` or custom tools, whose answers are not captured whole")
+        raise UnsupportedCall(
+            "they use `n`, `functions` or custom tools, whose answers are not captured whole"
+        )
     reply, asked_for = _reply(content["output"][0]), str(content.get("asked_for"))
     return CapturedRequest(digest(written), request, reply, attributes, asked_for)
 

@@ -22,7 +22,7 @@ _LOOK_BACK = 20  # evals that passed, among which `last` looks for one with thes
 Input = Mapping[str, object]
 
 
-class Labelled(NamedTuple):
+class LabelledRow(NamedTuple):
     input: Input
     expected: Json
 
@@ -49,7 +49,7 @@ def same_inputs(inputs: Sequence[Input], earlier: Sequence[ScoredRow]) -> dict[i
     return {at: earlier[then[key]] for key, at in positions(inputs).items() if key in then}
 
 
-def pairs(rows: Sequence[Labelled | ScoredRow], earlier: Sequence[ScoredRow]) -> dict[int, ScoredRow]:
+def pairs(rows: Sequence[LabelledRow | ScoredRow], earlier: Sequence[ScoredRow]) -> dict[int, ScoredRow]:
     """A row whose expected value has changed is another test, so it has no pair."""
     found = same_inputs([row.input for row in rows], earlier)
     return {at: row for at, row in found.items() if same(rows[at].expected, row.expected)}
@@ -82,7 +82,7 @@ def compared(both: Sequence[tuple[ScoredRow, ScoredRow]], eval_id: str) -> EvalC
 
 
 def baseline(
-    db: Connection, against: str, workflow: str, scoring: Scoring, rows: Sequence[Labelled]
+    db: Connection, against: str, workflow: str, scoring: Scoring, rows: Sequence[LabelledRow]
 ) -> EvalResult | None:
     """The eval that `--against` names. Only `last` may find none, as it must the first time."""
     if against == LAST:
@@ -109,7 +109,7 @@ def baseline(
 
 
 def _last_passed(
-    db: Connection, workflow: str, scoring: Scoring, rows: Sequence[Labelled]
+    db: Connection, workflow: str, scoring: Scoring, rows: Sequence[LabelledRow]
 ) -> EvalResult | None:
     """A quick look at a few rows, or an eval of another file, must not become what all are held to."""
     best, most = None, 0

@@ -113,7 +113,7 @@ class Evaluator:
     def _earlier(self, db: Connection) -> tuple[EvalResult | None, dict[int, ScoredRow]]:
         """The eval to compare with, and the latest eval's rows, which survive a change in the columns."""
         workflow, against = self._definition.id, self._settings.against
-        rows = [comparison.Labelled(_input_of(sample), sample.expected) for sample in self._rows]
+        rows = [comparison.LabelledRow(_input_of(sample), sample.expected) for sample in self._rows]
         found = None if against is None else comparison.baseline(db, against, workflow, self._scoring, rows)
         latest = next((results.load(db, id) for id in evals.latest(db, workflow, 1)), None)
         return found, comparison.same_inputs([row.input for row in rows], latest.rows if latest else ())

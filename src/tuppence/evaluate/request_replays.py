@@ -25,7 +25,7 @@ from tuppence.evaluate.replays import (
 from tuppence.evaluate.samples import Sample
 from tuppence.events import Routed
 from tuppence.gate import budgets
-from tuppence.gate.call import Call, Crowded, OverBudget
+from tuppence.gate.call import BudgetHeldByJobs, Call, OverBudget
 from tuppence.gate.caller import Caller
 from tuppence.gate.fallbacks import with_fallbacks
 from tuppence.gate.routing import AskTeacher, Candidate, Routing, Unusable
@@ -34,7 +34,7 @@ from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.protocol import ModelError, Reply, ToolCall
 from tuppence.providers.registry import provider_of
 from tuppence.store import cache
-from tuppence.store.cache import CachedAnswer, Wanted
+from tuppence.store.cache import CachedAnswer, CacheQuery
 from tuppence.store.database.backend import Connection
 from tuppence.store.spending import ledger
 from tuppence.store.spending.accounts import Account, AccountKind
@@ -169,7 +169,7 @@ class RequestReplays(Replays):
             output = (await routing.route(definition.steps[0].model)).output
         except OverBudget as refusal:
             shared = refusal.balance.account.kind is AccountKind.BUDGET
-            cause = str(refusal) if isinstance(refusal, Crowded) else refusal.cause
+            cause = str(refusal) if isinstance(refusal, BudgetHeldByJobs) else refusal.cause
             raise (SharedBudgetSpent if shared else BudgetSpent)(cause) from None
         except StepError as error:
             if (
@@ -188,7 +188,7 @@ class RequestReplays(Replays):
     ) -> _Paid:
         models = with_fallbacks(definition, spec)
         key = digest(json.dumps([definition.id, captured.key, *map(as_data, models)], default=str))
-        wanted = Wanted(key, time.time(), KEPT_S, 0.0, None)
+        wanted = CacheQuery(key, time.time(), KEPT_S, 0.0, None)
         if found := await self.store.read(lambda db: cache.find(db, wanted)):
             paid = _Paid.unpacked(found.answer)
         else:

@@ -145,7 +145,7 @@ class EvalResult(BaseModel):
 
 def save(db: Connection, result: EvalResult) -> None:
     summary, rows = result.model_dump(exclude={"rows"}), [dumps(row.model_dump()) for row in result.rows]
-    ended = evals.Ended(
+    ended = evals.EvalSummary(
         result.finished_at, result.scoring.hash, int(result.passed), result.score.value, dumps(summary)
     )
     evals.finish(db, result.eval_id, result.workflow_id, ended, rows)

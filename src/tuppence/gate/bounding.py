@@ -17,7 +17,7 @@ from tuppence.providers import prices
 from tuppence.providers.forwarding.additions import SMALLEST_LIMIT
 from tuppence.providers.forwarding.apis import CHAT, EMBEDDINGS, MESSAGES, Api
 from tuppence.providers.forwarding.ceiling import MAX_USES, bound_of
-from tuppence.providers.forwarding.demand import Demand, demand_of, limit_of
+from tuppence.providers.forwarding.demand import BillableContent, demand_of, limit_of
 from tuppence.providers.forwarding.request import TOOL_LIMIT_HEADER, Bound, Forwarded, unfit
 from tuppence.providers.forwarding.settings import filled_in, yielding_to
 from tuppence.providers.forwarding.translation import translated
@@ -89,7 +89,7 @@ class _Plan:
             self._window = max(self._window, 1_000_000)
         demand = self._demand = demand_of(given, spec.name, spec.image_tokens)
         if isinstance(way, Request):
-            self._demand, self._window = Demand(input_bound(way), demand.limit), None
+            self._demand, self._window = BillableContent(input_bound(way), demand.limit), None
         elif way.usual_tier and given.body.get("service_tier") in (None, "auto"):
             demand.terms["service_tier"] = way.usual_tier
         stated = demand.limit if demand.limit is not None else spec.max_tokens if given.api.limit_keys else 0

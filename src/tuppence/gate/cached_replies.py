@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tuppence.providers import prices
 from tuppence.providers.forwarding import repeating
-from tuppence.providers.forwarding.request import Forwarded, Relayed
+from tuppence.providers.forwarding.request import Forwarded, ForwardedReply
 from tuppence.providers.protocol import Reply, Request, ToolCall, Usage, counts_of
 from tuppence.store.cache import CachedAnswer
 from tuppence.store.texts import dumps
@@ -30,7 +30,7 @@ def is_complete(reply: Reply) -> bool:
 def packed(reply: Reply, spec: ModelSpec, request: Request | None = None) -> bytes | None:
     """None if it is too large, or could not be given again as it came."""
     wire = None
-    if isinstance(reply, Relayed):
+    if isinstance(reply, ForwardedReply):
         assert isinstance(request, Forwarded)
         if not (wire := repeating.kept(request.api, reply)):
             return None
@@ -55,7 +55,7 @@ def unpacked(found: CachedAnswer, spec: ModelSpec, request: Request | None = Non
     if wire and isinstance(request, Forwarded):
         if not (sent := repeating.again(request.api, wire, request.body)):
             return None
-        reply = Relayed(text, "stop", usage, calls, model, id=None, headers=sent[0], body=sent[1])
+        reply = ForwardedReply(text, "stop", usage, calls, model, id=None, headers=sent[0], body=sent[1])
     cost = cost_again(reply, spec, time.time() - found.answered_at)
     return Hit(reply, None if cost is None else cost + extra)
 

@@ -9,11 +9,11 @@ from tuppence.gate.cache_keys import narrowed, next_key
 from tuppence.gate.cached_replies import packed
 from tuppence.gate.call import Answer, Call
 from tuppence.gate.caller import Caller, Stage
-from tuppence.gate.duplicates import Lines, Turn, unsent_row
+from tuppence.gate.duplicates import CacheLookup, Lines, unsent_row
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.request_hashes import SHORT, request_hash
 from tuppence.store import cache
-from tuppence.store.cache import CachedAnswer, Wanted
+from tuppence.store.cache import CachedAnswer, CacheQuery
 from tuppence.workflow.cache_setting import CachePolicy
 
 
@@ -41,8 +41,8 @@ class Caching:
         with caller.waiting():
             return bool(wanted and await caller.store.read(partial(cache.find, wanted=wanted)))
 
-    async def _through_cache(self, call: Call, caller: Caller, wanted: Wanted) -> Answer:
-        turn, key = Turn(call, caller, wanted, self._lines), wanted.key
+    async def _through_cache(self, call: Call, caller: Caller, wanted: CacheQuery) -> Answer:
+        turn, key = CacheLookup(call, caller, wanted, self._lines), wanted.key
         try:
             with caller.waiting():
                 if hit := await turn.answer_or_claim():
@@ -71,7 +71,7 @@ def _for_the_ledger(key: str, since: float) -> str:
     return (request_hash(key, since) if since else key)[:SHORT]
 
 
-def _wanted(key: str, call: Call, caller: Caller, policy: CachePolicy) -> Wanted | None:
+def _wanted(key: str, call: Call, caller: Caller, policy: CachePolicy) -> CacheQuery | None:
     if not (own := narrowed(key, call, policy)):
         return None
-    return Wanted(own, time.time(), policy.seconds, caller.fresh_since, call.model.tier)
+    return CacheQuery(own, time.time(), policy.seconds, caller.fresh_since, call.model.tier)

@@ -42,7 +42,7 @@ class Call(NamedTuple):
         return Call(request, model, self.accounts, self.attributes)
 
 
-class Outlook(NamedTuple):
+class ReuseHint(NamedTuple):
     """What a caller knows of the calls after this one. It decides whether the prompt is worth caching."""
 
     fixed: tuple[int, int] | None = None  # the message and character up to which its step's calls agree
@@ -84,7 +84,7 @@ def utc(moment: float) -> str:
     return time.strftime("%Y-%m-%d at %H:%M UTC", time.gmtime(moment))
 
 
-class Crowded(OverBudget):
+class BudgetHeldByJobs(OverBudget):
     """Only the holds of batch jobs leave no room for a call, and those may stay for a day."""
 
     def __str__(self) -> str:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from tuppence.gate.cached_replies import is_complete
-from tuppence.gate.call import Answer, Call, Outlook
+from tuppence.gate.call import Answer, Call, ReuseHint
 from tuppence.json_types import JsonObject
 from tuppence.providers.prefixes.recent import Prefix
 from tuppence.providers.protocol import Reply
@@ -39,7 +39,7 @@ class Caller:
     run_id = ""  # or a trace's id
     in_a_run = False
     notify: Sequence[Recipient] = ()  # those to tell when one of its budgets runs low
-    outlook = Outlook()
+    outlook = ReuseHint()
     scope: tuple[str | None, ...] = (None,)  # answers are shared within one: a key's name, and more
     request_hash: str | None = None  # of the call that it has in the gate, for the ledger
     prefix = Prefix()  # likewise

@@ -12,7 +12,7 @@ from tuppence.gate.call import Call, Queued
 from tuppence.gate.caller import Caller, new_call_id
 from tuppence.gate.queueing import settings_of
 from tuppence.store import cache
-from tuppence.store.cache import CachedAnswer, Claim, Wanted
+from tuppence.store.cache import CachedAnswer, CacheQuery, Claim
 from tuppence.store.database.backend import Connection
 from tuppence.store.spending import jobs
 from tuppence.store.spending.ledger import CallRow
@@ -29,10 +29,10 @@ Found = CachedAnswer | Claim | str | None  # text is the id of a call in a batch
 log = logging.getLogger("tuppence.store")
 
 
-class Turn:
+class CacheLookup:
     """One call's wait for an answer, and then its claim if it has to fetch that itself."""
 
-    def __init__(self, call: Call, caller: Caller, wanted: Wanted, lines: Lines) -> None:
+    def __init__(self, call: Call, caller: Caller, wanted: CacheQuery, lines: Lines) -> None:
         self._call, self._caller, self._wanted, self._lines = call, caller, wanted, lines
         self._store, self._id = caller.store, new_call_id()
         self._for_a_job = call.model.tier == "batch" and caller.can_wait and not caller.is_overdue(call)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from tuppence.gate.call import Call, Crowded, OverBudget, Unpriced
+from tuppence.gate.call import BudgetHeldByJobs, Call, OverBudget, Unpriced
 from tuppence.gate.caller import Caller
 from tuppence.gate.limits import SharedPermit
 from tuppence.providers.protocol import Reply, Request
@@ -46,7 +46,7 @@ class Holds:
         permit = hold.shared_permit
         owner = owners.JOB if hold.enqueue else self._owner
 
-        def take(db: Connection) -> Crowded | Balance | str | None:
+        def take(db: Connection) -> BudgetHeldByJobs | Balance | str | None:
             if check_for_dead:
                 ownership.charge_dead_holders(db)
             if permit and permit.is_full(db):
@@ -62,7 +62,7 @@ class Holds:
                 return refusal
             if hold.caller.can_wait:  # in this transaction, so that no job's end is missed
                 waits.schedule(db, Awaited.ANY_JOB, [hold.caller.run_id])
-            return Crowded(refusal, worst_case.cost or 0)
+            return BudgetHeldByJobs(refusal, worst_case.cost or 0)
 
         try:
             refusal = await hold.caller.hold(hold.call, worst_case, take)
@@ -70,7 +70,7 @@ class Holds:
             if not hold.enqueue:
                 self.settle_unsent(hold)
             raise
-        if isinstance(refusal, Crowded):
+        if isinstance(refusal, BudgetHeldByJobs):
             raise refusal
         if not isinstance(refusal, Balance):
             return refusal

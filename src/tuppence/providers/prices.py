@@ -34,7 +34,7 @@ class Charge(NamedTuple):
     extra_cost: int = 0  # the part of `cost` above what the token counts give at the model's usual rates
 
 
-class _Dearest(NamedTuple):
+class _HighestRates(NamedTuple):
     """The highest of a model's rates on each side."""
 
     read: Decimal
@@ -131,7 +131,7 @@ def held_rates(spec: ModelConfig, input_tokens: int) -> tuple[Decimal, Decimal] 
     return (max(one.read for one in possible), max(one.written for one in possible)) if possible else None
 
 
-def _possible_rates(spec: ModelConfig, input_tokens: int) -> Collection[_Dearest]:
+def _possible_rates(spec: ModelConfig, input_tokens: int) -> Collection[_HighestRates]:
     if own := _own_rates(spec):
         return [_dearest(own.times(SLOW) if spec.tier else own)]
     name, length = registry.provider_of(spec).listed_names(spec)[0], input_tokens * (input_tokens > SHORT)
@@ -139,7 +139,9 @@ def _possible_rates(spec: ModelConfig, input_tokens: int) -> Collection[_Dearest
 
 
 @lru_cache(maxsize=4096)
-def _listed_ahead(seller: str, model: str, tier: str | None, length: int, second: int) -> frozenset[_Dearest]:
+def _listed_ahead(
+    seller: str, model: str, tier: str | None, length: int, second: int
+) -> frozenset[_HighestRates]:
     provider, now = registry.named(seller), datetime.fromtimestamp(second, UTC)
     if not (listed := provider.listing(model)):
         return frozenset()
@@ -157,9 +159,9 @@ def _as_listed(name: str, value: str) -> tuple[str, str]:
     return ("processing", value) if value == "batch" else (name, value)
 
 
-def _dearest(rates: Rates, premium: Decimal = _ONE) -> _Dearest:
+def _dearest(rates: Rates, premium: Decimal = _ONE) -> _HighestRates:
     read, written = max(rates.input, rates.cached, rates.cache_write), max(rates.output, rates.reasoning)
-    return _Dearest(read, written, rates.request, premium)
+    return _HighestRates(read, written, rates.request, premium)
 
 
 def _tokens(usage: Usage, rates: Rates) -> Decimal:

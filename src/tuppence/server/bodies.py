@@ -12,7 +12,7 @@ from starlette.types import Message, Receive, Scope
 from tuppence.json_types import Json
 from tuppence.server.admission import Refused
 from tuppence.server.replies import api_of, is_ingest
-from tuppence.server.room import Room, Transfer
+from tuppence.server.room import MemoryPool, Transfer
 from tuppence.tracing import ingest
 
 MAX_BODY = 8 * 2**20
@@ -30,7 +30,7 @@ class BodyRooms:
     """One server's. Small bodies have a room of their own, so that large ones never keep them out."""
 
     def __init__(self) -> None:
-        self.small, self.large = Room(MAX_HELD_SMALL), Room(MAX_HELD)
+        self.small, self.large = MemoryPool(MAX_HELD_SMALL), MemoryPool(MAX_HELD)
 
 
 class BodyReader:

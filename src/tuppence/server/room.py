@@ -10,7 +10,7 @@ T = TypeVar("T")
 STRIDE, STRIDE_S = 2**20, 5.0  # a transfer is slow once it has taken this long over its next stride
 
 
-class Room:
+class MemoryPool:
     def __init__(self, size: int) -> None:
         self.size, self.held = size, 0
         self.under_way: dict[Transfer, None] = {}  # the one whose last stride is longest ago comes first
@@ -34,7 +34,7 @@ class Transfer:
 
     __slots__ = ("_moved", "_timeout", "held", "is_cut_off", "room", "strode_at")
 
-    def __init__(self, room: Room) -> None:
+    def __init__(self, room: MemoryPool) -> None:
         self.room, self.held, self.is_cut_off = room, 0, False
         self.strode_at, self._moved = time.monotonic(), 0
         self._timeout: asyncio.Timeout | None = None

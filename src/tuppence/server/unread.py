@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tuppence.server.http import cut_off_on_purpose
 from tuppence.server.replies import error_reply
-from tuppence.server.room import Room, Transfer
+from tuppence.server.room import MemoryPool, Transfer
 
 MAX_UNREAD = 64 * 2**20
 PATIENCE_S = 120.0  # with a client that reads nothing
@@ -23,7 +23,7 @@ class _CutOff(Exception):
 
 class UnreadReplies:
     def __init__(self, app: ASGIApp) -> None:
-        self._app, self._room = app, Room(MAX_UNREAD)
+        self._app, self._room = app, MemoryPool(MAX_UNREAD)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

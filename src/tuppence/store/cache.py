@@ -36,7 +36,7 @@ class Claim(NamedTuple):
     tier: str | None
 
 
-class Wanted(NamedTuple):
+class CacheQuery(NamedTuple):
     """Which answers will do for a call that was made `at` some time."""
 
     key: str
@@ -78,14 +78,14 @@ def lock_of(key: str) -> str:
     return f"cache {key}"
 
 
-def find(db: Connection, wanted: Wanted) -> CachedAnswer | None:
+def find(db: Connection, wanted: CacheQuery) -> CachedAnswer | None:
     query = f"{_ANSWER} AND asked_at >= ? AND answered_at >= ? AND expires_at >= ?"
     values = wanted.key, wanted.since, wanted.at - wanted.seconds, wanted.at
     row = holding(db, lock_of(wanted.key)).execute(query, values).fetchone()
     return CachedAnswer._make(row) if row else None
 
 
-def claim_to_wait_for(db: Connection, wanted: Wanted) -> Claim | None:
+def claim_to_wait_for(db: Connection, wanted: CacheQuery) -> Claim | None:
     """No call waits for one on a slow tier that it did not choose."""
     query = f"{_CLAIMS} WHERE key = ? AND asked_at >= ? ORDER BY asked_at"
     rows = holding(db, lock_of(wanted.key)).execute(query, (wanted.key, wanted.since)).fetchall()

@@ -12,7 +12,7 @@ from tuppence.store.spending.accounts import Account
 from tuppence.store.texts import storable
 
 
-class Ended(NamedTuple):
+class EvalSummary(NamedTuple):
     finished_at: float
     scoring: str  # a hash. Evals are compared only if they have the same
     passed: int
@@ -34,10 +34,10 @@ def begin(db: Connection, workflow: str, identity: str) -> tuple[str, bool]:
     return id, True
 
 
-def finish(db: Connection, id: str, workflow: str, ended: Ended, results: Sequence[str]) -> None:
+def finish(db: Connection, id: str, workflow: str, ended: EvalSummary, results: Sequence[str]) -> None:
     """Another process may have finished it too, or pruned it."""
-    columns = ("id", "workflow", "identity", "started_at", *Ended._fields)
-    update = ", ".join(f"{name} = excluded.{name}" for name in Ended._fields)
+    columns = ("id", "workflow", "identity", "started_at", *EvalSummary._fields)
+    update = ", ".join(f"{name} = excluded.{name}" for name in EvalSummary._fields)
     db.execute(
         f"{insert_into('evals', columns)} ON CONFLICT (id) DO UPDATE SET {update}",
         (id, workflow, "", ended.finished_at, *ended),

@@ -24,7 +24,7 @@ CREATE INDEX offers_by_hash ON offers (hash)
 """
 
 
-class Families:
+class RowMatcher:
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(_SCHEMA)

@@ -51,14 +51,14 @@ class Subject(NamedTuple):
     call_id: str = ""
 
 
-class Reach(NamedTuple):
+class FeedbackScope(NamedTuple):
     """What a giver may speak of: only this key's runs and calls, or only this app's calls."""
 
     key_name: str | None = None
     app: str | None = None
 
 
-ANY = Reach()
+ANY = FeedbackScope()
 _COLUMNS = ("score", "output", "comment", "given_by", "via", "given_at", "step")
 _INSERT = insert_into("feedback", (*Subject._fields, "number", *_COLUMNS))
 
@@ -92,7 +92,7 @@ def checked(score: object, output: object, comment: object, by: str | None, via:
     )
 
 
-def add(db: Connection, id: str, given: Feedback, reach: Reach = ANY) -> Feedback:
+def add(db: Connection, id: str, given: Feedback, reach: FeedbackScope = ANY) -> Feedback:
     """Store feedback on a run or a call, in the caller's transaction. A repeat of the last is stored once."""
     subject = find(db, id, reach)
     earlier = of(db, subject)
@@ -106,7 +106,7 @@ def add(db: Connection, id: str, given: Feedback, reach: Reach = ANY) -> Feedbac
     return given
 
 
-async def give(store: Store, id: str, given: Feedback, reach: Reach = ANY) -> Feedback:
+async def give(store: Store, id: str, given: Feedback, reach: FeedbackScope = ANY) -> Feedback:
     """`add`, for a call that may only just have ended."""
     deadline = time.monotonic() + PATIENCE_S
     while time.monotonic() < deadline and await store.read(lambda db: app_calls.is_under_way(db, id)):
@@ -121,7 +121,7 @@ def give_sync(store: Store, id: str, given: Feedback) -> Feedback:
     return store.write_sync(lambda db: add(db, id, given))
 
 
-def find(db: Connection, id: str, reach: Reach = ANY) -> Subject:
+def find(db: Connection, id: str, reach: FeedbackScope = ANY) -> Subject:
     """What lies beyond `reach` is like what does not exist."""
     if app_calls.is_id(id) or reach.app:
         call = app_calls.find(db, id)
@@ -143,7 +143,7 @@ def find(db: Connection, id: str, reach: Reach = ANY) -> Subject:
     return Subject(runs.get(db, id).id)
 
 
-def no_such_call(id: str, reach: Reach) -> CallNotFound:
+def no_such_call(id: str, reach: FeedbackScope) -> CallNotFound:
     owner = (
         f"the key {reach.key_name} has" if reach.key_name else f"{reach.app} has" if reach.app else "there is"
     )

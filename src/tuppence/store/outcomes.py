@@ -39,7 +39,7 @@ class Filters(NamedTuple):
     with_feedback: bool = False
 
 
-class Episode(NamedTuple):
+class ExportRecord(NamedTuple):
     """A run, or a call that came through the gateway or was traced."""
 
     subject: Subject
@@ -63,7 +63,7 @@ class Episode(NamedTuple):
     request: Json = None
 
 
-def newest_first(store: Store, wanted: Filters) -> Iterator[Episode]:
+def newest_first(store: Store, wanted: Filters) -> Iterator[ExportRecord]:
     """Replays, a router's own calls, embeddings and uncaptured calls come only if they have feedback."""
     both = (() if wanted.step else _runs(store, wanted), _calls(store, wanted))
     return heapq.merge(*both, key=lambda episode: -episode.started_at)
@@ -91,7 +91,7 @@ def of_call(content: JsonObject) -> Json:
     return {"tool_calls": calls} if calls else "".join(str(part.get("content", "")) for part in parts)
 
 
-def _runs(store: Store, wanted: Filters) -> Iterator[Episode]:
+def _runs(store: Store, wanted: Filters) -> Iterator[ExportRecord]:
     chosen = wanted.selection
     tests = _tests(chosen, "created_at", "workflow", "id")
     if wanted.with_feedback:
@@ -108,7 +108,7 @@ def _runs(store: Store, wanted: Filters) -> Iterator[Episode]:
         tests["created_at <= ? AND (created_at < ? OR id < ?)"] = (*[rows[-1].created_at] * 2, rows[-1].id)
 
 
-def _run(db: Connection, row: RunRow) -> Episode | None:
+def _run(db: Connection, row: RunRow) -> ExportRecord | None:
     created = events.created(db, row.id)  # it may have been pruned since it was listed
     given = feedback.of(db, subject := Subject(row.id))
     if not created or (created.replay and not given):
@@ -119,7 +119,7 @@ def _run(db: Connection, row: RunRow) -> Episode | None:
         history = TurnRecalled.from_data(unpack(db, found[0])).history
     then = Definition.thaw(runs.definition(db, row.definition))
     by_flags = {name: value for name, value in then.variables.items() if name in then.overrides.variables}
-    return Episode(
+    return ExportRecord(
         *(subject, row.workflow, row.created_at, row.status, row.error, row.cost, row.basis),
         *(json.loads(row.attributes), given, True, created.input, product_of(then, of_run(db, row)), history),
         variables={**by_flags, **created.variables},
@@ -127,7 +127,7 @@ def _run(db: Connection, row: RunRow) -> Episode | None:
     )
 
 
-def _calls(store: Store, wanted: Filters) -> Iterator[Episode]:
+def _calls(store: Store, wanted: Filters) -> Iterator[ExportRecord]:
     chosen = wanted.selection
     rated = "EXISTS (SELECT 1 FROM feedback f WHERE f.run_id = spans.trace_id AND f.call_id = spans.call_id)"
     tests = _tests(chosen, "started_at", "app", "trace_id")
@@ -149,7 +149,7 @@ def _calls(store: Store, wanted: Filters) -> Iterator[Episode]:
         tests["call_id < ?"] = (calls[-1].call_id,)
 
 
-def _call(db: Connection, call: AppCall) -> Episode | None:
+def _call(db: Connection, call: AppCall) -> ExportRecord | None:
     if not (span := db.execute("SELECT content FROM spans WHERE call_id = ?", (call.call_id,)).fetchone()):
         return None
     query = (
@@ -168,7 +168,7 @@ def _call(db: Connection, call: AppCall) -> Episode | None:
         return None
     basis = basis_of(estimated, cost is None or units is not None)
     head = (subject, call.app, call.started_at, _status(call), call.error, cost or 0, basis)
-    episode = Episode(*head, json.loads(call.labels), given, step=call.step, model=model)
+    episode = ExportRecord(*head, json.loads(call.labels), given, step=call.step, model=model)
     return _with_content(episode, content) if content else episode
 
 
@@ -179,7 +179,7 @@ def inputs_in(content: JsonObject) -> list[Json]:
     return [sent, *(_words(turn.get("content", turn.get("parts"))) for turn in turns[-1:])]
 
 
-def _with_content(episode: Episode, content: JsonObject) -> Episode:
+def _with_content(episode: ExportRecord, content: JsonObject) -> ExportRecord:
     """A plain conversation becomes a prompt with its history. Any other input stays as it was sent."""
     sent, system = content.get("input"), content.get("system")
     episode = episode._replace(

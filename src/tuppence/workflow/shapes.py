@@ -32,7 +32,7 @@ class _SlowPattern(BadPattern):
     pass
 
 
-class Misfit(NamedTuple):
+class SchemaViolation(NamedTuple):
     keys: tuple[str | int, ...]  # that lead to the part of the value
     message: str
 
@@ -42,7 +42,7 @@ def problems(shape: Shape, value: object, folder: str | None) -> list[str]:
     return [problem_at(*misfit) for misfit in misfits(shape, value, folder)]
 
 
-def misfits(shape: Shape, value: object, folder: str | None) -> list[Misfit]:
+def misfits(shape: Shape, value: object, folder: str | None) -> list[SchemaViolation]:
     from jsonschema.exceptions import best_match
     from referencing.exceptions import Unresolvable
 
@@ -54,24 +54,26 @@ def misfits(shape: Shape, value: object, folder: str | None) -> list[Misfit]:
             for error in islice(_validator(cache_key(shape)).iter_errors(value), MAX_PROBLEMS)
         ]
     except Unresolvable:
-        return [Misfit((), "a `$ref` in the schema points outside it")]
+        return [SchemaViolation((), "a `$ref` in the schema points outside it")]
     except _TooManyRefs:
         message = f"checking it follows more than {allowed:,} of the schema's `$ref`s; simplify the schema"
-        return [Misfit((), message)]
+        return [SchemaViolation((), message)]
     except _SlowPattern as slow:
-        return [Misfit((), f"in the schema, {slow}")]
+        return [SchemaViolation((), f"in the schema, {slow}")]
     except BadPattern as bad:  # a server's schema is not checked at load, nor a pydantic model's
         if not shape.model:
-            return [Misfit((), f"in the schema, {bad}")]
+            return [SchemaViolation((), f"in the schema, {bad}")]
         errors = []  # pydantic's patterns have a dialect of their own, and it checks them below
     except RecursionError:
-        return [Misfit((), "the value is nested too deeply, or the schema refers to itself without end")]
+        return [
+            SchemaViolation((), "the value is nested too deeply, or the schema refers to itself without end")
+        ]
     if errors or not shape.model:
-        return [Misfit(tuple(error.absolute_path), error.message) for error in errors]
+        return [SchemaViolation(tuple(error.absolute_path), error.message) for error in errors]
     try:
         shape.model.load(folder).model_validate_json(json.dumps(value))
     except ValidationError as error:
-        return [Misfit(detail["loc"], detail["msg"]) for detail in error.errors()[:MAX_PROBLEMS]]
+        return [SchemaViolation(detail["loc"], detail["msg"]) for detail in error.errors()[:MAX_PROBLEMS]]
     return []
 
 

@@ -9,14 +9,14 @@ import pytest
 
 from tuppence.gate.student import bound, examples, numerics
 from tuppence.gate.student.price import PriceEstimate
-from tuppence.gate.student.tally import MAX_EXAMPLES, Arrival, Guess, Outdated, Reason, StudentTally
+from tuppence.gate.student.tally import MAX_EXAMPLES, Guess, InputHistory, Outdated, Reason, StudentTally
 
 YES, NO = {"$": "true"}, {"$": "false"}
 _numbers = itertools.count()
 
 
 def new_input():
-    return Arrival(f"{next(_numbers):08x}")
+    return InputHistory(f"{next(_numbers):08x}")
 
 
 def play(calls, chance_of_a_mistake, seed=0, tally=None, teacher=True):
@@ -43,7 +43,9 @@ def test_the_bound_holds_at_every_look_although_calls_are_chosen_by_their_result
             if call % 3 == 0 or caught > 1.5 * checked:
                 checked, caught = checked + doubt, caught + (draw.random() < 1.5 * doubt)
             if call % 20 == 0 and answered:
-                gap = min(gap, bound.most_wrong(bound.Doubts(answered, checked, caught)) / (wrong or 0.1))
+                gap = min(
+                    gap, bound.most_wrong(bound.DoubtTotals(answered, checked, caught)) / (wrong or 0.1)
+                )
         broken, closest = broken + (gap < 1), closest + (gap < 1.5)
     assert broken <= 7
     assert closest > 30  # and it is not idly wide
@@ -64,7 +66,7 @@ def test_the_promise_holds_and_is_used_whatever_the_scale_of_the_doubts(factor):
 
 
 def test_an_easy_step_is_taken_over_although_its_checks_find_no_mistake():
-    assert bound.most_wrong(bound.Doubts(answered=3, checked=1, caught=0)) < 45
+    assert bound.most_wrong(bound.DoubtTotals(answered=3, checked=1, caught=0)) < 45
 
 
 def test_audits_alone_hold_a_student_whose_surest_guesses_are_its_worst():

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from tuppence.server.dashboard.value_form import MAX_FIELDS, ValueForm
 from tuppence.workflow.edited import schema_like
-from tuppence.workflow.shapes import Misfit
+from tuppence.workflow.shapes import SchemaViolation
 
 
 class Part(BaseModel):
@@ -61,7 +61,7 @@ def test_a_fault_names_its_field(value, schema, typed, faults):
 
 def test_a_fault_follows_an_item_that_has_moved_up():
     (form := ValueForm([1, 2], schema_like([1]))).read({"/0!": "on"})
-    form.blame(Misfit((0,), "too small"))
+    form.blame(SchemaViolation((0,), "too small"))
     assert form.faults == {"/1": "too small"}
 
 

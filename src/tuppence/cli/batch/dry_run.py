@@ -4,7 +4,7 @@ from tuppence.batch.batch import Batch
 from tuppence.cli.terminal import cost, counted, one_line, say, say_json, table, warn
 from tuppence.costs.estimate import typical
 from tuppence.costs.estimate.forecast import Forecast, Levers, forecast, precedent_of
-from tuppence.costs.estimate.typical import Precedent
+from tuppence.costs.estimate.typical import PastRuns
 from tuppence.engine.start import refuse_unpriced
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import Money, dollars, rounded_up, to_usd
@@ -16,7 +16,7 @@ _REASONS_SHOWN = 5
 
 
 def show_forecast(batch: Batch, definition: Definition, db: str | None, as_json: bool) -> None:
-    done, precedent = set[int](), Precedent()
+    done, precedent = set[int](), PastRuns()
     if exists(db):
         with open_store(db) as store:
             done, precedent = store.read_sync(lambda tx: (batch.look(tx), precedent_of(tx, definition)))

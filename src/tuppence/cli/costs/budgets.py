@@ -14,7 +14,7 @@ from tuppence.json_types import JsonObject
 from tuppence.money import dollars, to_usd
 
 if TYPE_CHECKING:
-    from tuppence.costs.standings import Standing
+    from tuppence.costs.standings import BudgetStatus
 
 VALUES_SHOWN = 20  # of one entry's `each`
 
@@ -56,7 +56,7 @@ def budgets(
             say(f"Not shown: {more:,} more of {budget.each} in {budget.called}. --json lists them all.")
 
 
-def _cells(standing: "Standing") -> list[str]:
+def _cells(standing: "BudgetStatus") -> list[str]:
     budget, value, spent, held, resets_at = standing
     covered = [
         budget.covers and f"workflow {budget.covers}",
@@ -72,7 +72,7 @@ def _cells(standing: "Standing") -> list[str]:
     ]
 
 
-def _document(standing: "Standing") -> JsonObject:
+def _document(standing: "BudgetStatus") -> JsonObject:
     budget, value, spent, held, resets_at = standing
     return {
         "name": budget.name,

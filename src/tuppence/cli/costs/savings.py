@@ -8,7 +8,7 @@ from tuppence.cli.terminal import cost, counted, one_line, say, say_json, table
 from tuppence.money import Money, dollars
 
 if TYPE_CHECKING:
-    from tuppence.costs.savings.levers import Amount
+    from tuppence.costs.savings.levers import LeverSaving
     from tuppence.costs.savings.report import LeverTotal, SavingsReport
     from tuppence.store.database.backend import Connection
 
@@ -84,11 +84,11 @@ def _print_possible(possible: "list[LeverTotal]", spent: Money) -> None:
         say("\nThe amounts add up: no call's saving is counted under two levers.")
 
 
-def _line(step: "Amount") -> str:
+def _line(step: "LeverSaving") -> str:
     return f"{step.setting}  # {'; '.join(filter(None, (step.where, step.caveat)))}"
 
 
-def _print_steps(steps: "list[Amount]") -> None:
+def _print_steps(steps: "list[LeverSaving]") -> None:
     rows = [
         [
             _dollars(step),
@@ -108,6 +108,6 @@ def _print_indented(rows: list[list[str]], indent: int, right: tuple[int, ...]) 
         say(" " * indent + line)
 
 
-def _dollars(of: "LeverTotal | Amount") -> str:
+def _dollars(of: "LeverTotal | LeverSaving") -> str:
     amount = cost(Money.of(round(of.amount), unpriced=of.unpriced))
     return f"~{amount} (a guess)" if of.guess and of.amount else amount

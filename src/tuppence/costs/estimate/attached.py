@@ -18,14 +18,14 @@ from tuppence.workflow.definition import Agent, Step
 from tuppence.workflow.values import to_text
 
 
-class Attached(NamedTuple):
+class ExpectedFiles(NamedTuple):
     parts: Sequence[FilePart] = ()
     unknowns: Unknowns = frozenset()
 
 
 def attached(
     step: Step, agent: Agent, names: Names, prompt: Size, history: Sequence[Sequence[str]]
-) -> Attached:
+) -> ExpectedFiles:
     files, unknowns = list[JsonObject](), set[str]()
     for written in step.files:
         for size in (found := rendering.expression(written, names)).options or (found,):
@@ -49,7 +49,7 @@ def attached(
             files += _written_in(part)
     remembered = [file for said, _ in history for file in references.split(said)[1]]
     distinct = {(file[references.MARK], to_text(file.get("page"))): file for file in files}
-    return Attached([*map(_part, (*distinct.values(), *remembered))], frozenset(unknowns))
+    return ExpectedFiles([*map(_part, (*distinct.values(), *remembered))], frozenset(unknowns))
 
 
 def _read_by(template: Json, names: Names) -> Iterator[Size]:

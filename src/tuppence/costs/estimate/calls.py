@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tuppence.agents import loop
 from tuppence.agents.binding import DELEGATION, function_offer
 from tuppence.costs.estimate import rendering, sizes
-from tuppence.costs.estimate.attached import Attached
+from tuppence.costs.estimate.attached import ExpectedFiles
 from tuppence.costs.estimate.rendering import Names
 from tuppence.costs.estimate.sizes import Size, Unknowns
 from tuppence.gate.bounds import input_bound, size
@@ -29,7 +29,7 @@ from tuppence.workflow.values import MAX_TEXT
 _LONGEST_FAULT = "\U0010ffff" * 10_000  # more than a re-ask quotes, in the widest characters
 _LONGEST_RESULT = 6 * MAX_TEXT  # bytes of a tool's result, if each character is escaped
 _SEPARATE_TURNS = 100  # later ones each count as the last
-_NO_FILES = Attached()
+_NO_FILES = ExpectedFiles()
 
 
 class WorstCase(NamedTuple):
@@ -48,7 +48,7 @@ class AgentCost:
         names: Names,
         prompt: Size,
         history: list[list[str]],
-        files: Attached = _NO_FILES,
+        files: ExpectedFiles = _NO_FILES,
     ) -> None:
         self._files = files.parts
         self._definition, self._agent = definition, agent

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from tuppence.batch.columns import columns_that_matter
 from tuppence.batch.version import version_of
 from tuppence.costs.estimate.ceiling import ceilings
-from tuppence.costs.estimate.typical import Precedent, StepVolume, typical
+from tuppence.costs.estimate.typical import PastRuns, StepVolume, typical
 from tuppence.costs.estimate.usual import recent_runs
 from tuppence.engine.start import nano_budget
 from tuppence.json_types import Json
@@ -43,7 +43,7 @@ class Forecast:
     reasons: Counter[str] = field(default_factory=Counter)  # each with the number of rows that it holds for
     volumes: list[StepVolume] = field(default_factory=list)  # of an average row
     distinct_volumes: list[StepVolume] = field(default_factory=list)  # of one that is no duplicate
-    precedent: Precedent = field(default_factory=Precedent)
+    precedent: PastRuns = field(default_factory=PastRuns)
     unforeseen: list[str] = field(default_factory=list)  # steps that may ask models, and are not counted
 
     @property
@@ -111,7 +111,7 @@ def _is_cached(part: StepVolume) -> bool:
     return bool(policy_of(part.step.cache, part.owner.agent_of(part.step).cache, part.model.cache))
 
 
-def forecast(definition: Definition, inputs: Iterable[Json], precedent: Precedent) -> Forecast:
+def forecast(definition: Definition, inputs: Iterable[Json], precedent: PastRuns) -> Forecast:
     found, cap = Forecast(precedent=precedent), nano_budget(definition.budget)
     columns, apart = columns_that_matter(definition), attributes_within(definition)
     known: dict[str, tuple[int, Collection[str]]] = {}  # each distinct row's ceiling, or why it has none
@@ -152,7 +152,7 @@ class _Sample:
             self.kept[place] = row
 
 
-def precedent_of(db: Connection, definition: Definition) -> Precedent:
+def precedent_of(db: Connection, definition: Definition) -> PastRuns:
     """A version that differs only in what it may spend, or in the ways to save, counts as the same."""
     rows: Sequence[runs.RunRow] = [*recent_runs(db, definition, True), *recent_runs(db, definition, False)]
     version = version_of(definition)
@@ -165,4 +165,4 @@ def precedent_of(db: Connection, definition: Definition) -> Precedent:
     same = [row for row in rows if row.definition in alike]
     ids = [row.id for row in same or rows]
     inputs = [created.input for row in same if (created := events.created(db, row.id))]
-    return Precedent(len(ids), traffic.of_runs(db, ids), inputs)
+    return PastRuns(len(ids), traffic.of_runs(db, ids), inputs)

@@ -47,7 +47,7 @@ class StepVolume(NamedTuple):
         )
 
 
-class Precedent(NamedTuple):
+class PastRuns(NamedTuple):
     """Completed runs of the same workflow. `inputs` are given only if it was the same version."""
 
     runs: int = 0
@@ -55,7 +55,7 @@ class Precedent(NamedTuple):
     inputs: Sequence[Json] = ()
 
 
-def typical(definition: Definition, inputs: Sequence[Json], precedent: Precedent) -> list[StepVolume]:
+def typical(definition: Definition, inputs: Sequence[Json], precedent: PastRuns) -> list[StepVolume]:
     """The average for one run, over these inputs."""
     billed = defaultdict[str, list[StepTotals]](list)
     for totals in precedent.totals:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tuppence.costs.volumes import Volume
 from tuppence.providers.prefixes.recent import LIFETIME_S
 from tuppence.store.spending.ledger import FAILED
-from tuppence.store.spending.traffic import CallFacts, Lane
+from tuppence.store.spending.traffic import CallFacts, CallGroup
 
 CACHE_DAYS = 7
 _CACHE_S = CACHE_DAYS * 86_400
@@ -16,15 +16,15 @@ _SIZE_STEPS = 30  # two sizes that are within about 3% are taken for the same
 
 
 @dataclass(slots=True)
-class Paid:
+class CallTotals:
     """Some calls of one lane. `cost` leaves out what their tokens do not explain, such as searches."""
 
     cost: int = 0
     extra_cost: int = 0
     volume: Volume = field(default_factory=Volume)
 
-    def plus(self, other: "Paid") -> "Paid":
-        return Paid(
+    def plus(self, other: "CallTotals") -> "CallTotals":
+        return CallTotals(
             self.cost + other.cost, self.extra_cost + other.extra_cost, self.volume.plus(other.volume)
         )
 
@@ -37,7 +37,7 @@ class Paid:
 
 
 @dataclass(slots=True)
-class Marked:
+class PromptCacheEstimate:
     """What the gate's marks would have done for calls that neither read nor wrote a provider's cache."""
 
     calls: int = 0
@@ -48,10 +48,12 @@ class Marked:
 
 @dataclass(slots=True)
 class Findings:
-    firsts: Paid = field(default_factory=Paid)
-    repeats: Paid = field(default_factory=Paid)  # of a request that had been answered
-    marked: Marked = field(default_factory=Marked)
-    firsts_marked: Marked = field(default_factory=Marked)  # if the repeats had not been sent
+    firsts: CallTotals = field(default_factory=CallTotals)
+    repeats: CallTotals = field(default_factory=CallTotals)  # of a request that had been answered
+    marked: PromptCacheEstimate = field(default_factory=PromptCacheEstimate)
+    firsts_marked: PromptCacheEstimate = field(
+        default_factory=PromptCacheEstimate
+    )  # if the repeats had not been sent
     used_a_cache: int = 0  # calls that read or wrote the provider's
     unhashed: int = 0
 
@@ -61,10 +63,10 @@ class _ProviderCache:
 
     def __init__(self) -> None:
         self._prefixes: dict[tuple[str, str | None], tuple[float, int]] = {}  # last use, and if it is cached
-        self._turns: dict[tuple[Lane, int], float] = {}  # when a turn of about this size was written
+        self._turns: dict[tuple[CallGroup, int], float] = {}  # when a turn of about this size was written
         self._swept_at = 0.0
 
-    def use(self, lane: Lane, call: CallFacts, minimum: int, into: Marked) -> None:
+    def use(self, lane: CallGroup, call: CallFacts, minimum: int, into: PromptCacheEstimate) -> None:
         _, _, model, tier, in_a_batch, _, at, _, _, prefix, size, continued, _, _, whole, _, r, w, _ = call
         stale, read, cached, was_marked = at - LIFETIME_S, 0, 0, r or w
         if size >= minimum:
@@ -93,18 +95,18 @@ def look_back(
     calls: Iterable[CallFacts],
     minimum_of: Callable[[str], int | None],
     first_hits: Mapping[tuple[str, str, str], float],
-) -> dict[Lane, Findings]:
+) -> dict[CallGroup, Findings]:
     """`minimum_of` gives the fewest tokens that a model caches, or None if it takes no marks.
 
     `first_hits` is by workflow, step and model. The cache was on by then, so only a later answer can show
     that more is to be had from it.
     """
-    lanes: dict[CallFacts, tuple[Lane, Findings, int | None, list[CallFacts], list[CallFacts]]] = {}
+    lanes: dict[CallFacts, tuple[CallGroup, Findings, int | None, list[CallFacts], list[CallFacts]]] = {}
     answered, answered_before, turned_at = dict[str, float](), dict[str, float](), -math.inf
     as_sent, without_repeats = _ProviderCache(), _ProviderCache()
     for call in calls:
         if not (known := lanes.get(key := call[:6])):
-            lane = Lane._make(key)
+            lane = CallGroup._make(key)
             known = lanes[key] = lane, Findings(), None if lane.is_replay else minimum_of(lane.model), [], []
         lane, found, minimum, firsts, repeats = known
         at, overhead, request, _, size, continued = call[6:12]

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from tuppence.costs.savings.hindsight import CACHE_DAYS, Findings, Marked, Paid
+from tuppence.costs.savings.hindsight import CACHE_DAYS, CallTotals, Findings, PromptCacheEstimate
 from tuppence.costs.volumes import Volume
 from tuppence.money import Money
 from tuppence.providers.caching_rules import rules_of
 from tuppence.providers.protocol import Tier
 from tuppence.providers.tiers import why_not
 from tuppence.store.sources import Source
-from tuppence.store.spending.traffic import Lane
+from tuppence.store.spending.traffic import CallGroup
 from tuppence.workflow.definition import ModelSpec
 
 REASONING_CUT = 0.5  # the guess at what a lower effort takes off
@@ -40,7 +40,7 @@ TITLES = {
 }
 
 
-class Amount(NamedTuple):
+class LeverSaving(NamedTuple):
     """What a lever has saved or would have, in nano-dollars, on one step and model."""
 
     lever: Lever
@@ -61,7 +61,7 @@ class Amount(NamedTuple):
         return Money.of(round(self.amount), self.guess, self.unpriced)
 
 
-def used(lane: Lane, found: Findings, spec: ModelSpec, with_unsent: float) -> Iterator[Amount]:
+def used(lane: CallGroup, found: Findings, spec: ModelSpec, with_unsent: float) -> Iterator[LeverSaving]:
     """A call that was not sent is on record at what it would have cost with these levers on.
 
     So they are credited with what they took off that, in the same proportion as for the calls that were sent.
@@ -71,17 +71,19 @@ def used(lane: Lane, found: Findings, spec: ModelSpec, with_unsent: float) -> It
     volume, cost, place = paid.volume, paid.cost * with_unsent, lane[:3]
     at_normal_tier = cost / _ratio(volume.cost(spec, lane.tier), volume.cost(spec))
     if lane.tier:
-        yield Amount(Lever.TIER, *place, round(volume.calls), at_normal_tier - cost)
+        yield LeverSaving(Lever.TIER, *place, round(volume.calls), at_normal_tier - cost)
     if found.used_a_cache:
         uncached = at_normal_tier * _share(volume, volume.cached(0, 0), spec)
         if uncached != at_normal_tier:  # a local model reuses prompts too, but at the same price
-            yield Amount(Lever.PROMPT_CACHE, *place, found.used_a_cache, uncached - at_normal_tier)
+            yield LeverSaving(Lever.PROMPT_CACHE, *place, found.used_a_cache, uncached - at_normal_tier)
 
 
-def unused(lane: Lane, found: Findings, spec: ModelSpec, source: Source) -> tuple[list[Amount], float]:
+def unused(
+    lane: CallGroup, found: Findings, spec: ModelSpec, source: Source
+) -> tuple[list[LeverSaving], float]:
     """What each lever would have saved, which may be nothing, and what would have been left to pay."""
     whole, firsts, place = found.firsts.plus(found.repeats), found.firsts, lane[:3]
-    calls, amounts = round(firsts.volume.calls), list[Amount]()
+    calls, amounts = round(firsts.volume.calls), list[LeverSaving]()
 
     # A price of the user's may lack the rates of a cache, which the listed one then stands in for.
     rules = rules_of(spec)
@@ -103,25 +105,27 @@ def unused(lane: Lane, found: Findings, spec: ModelSpec, source: Source) -> tupl
     best, volume, how = min(options, key=lambda option: option[0].cost(rated) or 0)
     if (cut := whole.cost * (1 - _share(whole.volume, best, rated))) > 0:
         marked, guess = found.marked.calls or found.used_a_cache, found.marked.conversations
-        amounts.append(Amount(Lever.PROMPT_CACHE, *place, marked, cut, cut, *how, guess))
+        amounts.append(LeverSaving(Lever.PROMPT_CACHE, *place, marked, cut, cut, *how, guess))
     else:
         cut, volume = 0, firsts.volume
 
     left, repeats = firsts.cost * _share(firsts.volume, volume, rated), found.repeats
     cut, alone = whole.cost - cut - left + repeats.extra_cost, float(repeats.cost + repeats.extra_cost)
-    amounts.append(Amount(Lever.CACHE, *place, round(repeats.volume.calls), cut, alone, *_caching(source)))
+    amounts.append(
+        LeverSaving(Lever.CACHE, *place, round(repeats.volume.calls), cut, alone, *_caching(source))
+    )
 
     if slow := _slow_tier(lane, whole, spec, source):
         share = 1 - _ratio(whole.volume.cost(spec, slow), whole.volume.cost(spec))
         how = _waiting(lane, slow, source, needs_its_cache=bool(volume.cached_tokens))
-        amounts.append(Amount(Lever.TIER, *place, calls, left * share, whole.cost * share, *how))
+        amounts.append(LeverSaving(Lever.TIER, *place, calls, left * share, whole.cost * share, *how))
         left -= left * share
 
     if volume.reasoning_tokens and volume.cost(spec):
         cut = left * REASONING_CUT * _share(volume, volume.reasoning, spec)
         alone = whole.cost * REASONING_CUT * _share(whole.volume, whole.volume.reasoning, spec)
         how = "reasoning_effort: low", _ON[source], "if that halves the reasoning. It may change the answers"
-        amounts.append(Amount(Lever.REASONING, *place, calls, cut, alone, *how, guess=True))
+        amounts.append(LeverSaving(Lever.REASONING, *place, calls, cut, alone, *how, guess=True))
         left -= cut
     return amounts, left
 
@@ -150,7 +154,7 @@ def _marking(source: Source, has_rates: bool) -> tuple[str, str, str]:
     return "prompt_cache: true", "which is the default: take out `prompt_cache: false`", ""
 
 
-def _waiting(lane: Lane, tier: Tier, source: Source, needs_its_cache: bool) -> tuple[str, str, str]:
+def _waiting(lane: CallGroup, tier: Tier, source: Source, needs_its_cache: bool) -> tuple[str, str, str]:
     caveat = f"if the answers can wait {'up to a day' if tier == 'batch' else 'for minutes'}"
     if needs_its_cache and tier == "batch":
         caveat += ". Less, if a job misses the prompt cache"
@@ -161,7 +165,7 @@ def _waiting(lane: Lane, tier: Tier, source: Source, needs_its_cache: bool) -> t
     return f"tier: {tier}", "on the model" if source == "workflow" else _ON[source], caveat
 
 
-def _slow_tier(lane: Lane, paid: Paid, spec: ModelSpec, source: Source) -> Tier | None:
+def _slow_tier(lane: CallGroup, paid: CallTotals, spec: ModelSpec, source: Source) -> Tier | None:
     """An app cannot wait for a batch job."""
     listed = paid.volume.cost(spec)
     if lane.tier or not listed or (source != "workflow" and paid.cost < _ALREADY_SLOW * listed):
@@ -171,7 +175,7 @@ def _slow_tier(lane: Lane, paid: Paid, spec: ModelSpec, source: Source) -> Tier 
     return next((tier for tier in offered if tier == "flex" or source == "workflow"), None)
 
 
-def _with_marks(paid: Paid, marked: Marked) -> Volume:
+def _with_marks(paid: CallTotals, marked: PromptCacheEstimate) -> Volume:
     return paid.volume.cached(
         paid.volume.cached_tokens + marked.read, paid.volume.cache_write_tokens + marked.written
     )

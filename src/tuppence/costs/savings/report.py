@@ -8,7 +8,7 @@ from functools import cache
 from tuppence.costs.breakdown import figures
 from tuppence.costs.savings import levers
 from tuppence.costs.savings.hindsight import look_back
-from tuppence.costs.savings.levers import Amount, Lever
+from tuppence.costs.savings.levers import Lever, LeverSaving
 from tuppence.costs.savings.student import StepCost, student_amounts, worth_trying
 from tuppence.costs.tariffs import Tariffs
 from tuppence.json_types import Json, JsonObject
@@ -27,7 +27,7 @@ _SUMMED = ("calls", "amount", "alone", "unpriced")
 @dataclass
 class LeverTotal:
     lever: Lever
-    steps: list[Amount]  # largest first
+    steps: list[LeverSaving]  # largest first
 
     @property
     def amount(self) -> int:
@@ -59,7 +59,7 @@ class LeverTotal:
 
     def by_setting(self) -> list["LeverTotal"]:
         """Its steps, apart by what turns it on for them."""
-        found = defaultdict[tuple[str, str, str], list[Amount]](list)
+        found = defaultdict[tuple[str, str, str], list[LeverSaving]](list)
         for step in self.steps:
             found[step.setting, step.where, step.caveat].append(step)
         return [LeverTotal(self.lever, steps) for steps in found.values()]
@@ -71,7 +71,9 @@ class SavingsReport:
     saved: list[LeverTotal]  # both largest first
     possible: list[LeverTotal]
     notes: list[str]
-    untried: list[Amount]  # steps that a student could take, if none was tried. `amount` is what each cost
+    untried: list[
+        LeverSaving
+    ]  # steps that a student could take, if none was tried. `amount` is what each cost
 
     @property
     def was_saved(self) -> Money:
@@ -115,10 +117,12 @@ def savings_report(
 
     not_sent = unsent.lines(db, selection)
     saved = [
-        Amount(Lever(u.answered_by), *u[1:4], u.calls, u.saved, guess=bool(u.estimated), unpriced=u.unpriced)
+        LeverSaving(
+            Lever(u.answered_by), *u[1:4], u.calls, u.saved, guess=bool(u.estimated), unpriced=u.unpriced
+        )
         for u in not_sent
     ]
-    possible, unhashed, rateless = list[Amount](), 0, set[str]()
+    possible, unhashed, rateless = list[LeverSaving](), 0, set[str]()
     latest_first = sorted(not_sent, key=lambda line: -line.first_at)
     first_hits = {line[1:4]: line.first_at for line in latest_first if line.answered_by == "cache"}
     lanes = look_back(traffic.calls_in_order(db, selection), minimum_of, first_hits)
@@ -158,8 +162,8 @@ def savings_report(
     return SavingsReport(spend.total(lines), _by_lever(saved), _by_lever(possible), notes, untried)
 
 
-def _by_lever(amounts: Iterable[Amount]) -> list[LeverTotal]:
-    merged = defaultdict[Lever, dict[tuple[str, ...], Amount]](dict)
+def _by_lever(amounts: Iterable[LeverSaving]) -> list[LeverTotal]:
+    merged = defaultdict[Lever, dict[tuple[str, ...], LeverSaving]](dict)
     for new in amounts:
         key = new.workflow, new.step, new.model, new.setting
         if old := merged[new.lever].get(key):
@@ -170,13 +174,13 @@ def _by_lever(amounts: Iterable[Amount]) -> list[LeverTotal]:
     return sorted(totals, key=lambda total: -total.amount)
 
 
-def _usd(*parts: LeverTotal | Amount) -> float | None:
+def _usd(*parts: LeverTotal | LeverSaving) -> float | None:
     amount = round(sum(part.amount for part in parts))
     return None if not amount and any(part.unpriced for part in parts) else to_usd(amount)
 
 
 def _lever(total: LeverTotal, advice: bool) -> JsonObject:
-    def sums(of: LeverTotal | Amount) -> JsonObject:
+    def sums(of: LeverTotal | LeverSaving) -> JsonObject:
         alone = {"alone_usd": to_usd(round(of.alone))} if advice else {}
         return {"usd": _usd(of), **alone, "calls": of.calls, "guess": of.guess}
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tuppence.agents import structured
 from tuppence.agents.loop import REASK
-from tuppence.costs.savings.levers import Amount, Lever
+from tuppence.costs.savings.levers import Lever, LeverSaving
 from tuppence.gate.student.tally import MAX_EXAMPLES
 from tuppence.gate.student.workers import NoEncoder, begin_loading
 from tuppence.store import past_calls, students
@@ -26,13 +26,13 @@ _GLANCE = 40  # calls that tell whether a step's answers have the right form
 _READING_S = 60  # spent on one step's prompts, at most
 
 
-class Lesson(NamedTuple):
+class TrainingExample(NamedTuple):
     text: str
     label: Label
     cost: int
 
 
-class Tried(NamedTuple):
+class TrialOutcome(NamedTuple):
     calls: int
     answered: int
     wrong: int
@@ -45,7 +45,9 @@ class StepCost(NamedTuple):
     left: float = 0  # after the other levers
 
 
-def try_student(db: Connection, workflow: str, step: str, agreement: float = AGREEMENT) -> Tried | None:
+def try_student(
+    db: Connection, workflow: str, step: str, agreement: float = AGREEMENT
+) -> TrialOutcome | None:
     """What a student would have done on a step's newest calls, from nothing. Raises NoEncoder.
 
     None if the step's answers do not come from a fixed set, or too few of its calls are stored.
@@ -66,14 +68,14 @@ def try_student(db: Connection, workflow: str, step: str, agreement: float = AGR
         answers = trial.answers(inputs, [each.label for each in lessons])
         taken = [(answer, each) for answer, each in zip(answers, lessons, strict=True) if answer]
     share = sum(each.cost for _, each in taken) / (sum(each.cost for each in lessons) or 1)
-    return Tried(len(lessons), len(taken), sum(answer != each.label for answer, each in taken), share)
+    return TrialOutcome(len(lessons), len(taken), sum(answer != each.label for answer, each in taken), share)
 
 
 def student_amounts(
     db: Connection, costs: Mapping[tuple[str, str, str], StepCost], source_of: Callable[[str], Source]
-) -> tuple[list[Amount], list[str]]:
+) -> tuple[list[LeverSaving], list[str]]:
     """`costs` is by workflow, step and model. The notes name the other steps that a student could take."""
-    amounts, notes, trials = list[Amount](), list[str](), 0
+    amounts, notes, trials = list[LeverSaving](), list[str](), 0
     for place in _learnable(db, costs):
         (workflow, step, model), (calls, cost, left) = place, costs[place]
         could = f"A student could take {step} in {workflow}"
@@ -96,18 +98,18 @@ def student_amounts(
         )
         figures = round(calls * tried.answered / tried.calls), left * share, cost * share
         amounts.append(
-            Amount(Lever.STUDENT, *place, *figures, *_setting(model, source_of(workflow)), outcome)
+            LeverSaving(Lever.STUDENT, *place, *figures, *_setting(model, source_of(workflow)), outcome)
         )
     return amounts, notes
 
 
 def worth_trying(
     db: Connection, costs: Mapping[tuple[str, str, str], StepCost], source_of: Callable[[str], Source]
-) -> list[Amount]:
+) -> list[LeverSaving]:
     """The steps that `student_amounts` would try, each with what it cost. It loads no encoder."""
     busy = {place: cost for place, cost in costs.items() if cost.calls >= FEWEST_CALLS}
     return [
-        Amount(Lever.STUDENT, *place, *busy[place][:2], 0, *_setting(place[2], source_of(place[0])))
+        LeverSaving(Lever.STUDENT, *place, *busy[place][:2], 0, *_setting(place[2], source_of(place[0])))
         for place in islice(_learnable(db, busy), MAX_TRIALS)
     ]
 
@@ -133,7 +135,7 @@ def _setting(model: str, source: Source) -> tuple[str, str]:
 
 def _lessons(
     db: Connection, workflow: str, step: str, limit: int
-) -> tuple[list[Lesson], dict[str, list[str]]]:
+) -> tuple[list[TrainingExample], dict[str, list[str]]]:
     """The newest first, of those with the newest call's schema and model. Repeats are left to the cache."""
     in_runs = list(past_calls.in_runs(db, workflow, step, limit))
     calls = in_runs or list(past_calls.in_traces(db, workflow, step, limit))
@@ -145,11 +147,13 @@ def _lessons(
     except Unlearnable:
         return [], {}
     alike = [call for call in calls if (call.schema, call.model) == (schema, model) and call.messages]
-    lessons: dict[str, Lesson] = {}
+    lessons: dict[str, TrainingExample] = {}
     for call in alike:
         text = "\n\n".join(message["content"] for message in call.messages)
         if not call.messages[-1]["content"].startswith(REASK):
-            lessons.setdefault(text, Lesson(text, _label(call), 1 if call.cost is None else call.cost))
+            lessons.setdefault(
+                text, TrainingExample(text, _label(call), 1 if call.cost is None else call.cost)
+            )
     counts = Counter(frozenset(each.label.items()) for each in lessons.values() if each.label)
     repeated = sum(count for count in counts.values() if count > 1)
     from_a_set = declared or (len(counts) > 1 and repeated >= max(4, len(lessons) / 4))

@@ -16,7 +16,7 @@ from tuppence.store.feedback import MAX_OUTPUT
 from tuppence.workflow.edited import alternatives, fields_of, member_schema, schema_like
 from tuppence.workflow.fields import Shape
 from tuppence.workflow.findings import suggest
-from tuppence.workflow.shapes import Misfit, misfits, problem_at
+from tuppence.workflow.shapes import SchemaViolation, misfits, problem_at
 from tuppence.workflow.values import MAX_DEPTH, excess, json_copy, kind_of, plain, size_of, spellings
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False}
@@ -31,7 +31,7 @@ _CALLED = {
 
 
 class BadCorrection(UsageError):
-    def __init__(self, message: str, parts: Sequence[Misfit] = ()) -> None:
+    def __init__(self, message: str, parts: Sequence[SchemaViolation] = ()) -> None:
         super().__init__(message)
         self.parts = parts  # where it is known which parts of the value are at fault
 
@@ -152,7 +152,9 @@ def _check_new_parts(
         if forms and not any(FormatChecker().conforms(after, form) for form in forms):
             example = ", such as 2031-01-31" * (forms[0] == "date")
             fault = f"{after[:60]!r} is not a valid {forms[0]}{example}"
-            raise BadCorrection(f"{'.'.join(map(str, path)) or 'the value'}: {fault}", [Misfit(path, fault)])
+            raise BadCorrection(
+                f"{'.'.join(map(str, path)) or 'the value'}: {fault}", [SchemaViolation(path, fault)]
+            )
 
 
 def _own_types(schema: JsonObject) -> list[Json]:
@@ -195,7 +197,7 @@ def as_typed(given: Json, schema: JsonObject, root: JsonObject, name: str) -> Js
         return given
     wanted = " or ".join(called for kind, called in _CALLED.items() if kind in types)
     fault = f"must be {wanted}, and {given[:60]!r} is not"
-    raise BadCorrection(f"{name} {fault}", [Misfit((), f"This {fault}")])
+    raise BadCorrection(f"{name} {fault}", [SchemaViolation((), f"This {fault}")])
 
 
 def _number(text: str, name: str, may_be_text: bool) -> int | float | None:
@@ -207,7 +209,7 @@ def _number(text: str, name: str, may_be_text: bool) -> int | float | None:
     if len(found) > 1 and not may_be_text:
         small, large = sorted(found, key=abs)
         fault = f"{text.strip()!r} has two readings. Write {large:f} or {small:.4f}"
-        raise BadCorrection(f"{name}: {fault}", [Misfit((), fault)])
+        raise BadCorrection(f"{name}: {fault}", [SchemaViolation((), fault)])
     if len(found) != 1 or not math.isfinite(found[0]):
         return None
     return int(found[0]) if found[0] == found[0].to_integral_value() else float(found[0])

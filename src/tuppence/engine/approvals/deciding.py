@@ -41,14 +41,14 @@ class Review(NamedTuple):
         return bool(self.fields) or self.value is not None
 
 
-class Posted(NamedTuple):
+class DecisionReceipt(NamedTuple):
     paused: bool  # the run needs someone to carry it on
     warnings: list[str]
 
 
 async def prepare(
     store: Store, run_id: str, which: str, review: Review, definition: Definition | None = None
-) -> Callable[[Connection], Posted]:
+) -> Callable[[Connection], DecisionReceipt]:
     """Check a review, and return the write that records it.
 
     The check may run the user's validators, which must not hold up the store's writer.
@@ -56,7 +56,7 @@ async def prepare(
     if len(review.comment) > MAX_COMMENT:
         raise UsageError(f"a comment is at most {MAX_COMMENT:,} characters")
 
-    def checked(db: Connection) -> Callable[[Connection], Posted]:
+    def checked(db: Connection) -> Callable[[Connection], DecisionReceipt]:
         stored = StoredRun.load(db, run_id)
         request, verdict = _request(stored, which), Verdict(approved=review.approved, comment=review.comment)
         if review.by:
@@ -88,14 +88,14 @@ def _correct(verdict: Verdict, request: ApprovalRequest, review: Review, definit
         verdict["value"], verdict["changes"] = value, changes
 
 
-def _post(db: Connection, run_id: str, id: str, verdict: Verdict, review: Review) -> Posted:
+def _post(db: Connection, run_id: str, id: str, verdict: Verdict, review: Review) -> DecisionReceipt:
     stored = StoredRun.load(db, run_id)
     timeouts.expire(db, stored)
     request, status = stored.progress.requests[id], stored.row.status
     unread = inbox.read(db, run_id).decisions.get(id)
     if before := request.decision or unread:
         paused = status == Status.INTERRUPTED or (status in PAUSED and unread is not None)
-        return Posted(paused, _repeated(request.path, before, verdict, review))
+        return DecisionReceipt(paused, _repeated(request.path, before, verdict, review))
     if not is_open(stored.progress, id):
         raise UsageError(f"{request.path} no longer waits for a decision: the run is {status}")
     now = verdict["decided_at"] = time.time()
@@ -105,7 +105,7 @@ def _post(db: Connection, run_id: str, id: str, verdict: Verdict, review: Review
         comment, step = storable(review.comment, feedback.MAX_COMMENT), request.edit["step"]
         given = Feedback(None, verdict["value"], comment, verdict.get("by"), review.via, now, step)
         feedback.add(db, run_id, given)
-    return Posted(status not in (Status.RUNNING, Status.PENDING), [])
+    return DecisionReceipt(status not in (Status.RUNNING, Status.PENDING), [])
 
 
 def already_decided(path: str, before: Verdict) -> str:

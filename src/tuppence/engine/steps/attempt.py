@@ -16,7 +16,7 @@ from tuppence.events import CallKey, Routed, ToolFinished, ToolStarted
 from tuppence.files.facts import FileFacts
 from tuppence.files.file import File
 from tuppence.gate.budgets import register
-from tuppence.gate.call import Answer, Call, Crowded, OverBudget, Queued
+from tuppence.gate.call import Answer, BudgetHeldByJobs, Call, OverBudget, Queued
 from tuppence.gate.fallbacks import with_fallbacks
 from tuppence.gate.routing import STUDENT, AskTeacher, Candidate
 from tuppence.json_types import Json
@@ -62,7 +62,7 @@ class Attempt:
         except Queued:
             raise self._noted(AwaitingJob()) from None
         except OverBudget as refusal:
-            if isinstance(refusal, Crowded) and not at.run.replay:
+            if isinstance(refusal, BudgetHeldByJobs) and not at.run.replay:
                 raise self._noted(AwaitingJob(refusal)) from None
             raise AwaitingBudget(refusal) from None
         except ModelError:

@@ -19,7 +19,7 @@ from tuppence.gate.call import Call
 from tuppence.gate.caller import new_call_id
 from tuppence.gate.routing import STUDENT, AskTeacher, Candidate, models_behind
 from tuppence.gate.student.question import Question
-from tuppence.gate.student.tally import IN_WORDS, Referral
+from tuppence.gate.student.tally import IN_WORDS, TeacherCall
 from tuppence.json_types import Json
 from tuppence.providers.protocol import Reply, Request, TextPart
 from tuppence.store import past_calls
@@ -67,7 +67,7 @@ class StepQuestioner:
         if isinstance(recorded, CallFinished) and recorded.reply:
             return self._candidate(recorded.reply["text"], recorded.call)
         if isinstance(recorded, StudentPassed):
-            passed = Referral(**cast(Mapping[str, Any], recorded.check))
+            passed = TeacherCall(**cast(Mapping[str, Any], recorded.check))
             if recorded.learnt:
                 return await ask_teacher(IN_WORDS[passed.reason])
         return await self._run.resources.students.of(self, router).ask(self, router, ask_teacher, passed)
@@ -114,10 +114,10 @@ class StepQuestioner:
         await caller.record_unsent(call, row, Reply(answer))
         return self._candidate(answer, row.id)
 
-    def passing(self, check: Referral) -> None:
+    def passing(self, check: TeacherCall) -> None:
         self._run.journal.append(self._at.path, self._passed(check))
 
-    async def learn(self, check: Referral, effect: Effect) -> None:
+    async def learn(self, check: TeacherCall, effect: Effect) -> None:
         self._run.journal.append(self._at.path, replace(self._passed(check), learnt=True), effect)
         await self._run.journal.sync()
 
@@ -163,7 +163,7 @@ class StepQuestioner:
         run.journal.append(path, found := replace(found, n=key.number))
         return found
 
-    def _passed(self, check: Referral) -> StudentPassed:
+    def _passed(self, check: TeacherCall) -> StudentPassed:
         return StudentPassed(
             *self.key, check._asdict() | {"reason": str(check.reason), "label": dict(check.label)}
         )

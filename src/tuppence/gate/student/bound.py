@@ -50,13 +50,13 @@ _ON_MORE = [(_Bets.around(own), _Bets.around(-other)) for own, other in _STAKES]
 _ON_FEWER = [(_Bets.around(-own), _Bets.around(other)) for own, other in _STAKES]
 
 
-class Doubts(NamedTuple):
+class DoubtTotals(NamedTuple):
     answered: float  # the sum over the student's answers
     checked: float  # and over the guesses that the teacher checked
     caught: int  # how many of those were wrong
 
 
-def most_wrong(doubts: Doubts) -> float:
+def most_wrong(doubts: DoubtTotals) -> float:
     answered, checked, caught = doubts
     if not (answered and checked):
         return math.inf if answered else 0.0
@@ -66,7 +66,7 @@ def most_wrong(doubts: Doubts) -> float:
     return _edge(far, doubts, _ON_MORE)
 
 
-def fewest_wrong(doubts: Doubts) -> float:
+def fewest_wrong(doubts: DoubtTotals) -> float:
     return _edge(0.0, doubts, _ON_FEWER) if doubts.answered and doubts.checked else 0.0
 
 
@@ -75,7 +75,7 @@ def charge(chance: float) -> float:
     return math.log(chance / (1 - (1 - chance) * math.exp(STAKE))) / STAKE
 
 
-def _edge(far: float, doubts: Doubts, pairs: list[_Pair]) -> float:
+def _edge(far: float, doubts: DoubtTotals, pairs: list[_Pair]) -> float:
     """The count between the likeliest one and `far` past which all are ruled out. It errs towards `far`."""
     near = doubts.caught * doubts.answered / doubts.checked
     while abs(far - near) > 0.05 + far / 10_000:
@@ -86,12 +86,12 @@ def _edge(far: float, doubts: Doubts, pairs: list[_Pair]) -> float:
     return far
 
 
-def _ruled_out(wrong: float, doubts: Doubts, pairs: list[_Pair]) -> bool:
+def _ruled_out(wrong: float, doubts: DoubtTotals, pairs: list[_Pair]) -> bool:
     money = sum(math.exp(min(50, _least_winnings(wrong, doubts, *pair))) for pair in pairs)
     return money / len(pairs) >= 1 / RISK
 
 
-def _least_winnings(wrong: float, doubts: Doubts, own: _Bets, other: _Bets) -> float:
+def _least_winnings(wrong: float, doubts: DoubtTotals, own: _Bets, other: _Bets) -> float:
     answered, checked, caught = doubts
     # The winnings are convex in k. Their slope is zero where 1 = u / (k + a) + v / (k + b).
     u, v = (own.shape + wrong) / (answered + checked), (other.shape + caught) / (answered + checked)

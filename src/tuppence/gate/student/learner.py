@@ -24,7 +24,7 @@ MAX_PROMPT = 200_000  # characters, with its template
 _HISTORY_S = 30  # spent on reading a step's history, at most
 
 
-class Knowledge(NamedTuple):
+class TrainedState(NamedTuple):
     """What a study leaves."""
 
     epoch: int = 0
@@ -32,7 +32,7 @@ class Knowledge(NamedTuple):
     classifier: Classifier | None = None
 
     @classmethod
-    def of(cls, row: ClassifierRow) -> "Knowledge":
+    def of(cls, row: ClassifierRow) -> "TrainedState":
         templates = [np.array(each, np.uint32) for each in json.loads(row.templates)]
         try:
             return cls(row.epoch, templates, Classifier.from_bytes(row.data) if row.data else None)
@@ -44,7 +44,7 @@ class Knowledge(NamedTuple):
         return ClassifierRow(self.epoch, templates, self.classifier.to_bytes() if self.classifier else None)
 
 
-class Reading(NamedTuple):
+class EncodedInput(NamedTuple):
     """An input, as a student sees it."""
 
     hash: str
@@ -60,7 +60,7 @@ class Reading(NamedTuple):
 
 
 class StudyResult(NamedTuple):
-    knowledge: Knowledge
+    knowledge: TrainedState
     dropped: list[ExampleRow]
     kept: int
     phrases_from: int  # the number of the oldest example whose phrases are still needed
@@ -77,7 +77,7 @@ class Learner:
         """Not if another model has been put in the encoder's folder."""
         return len(fitted.centre) == self._encoder.size
 
-    def read(self, prompt: str, templates: Sequence[Hashes]) -> Reading | None:
+    def read(self, prompt: str, templates: Sequence[Hashes]) -> EncodedInput | None:
         """None if it is too long."""
         if len(prompt) > MAX_PROMPT:
             return None
@@ -86,13 +86,13 @@ class Learner:
             vector = self._encoder.embed(varying.text)
         if vector is None:
             return None
-        return Reading(
+        return EncodedInput(
             digest(varying.text + str(varying.words[:8])), Features(vector, varying.words), varying.phrases
         )
 
     def guess(
-        self, prompt: str, known: Knowledge, always_ask: tuple[str, ...]
-    ) -> tuple[Reading, Guess] | None:
+        self, prompt: str, known: TrainedState, always_ask: tuple[str, ...]
+    ) -> tuple[EncodedInput, Guess] | None:
         assert known.classifier
         if not (reading := self.read(prompt, known.templates)):
             return None
@@ -111,7 +111,7 @@ class Learner:
 
     def from_history(
         self, past: Sequence[tuple[str, Label]], stopped: Callable[[], bool]
-    ) -> tuple[Knowledge, list[ExampleRow]]:
+    ) -> tuple[TrainedState, list[ExampleRow]]:
         """`past` has the newest first. Its examples are numbered downwards from 0, and returned in order."""
         templates, deadline = self.templates_in(prompt for prompt, _ in past), time.monotonic() + _HISTORY_S
         rows: dict[str, ExampleRow] = {}
@@ -120,12 +120,12 @@ class Learner:
                 break
             if reading := self.read(prompt, templates):
                 rows.setdefault(reading.hash, reading.example(-age, label, hard=False))
-        return Knowledge(templates=templates), list(rows.values())[::-1]
+        return TrainedState(templates=templates), list(rows.values())[::-1]
 
     def study(
         self,
         rows: Sequence[ExampleRow],
-        known: Knowledge,
+        known: TrainedState,
         outdated: Sequence[Outdated],
         declared: Mapping[str, Collection[str]],
     ) -> StudyResult:
@@ -148,7 +148,7 @@ class Learner:
             given = [LabelledInput(_features(row), labels[row.number], bool(row.hard)) for row in kept]
             with one_thread():
                 fitted = classifier.fit(given, declared, self.meaning_of)
-        knowledge = Knowledge(known.epoch, templates, fitted if fitted and fitted.skilled else None)
+        knowledge = TrainedState(known.epoch, templates, fitted if fitted and fitted.skilled else None)
         recent = kept[-wording.SAMPLE :][0].number if kept else 0
         return StudyResult(knowledge, [row for row in rows if row.number not in numbers], len(kept), recent)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from tuppence.gate.routing import Candidate, options_of
-from tuppence.gate.student.tally import Referral
+from tuppence.gate.student.tally import TeacherCall
 from tuppence.json_types import Json, JsonObject
 from tuppence.store.database.backend import Connection
 from tuppence.store.journal import Effect
@@ -50,10 +50,10 @@ class Questioner(Protocol):
     async def take(self, answer: str, teacher: ModelSpec, saved: int | None) -> Candidate:
         """Record the student's answer."""
 
-    def passing(self, check: Referral) -> None:
+    def passing(self, check: TeacherCall) -> None:
         """The teacher is about to be asked."""
 
-    async def learn(self, check: Referral, effect: Effect) -> None:
+    async def learn(self, check: TeacherCall, effect: Effect) -> None:
         """The teacher has answered. Have `effect` written, once for this call."""
 
     def waiting(self) -> contextlib.AbstractContextManager[object]: ...

@@ -16,7 +16,15 @@ from typing import TYPE_CHECKING, TypeVar
 from tuppence.gate.routing import AskTeacher, Candidate, Unusable, models_behind
 from tuppence.gate.student.question import Questioner
 from tuppence.gate.student.stored import tally_of, with_tally
-from tuppence.gate.student.tally import IN_WORDS, MAX_EXAMPLES, Arrival, Guess, Reason, Referral, StudentTally
+from tuppence.gate.student.tally import (
+    IN_WORDS,
+    MAX_EXAMPLES,
+    Guess,
+    InputHistory,
+    Reason,
+    StudentTally,
+    TeacherCall,
+)
 from tuppence.gate.student.workers import MAX_WAITING, NoEncoder, Workers
 from tuppence.store import owners, students
 from tuppence.store.database.backend import Connection
@@ -26,7 +34,7 @@ from tuppence.workflow.definition import StudentRouter
 from tuppence.workflow.labels import Label, declared_values, label_of, output_of
 
 if TYPE_CHECKING:
-    from tuppence.gate.student.learner import Knowledge, Learner, Reading
+    from tuppence.gate.student.learner import EncodedInput, Learner, TrainedState
 
 T = TypeVar("T")
 
@@ -35,7 +43,7 @@ MAX_STORED = 2 * MAX_EXAMPLES  # examples, which only pile up while studies fail
 MAX_LOADED = 32  # classifiers in memory
 
 _coins = random.SystemRandom()  # the promise rests on these, so no program's seed may fix them
-_loaded: OrderedDict[tuple[str, float], tuple[int, "Knowledge"]] = OrderedDict()  # each with its version
+_loaded: OrderedDict[tuple[str, float], tuple[int, "TrainedState"]] = OrderedDict()  # each with its version
 
 
 class Student:
@@ -50,7 +58,7 @@ class Student:
         asker: Questioner,
         router: StudentRouter,
         ask_teacher: AskTeacher,
-        passed: Referral | None = None,
+        passed: TeacherCall | None = None,
     ) -> Candidate:
         """A call that was `passed` to the teacher in an earlier attempt goes there again."""
         reading, trouble = None, None
@@ -61,9 +69,9 @@ class Student:
                 learner, trouble = None, f"{str(error)[0].lower()}{str(error)[1:]}"
                 asker.warn(f"every call goes to the teacher, because {trouble}")
             if not learner:
-                check = Referral(Reason.NO_ENCODER)
+                check = TeacherCall(Reason.NO_ENCODER)
             elif self._workers.waiting > MAX_WAITING and not asker.patient:
-                learner, check = None, Referral(Reason.BUSY)
+                learner, check = None, TeacherCall(Reason.BUSY)
             elif passed:
                 check = passed
             else:
@@ -82,16 +90,16 @@ class Student:
         await teach({} if answer.warning else label_of(answer.output), answer.calls)
         return answer
 
-    async def preview(self, asker: Questioner, router: StudentRouter) -> Candidate | Referral:
+    async def preview(self, asker: Questioner, router: StudentRouter) -> Candidate | TeacherCall:
         """Its answer, or why it would give none. It is not audited, counts nothing and learns nothing."""
         with asker.waiting():
             row = self._row = await asker.store.read(partial(students.find, id=self._id))
             if not (row and row.version):
-                return Referral(Reason.LEARNING)
+                return TeacherCall(Reason.LEARNING)
             try:
                 learner = await self._workers.learner(router.encoder, patient=True)
             except NoEncoder:
-                return Referral(Reason.NO_ENCODER)
+                return TeacherCall(Reason.NO_ENCODER)
             assert learner
             return (await self._try(asker, router, learner, row))[1]
 
@@ -101,24 +109,24 @@ class Student:
         router: StudentRouter,
         learner: "Learner",
         scratch: StudentRow | None = None,
-    ) -> tuple["Reading | None", Candidate | Referral]:
+    ) -> tuple["EncodedInput | None", Candidate | TeacherCall]:
         """With `scratch`, it decides on a copy of that tally and leaves the stored one alone."""
         known, text = await self._knowledge(asker, router, learner), asker.question.text
         if not (known.classifier and learner.can_use(known.classifier)):
-            return None, Referral(Reason.LEARNING)
+            return None, TeacherCall(Reason.LEARNING)
         if not (guessed := await self._workers.read(partial(learner.guess, text, known, router.always_ask))):
-            return None, Referral(Reason.TOO_LONG)
+            return None, TeacherCall(Reason.TOO_LONG)
         reading, guess = guessed
         if (answer := _written(asker, guess)) is None:
-            return reading, Referral(Reason.MISFIT if guess.label else Reason.UNSURE, doubt=1.0)
+            return reading, TeacherCall(Reason.MISFIT if guess.label else Reason.UNSURE, doubt=1.0)
         coin = 1.0 if scratch else _coins.random()
 
-        def decide(db: Connection, tally: StudentTally) -> Referral | int | None:
+        def decide(db: Connection, tally: StudentTally) -> TeacherCall | int | None:
             tally.trouble = None
             if tally.epoch != known.epoch:
-                return Referral(Reason.LEARNING)
+                return TeacherCall(Reason.LEARNING)
             told = students.label_given(db, self._id, reading.hash)
-            input = Arrival(reading.hash, json.loads(told) if told else None)
+            input = InputHistory(reading.hash, json.loads(told) if told else None)
             return tally.decide(guess, coin, router.agreement, input) or tally.save_on(len(text))
 
         if scratch:
@@ -126,7 +134,7 @@ class Student:
         else:
             change = partial(self._change, asker, router, decide)
             decided = await asker.store.write(change, [students.lock_of(self._id)])
-        if isinstance(decided, Referral):
+        if isinstance(decided, TeacherCall):
             return reading, decided
         teacher = next(models_behind(asker.definition, router.teacher))
         return reading, await asker.take(answer, teacher, decided)
@@ -136,8 +144,8 @@ class Student:
         asker: Questioner,
         router: StudentRouter,
         learner: "Learner | None",
-        check: Referral,
-        reading: "Reading | None",
+        check: TeacherCall,
+        reading: "EncodedInput | None",
         trouble: str | None,
         label: Label,
         calls: list[str],
@@ -163,7 +171,7 @@ class Student:
             if learner and not reading and label and check.reason != Reason.TOO_LONG:
                 known = await self._knowledge(asker, router, learner)
                 reading = await self._workers.read(partial(learner.read, text, known.templates))
-                check = check if reading else Referral(Reason.TOO_LONG)
+                check = check if reading else TeacherCall(Reason.TOO_LONG)
             await asker.learn(check, partial(self._change, asker, router, teach))
             if due and learner:
                 await self._begin_study(asker, router, learner)
@@ -187,9 +195,11 @@ class Student:
         names = (storable(name, 1000) for name in (asker.question.workflow, asker.question.step, teachers))
         return StudentRow(self._id, next(names), next(names), next(names), now := time.time(), now)
 
-    async def _knowledge(self, asker: Questioner, router: StudentRouter, learner: "Learner") -> "Knowledge":
+    async def _knowledge(
+        self, asker: Questioner, router: StudentRouter, learner: "Learner"
+    ) -> "TrainedState":
         """The newest that this process has heard of. A new student first studies the step's history."""
-        from tuppence.gate.student.learner import Knowledge
+        from tuppence.gate.student.learner import TrainedState
 
         async with self._lock:
             find = partial(students.find, id=self._id)
@@ -200,12 +210,12 @@ class Student:
                     await asyncio.shield(self._studying)
                     row = self._row = await asker.store.read(find)
             if not (row and row.version):
-                return Knowledge()
-            version, known = _loaded.pop(key := (self._id, row.created_at), (0, Knowledge()))
+                return TrainedState()
+            version, known = _loaded.pop(key := (self._id, row.created_at), (0, TrainedState()))
             if version < row.version:
                 stored = await asker.store.read(partial(students.classifier, student=self._id))
                 version = row.version
-                known = await self._workers.read(partial(Knowledge.of, stored)) if stored else known
+                known = await self._workers.read(partial(TrainedState.of, stored)) if stored else known
             _loaded[key] = version, known
             if len(_loaded) > MAX_LOADED:
                 _loaded.popitem(last=False)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from tuppence.gate.student.learner import Knowledge, Learner
+from tuppence.gate.student.learner import Learner, TrainedState
 from tuppence.gate.student.stored import tally_of, with_tally
 from tuppence.gate.student.tally import MAX_EXAMPLES
 from tuppence.store import students
@@ -43,7 +43,7 @@ class Studying(NamedTuple):
         if not row:
             return
         before, recalled = tally_of(row), list[ExampleRow]()
-        known = Knowledge.of(stored._replace(data=None)) if stored else Knowledge()
+        known = TrainedState.of(stored._replace(data=None)) if stored else TrainedState()
         if not row.version:
             past = store.read_sync(lambda db: list(self.history(db, MAX_EXAMPLES)))
             known, recalled = self.learner.from_history(past, self.stopped)

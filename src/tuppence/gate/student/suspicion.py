@@ -8,7 +8,7 @@ _UNEASY = 3.2  # one mistake on a guess of 97% gets there
 
 
 @dataclass(slots=True)
-class Suspicion:
+class DriftDetector:
     """Page's cumulative sum: the log of the odds for a change, which starts again whenever it falls to 0."""
 
     score: float = 0.0

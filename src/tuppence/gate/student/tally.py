@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tuppence.gate.student import bound
 from tuppence.gate.student.price import PriceEstimate
-from tuppence.gate.student.suspicion import Suspicion
+from tuppence.gate.student.suspicion import DriftDetector
 from tuppence.workflow.labels import Label
 
 LEAST_AUDITS = 0.02
@@ -38,7 +38,7 @@ class Guess(NamedTuple):
     doubt: float  # the classifier's estimate of the chance that the teacher would say something else
 
 
-class Arrival(NamedTuple):
+class InputHistory(NamedTuple):
     """What is known of a call's input from earlier calls."""
 
     hash: str
@@ -78,7 +78,7 @@ IN_WORDS: dict[str, str] = {
 }
 
 
-class Referral(NamedTuple):
+class TeacherCall(NamedTuple):
     """A call that goes to the teacher, with any guess that is to be held against its answer."""
 
     reason: str
@@ -127,7 +127,7 @@ class LabelTally:
     checked: int = 0  # calls to which the teacher gave it, and for which the student had a guess
     missed: tuple[int, ...] = _NONE  # for each band, those of them in which it guessed another
     mistaken: tuple[int, ...] = _NONE  # and the checks in which it guessed this one wrongly
-    suspicion: Suspicion = field(default_factory=Suspicion)
+    suspicion: DriftDetector = field(default_factory=DriftDetector)
 
 
 @dataclass(slots=True)
@@ -146,7 +146,7 @@ class StudentTally:
     labels: dict[str, dict[str, LabelTally]] = field(default_factory=dict)  # by field and value
     newcomers: float = 0.0  # the share of the last few dozen calls whose label was new, or nearly so
     usual_newcomers: float = 1.0  # and of the last few hundred
-    suspicion: Suspicion = field(default_factory=Suspicion)
+    suspicion: DriftDetector = field(default_factory=DriftDetector)
     price: PriceEstimate = field(default_factory=PriceEstimate)
     saved: int = 0
     unpriced: int = 0  # answers whose saving is not known
@@ -173,7 +173,7 @@ class StudentTally:
         enough = max(FIRST_STUDY + min(self.studied, 14), share * self.studied)
         return bool(self.outdated) or self.news >= enough
 
-    def decide(self, guess: Guess, coin: float, agreement: float, input: Arrival) -> Referral | None:
+    def decide(self, guess: Guess, coin: float, agreement: float, input: InputHistory) -> TeacherCall | None:
         """None means that the student answers. `coin` is drawn evenly from 0 to 1.
 
         The first bound needs mistakes that come independently, but a guess for one input is wrong every
@@ -182,19 +182,19 @@ class StudentTally:
         """
         if guess.doubt > _MOST_DOUBT:
             reason = Reason.ALWAYS_ASK if guess.doubt > 1 else Reason.UNSURE
-            return Referral(reason, guess.label, 1.0, 1.0, 1.0, self.epoch)
+            return TeacherCall(reason, guess.label, 1.0, 1.0, 1.0, self.epoch)
         if input.told not in (None, guess.label):
-            return Referral(Reason.UNSURE, doubt=1.0)
+            return TeacherCall(Reason.UNSURE, doubt=1.0)
         if repeat := input.told is not None:
             band, doubt = self.repeats, guess.doubt * (self.repeats.seen + 1) / (self.repeats.expected + 1)
         else:
             band, doubt = self._band(guess.doubt), self._corrected(guess.doubt)
         recurs = not repeat and input.hash[:8] in self.lately
         if objection := Reason.RECURRING if recurs else self._objection(guess.label, doubt):
-            return Referral(objection, guess.label, guess.doubt, doubt, 1.0, self.epoch, repeat)
+            return TeacherCall(objection, guess.label, guess.doubt, doubt, 1.0, self.epoch, repeat)
         if coin < (chance := self._audit_chance(doubt)):
             self.silent += 1
-            return Referral(Reason.AUDIT, guess.label, guess.doubt, doubt, chance, self.epoch, repeat)
+            return TeacherCall(Reason.AUDIT, guess.label, guess.doubt, doubt, chance, self.epoch, repeat)
         if not repeat:
             self.lately = [*self.lately[1 - _LATELY :], input.hash[:8]]
         band.answered += doubt
@@ -205,7 +205,7 @@ class StudentTally:
         self._earn(agreement)
         return None
 
-    def teach(self, label: Label, check: Referral, agreement: float, again: bool = False) -> None:
+    def teach(self, label: Label, check: TeacherCall, agreement: float, again: bool = False) -> None:
         """The teacher has answered a call. `again` means that it had answered the same input before."""
         self.silent, self.agreement = 0, agreement
         self.reason = self.reason if check.chance < 1 else check.reason
@@ -279,7 +279,7 @@ class StudentTally:
             self.charged += max(0.0, self.audits_room() - _MOST_SAVED)
 
     def _compare(
-        self, check: Referral, label: Label, given: dict[tuple[str, str], LabelTally], new: bool
+        self, check: TeacherCall, label: Label, given: dict[tuple[str, str], LabelTally], new: bool
     ) -> None:
         band, wrong = self.repeats if check.repeat else self._band(check.doubt), check.label != label
         band.checked += check.corrected
@@ -301,7 +301,7 @@ class StudentTally:
                 self._suspect(each.suspicion, value not in given, check.doubt, value)
 
     def _suspect(
-        self, suspicion: Suspicion, wrong: bool, doubt: float, value: tuple[str, str] | None
+        self, suspicion: DriftDetector, wrong: bool, doubt: float, value: tuple[str, str] | None
     ) -> None:
         suspicion.add(wrong, doubt, self.examples)
         if suspicion.score > (_ONE_CHANGED if value else _ALL_CHANGED):
@@ -338,9 +338,9 @@ class StudentTally:
             found[name, value] = each
         return found
 
-    def _doubts(self, one_more: float = 0.0) -> bound.Doubts:
+    def _doubts(self, one_more: float = 0.0) -> bound.DoubtTotals:
         answered, checked = sum(b.answered for b in self._all), sum(b.checked for b in self._all)
-        return bound.Doubts(answered + one_more, checked, sum(band.caught for band in self._all))
+        return bound.DoubtTotals(answered + one_more, checked, sum(band.caught for band in self._all))
 
     @property
     def _all(self) -> list[Band]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tuppence.gate.student import classifier, examples
 from tuppence.gate.student.classifier import Classifier, Features, LabelledInput
 from tuppence.gate.student.numerics import Floats
-from tuppence.gate.student.tally import Arrival, Guess, Reason, Referral, StudentTally
+from tuppence.gate.student.tally import Guess, InputHistory, Reason, StudentTally, TeacherCall
 from tuppence.workflow.labels import Label
 
 _AT_ONCE = 32
@@ -35,8 +35,8 @@ class HistoryTrial:
             if fitted and fitted.skilled and at not in guesses:
                 guesses = dict(enumerate(fitted.guess(inputs[at : at + _AT_ONCE], self.always_ask), at))
             hash = f"{zlib.crc32(inputs[at].vector.tobytes()):08x}"
-            input = Arrival(hash, taught[hash][1].label if hash in taught else None)
-            check: Referral | None = Referral(Reason.LEARNING)
+            input = InputHistory(hash, taught[hash][1].label if hash in taught else None)
+            check: TeacherCall | None = TeacherCall(Reason.LEARNING)
             if guess := guesses.get(at):
                 check = tally.decide(guess, coins.random(), self.agreement, input)
             if not check:

@@ -23,13 +23,13 @@ _TOKEN = re.compile(r"[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+|\S")
 _MIXERS = np.array([0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D, 0x27D4EB2F, 1], np.uint32)
 
 
-class Varying(NamedTuple):
+class VariableText(NamedTuple):
     text: str
     words: Hashes  # with its pairs of words, and marks for the templates that it was in
     phrases: Hashes  # those that are of no known template
 
 
-def varying_part(prompt: str, templates: Sequence[Hashes]) -> Varying:
+def varying_part(prompt: str, templates: Sequence[Hashes]) -> VariableText:
     tokens = list(_TOKEN.finditer(prompt))
     hashes = np.array([zlib.crc32(token[0].casefold().encode()) for token in tokens], np.uint32)
     ends = np.ones(_PHRASE - 1, np.uint32)  # so that a short opening or ending is a phrase too
@@ -42,7 +42,7 @@ def varying_part(prompt: str, templates: Sequence[Hashes]) -> Varying:
         hashes = hashes[varies]
     pairs = hashes[:-1] * _MIXERS[0] + hashes[1:]
     words = np.unique(np.concatenate([hashes, pairs, *(template[:4] for template in matched)]))
-    return Varying(prompt, words[:MAX_HASHES], np.unique(phrases[~known]))
+    return VariableText(prompt, words[:MAX_HASHES], np.unique(phrases[~known]))
 
 
 def matches(template: Hashes, phrases: Hashes) -> bool:

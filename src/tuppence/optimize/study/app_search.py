@@ -11,7 +11,7 @@ from tuppence.gate.fallbacks import with_fallbacks
 from tuppence.gate.routing import models_behind
 from tuppence.gate.student.question import Question
 from tuppence.optimize.study.options import ModelStep, Option
-from tuppence.optimize.study.search import Measured, StepSearch
+from tuppence.optimize.study.search import MeasuredOption, StepSearch
 from tuppence.optimize.study.trials import RowSet, StudySettings, TrialRunner
 from tuppence.store.texts import dumps
 from tuppence.workflow import loading
@@ -78,7 +78,9 @@ class AppSearch(StepSearch):
                 "Each kind would learn alone, so give each a step of its own"
             )
 
-    async def _try(self, option: Option, rows: RowSet | None = None, alone: bool = True) -> Measured | None:
+    async def _try(
+        self, option: Option, rows: RowSet | None = None, alone: bool = True
+    ) -> MeasuredOption | None:
         requests = [row.request for row in self._app_step.rows if row.request]
         if misfits := [why for each in requests if (why := misfit(self._definition, option.ref, each))]:
             self._note(

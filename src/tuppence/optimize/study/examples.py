@@ -16,12 +16,12 @@ _FEWEST_ROWS = 15
 _ROWS_FOR_EACH = 3  # so that most rows are left to judge the examples
 
 
-class Picked(NamedTuple):
+class ChosenExamples(NamedTuple):
     examples: tuple[Example, ...]
     others: RowSet  # the rows that ask none of the examples' questions
 
 
-def picked(place: str, rows: RowSet) -> Picked | None:
+def picked(place: str, rows: RowSet) -> ChosenExamples | None:
     """From the rows that scored best. The answers take turns, so that a rare one is shown too."""
     best = max(trial.score or 0 for trial in rows.base)
     by_answer = defaultdict[str, list[Example]](list)
@@ -43,4 +43,4 @@ def picked(place: str, rows: RowSet) -> Picked | None:
     others = rows.where(lambda base: all(said.prompt not in shown for said in base.replay.answers_at(place)))
     if len(rows.base) < _FEWEST_ROWS or len(examples) < 2 or 2 * len(others.base) < len(rows.base):
         return None
-    return Picked(tuple(examples), others)
+    return ChosenExamples(tuple(examples), others)

@@ -23,7 +23,7 @@ ROUTABLE = 1 / 3  # a model that keeps this much of the quality may still serve 
 _GLANCE = 4  # rows that tell whether a model gives probabilities
 
 
-class Measured(NamedTuple):
+class MeasuredOption(NamedTuple):
     option: Option
     rows: RowSet  # those that may judge it
     trials: list[Trial]  # fewer than those, if it was dropped
@@ -37,7 +37,7 @@ class Measured(NamedTuple):
     def loses(self) -> bool:
         return self.figures.quality.value < 1
 
-    def beats(self, other: "Measured") -> bool:
+    def beats(self, other: "MeasuredOption") -> bool:
         """On the rows that both got."""
         theirs = {trial.row: trial.score or 0 for trial in other.trials}
         return sum((trial.score or 0) - theirs[trial.row] for trial in self.trials if trial.row in theirs) > 0
@@ -77,7 +77,7 @@ class StepSearch:
             shape = self._step.agent.output_schema
             await self._try_student(self._student(shape.json if shape else None))
 
-    async def _try_candidates(self) -> list[Measured]:
+    async def _try_candidates(self) -> list[MeasuredOption]:
         """Returns those that are models, and not routers."""
         models = []
         is_model = {name: isinstance(self._definition.resolve(name), ModelSpec) for name in self._candidates}
@@ -90,14 +90,14 @@ class StepSearch:
                     models.append(found)
         return models
 
-    async def _try_cascades(self, models: list[Measured]) -> list[Measured]:
+    async def _try_cascades(self, models: list[MeasuredOption]) -> list[MeasuredOption]:
         """Returns the models that a router may use."""
         routable = [each for each in _cheaper(models) if not each.figures.dropped_after]
         for option in options.cascades(self._step, [each.option.name for each in routable]):
             await self._try(option)
         return routable
 
-    async def _try_less_reasoning_on(self, models: list[Measured]) -> None:
+    async def _try_less_reasoning_on(self, models: list[MeasuredOption]) -> None:
         for model in models:
             if model.figures.quality.value >= self._target:
                 await self._try_less_reasoning(model.option, model.trials)
@@ -117,7 +117,7 @@ class StepSearch:
             if not found or found.figures.quality.value < self._target:
                 break
 
-    async def _help(self, model: Measured) -> None:
+    async def _help(self, model: MeasuredOption) -> None:
         """Gives a model examples, and then lets it hand on what it is unsure of."""
         spec = self._definition.resolve(model.option.ref)
         assert isinstance(spec, ModelSpec)
@@ -134,7 +134,7 @@ class StepSearch:
         ):
             await self._try_confidence(model)
 
-    async def _try_confidence(self, model: Measured) -> None:
+    async def _try_confidence(self, model: MeasuredOption) -> None:
         """Its probabilities come from a cascade that keeps every answer. Each level then reuses those."""
         step, rows = self._step, model.rows
         variant = variant_of(self._definition, {step.place: options.if_sure(step, model.option, 0)})
@@ -169,7 +169,7 @@ class StepSearch:
             self.student = student
             self._add(student.option, found)
 
-    def _learn(self, models: list[Measured], scratch: Path) -> None:
+    def _learn(self, models: list[MeasuredOption], scratch: Path) -> None:
         base, trials = self._rows.base, {each.option.name: each.trials for each in models}
         try:
             option, result = options.learned(self._step, base, trials, self._target, scratch)
@@ -181,7 +181,9 @@ class StepSearch:
         mean = fmean(trial.score or 0 for trial in base) * result.quality.value
         self._add(option, self._runner.completed(hoped, [mean] * len(base)))
 
-    async def _try(self, option: Option, rows: RowSet | None = None, alone: bool = True) -> Measured | None:
+    async def _try(
+        self, option: Option, rows: RowSet | None = None, alone: bool = True
+    ) -> MeasuredOption | None:
         """An option that is not judged `alone` goes on for as long as a router might use it."""
         rows = rows or self._rows
         try:
@@ -192,7 +194,7 @@ class StepSearch:
         floor = self._target if alone else min(self._target, ROUTABLE)
         trials = await self._runner.trials(f"{self._name} on {option.name}", variant, rows, self._paid, floor)
         self._add(option, found := self._runner.figures(option.name, trials, rows.base))
-        return Measured(option, rows, trials, found)
+        return MeasuredOption(option, rows, trials, found)
 
     def variant(self, option: Option) -> Variant:
         return variant_of(self._definition, {self._step.place: option})
@@ -213,6 +215,6 @@ class StepSearch:
             self.notes.append(note)
 
 
-def _cheaper(models: list[Measured]) -> list[Measured]:
+def _cheaper(models: list[MeasuredOption]) -> list[MeasuredOption]:
     """The cheapest first."""
     return sorted((each for each in models if each.saves), key=lambda each: -each.figures.saving)

@@ -9,7 +9,7 @@ from tuppence.agents.forwarded_question import question_of
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.start import Start
 from tuppence.errors import UsageError
-from tuppence.evaluate.captured import NotCovered, OtherKind, request_of
+from tuppence.evaluate.captured import NotCovered, UnsupportedCall, request_of
 from tuppence.evaluate.intervals import Z, mean_score
 from tuppence.evaluate.replays import Replay, StepAnswer
 from tuppence.evaluate.request_replays import STEP, RequestReplays
@@ -171,7 +171,7 @@ class TracedStudy:
                 row = self._row(db, step, call)
             except NotCovered as why:
                 self._left_out[str(why)] += 1
-                if isinstance(why, OtherKind):
+                if isinstance(why, UnsupportedCall):
                     self._in_part.add(step)
                 continue
             if not row.request:
@@ -203,14 +203,16 @@ class TracedStudy:
             if traces.was_passed_over(db, call):
                 raise NotCovered("a router passed over their answers")
             if all(misfits := [misfit(self._models, name, request) for name in self._settings.candidates]):
-                raise OtherKind(f"no candidate can take them: {misfits[0]}")
+                raise UnsupportedCall(f"no candidate can take them: {misfits[0]}")
             sample, answer = self._replays.sample_of(request), request.answer()
         elif has_media(call.content["input"]):
-            raise OtherKind("they have images or documents, which only a call through the gateway replays")
+            raise UnsupportedCall(
+                "they have images or documents, which only a call through the gateway replays"
+            )
         elif (start := _start(call.messages)) and call.answer and not items.did_more_than_answer(attributes):
             sample, answer = Sample(digest(dumps(call.messages)), start), call.answer
         else:
-            raise OtherKind("they use tools, or are not a plain conversation")
+            raise UnsupportedCall("they use tools, or are not a plain conversation")
         if cost is None:
             raise NotCovered("their calls have no known cost")
         question = question_of(request.request, self._app, step) if request else None

@@ -26,7 +26,7 @@ _WRONG_LIMIT = r"(?:invalid|unsupported) value|limit (?:is|of)|smaller|lower|or 
 _NOT_ECHOED = r"(?!['\"]: ?(?:\d|true|\{['\"]include))"  # a refusal may quote the whole request
 
 
-class Amendment(NamedTuple):
+class Workaround(NamedTuple):
     apply: Callable[[ChatBody], None]
     signs: tuple[str, ...]  # patterns, all of which the refusal must match
     unless: str = r"(?!)"
@@ -123,33 +123,33 @@ def _plain_parameters(body: ChatBody) -> None:
 
 _AMENDMENTS = (
     # A server that only finds the limit too large might ignore it under the other name.
-    Amendment(
+    Workaround(
         _rename_limit,
         (rf"max_(?:completion_)?tokens{_NOT_ECHOED}", rf"{_UNKNOWN}|\buse\b|required"),
         rf"{_WRONG_SIZE}|{_WRONG_LIMIT}",
     ),
-    Amendment(_without("stream_options"), (rf"(?:stream.?options|include_usage){_NOT_ECHOED}",)),
-    Amendment(_without("logprobs", "top_logprobs"), (rf"logprobs{_NOT_ECHOED}", _UNKNOWN)),
-    Amendment(_fill_reasoning, ("reasoning_content", r"missing|passed back|required"), _UNKNOWN),
+    Workaround(_without("stream_options"), (rf"(?:stream.?options|include_usage){_NOT_ECHOED}",)),
+    Workaround(_without("logprobs", "top_logprobs"), (rf"logprobs{_NOT_ECHOED}", _UNKNOWN)),
+    Workaround(_fill_reasoning, ("reasoning_content", r"missing|passed back|required"), _UNKNOWN),
     *(
-        Amendment(_without_in_turns(name), (rf"\b{name}\b", rf"{_UNKNOWN}|remove"))
+        Workaround(_without_in_turns(name), (rf"\b{name}\b", rf"{_UNKNOWN}|remove"))
         for name in (*THOUGHTS, "reasoning_details", "extra_content")
     ),
-    Amendment(_fill_signatures, (r"missing.{0,5}thought.?signature",)),
-    Amendment(_short_ids, (r"tool.?call.{0,8}\bid\b|tool_call_id", r"length|too long|pattern|a-z")),
-    Amendment(_bare_calls, (r"tool_calls|extra_content", _UNKNOWN)),
-    Amendment(_name_results, (r"function_response\.name|\btool\W{1,4}name\b", r"empty|required|missing")),
-    Amendment(_empty_content, (r"\bcontent\b", r"null|none|string|required|missing|'content' field")),
-    Amendment(
+    Workaround(_fill_signatures, (r"missing.{0,5}thought.?signature",)),
+    Workaround(_short_ids, (r"tool.?call.{0,8}\bid\b|tool_call_id", r"length|too long|pattern|a-z")),
+    Workaround(_bare_calls, (r"tool_calls|extra_content", _UNKNOWN)),
+    Workaround(_name_results, (r"function_response\.name|\btool\W{1,4}name\b", r"empty|required|missing")),
+    Workaround(_empty_content, (r"\bcontent\b", r"null|none|string|required|missing|'content' field")),
+    Workaround(
         _system_as_user,
         (rf"(?:system|developer).(?:role|message|instruction|prompt).*(?:{_UNKNOWN}|not enabled)"
          r"|roles must alternate|only user and assistant roles|does not support.{0,3}system",),
     ),
-    Amendment(_plain_parameters, (r"tools|function", r"parameters")),
-    Amendment(
+    Workaround(_plain_parameters, (r"tools|function", r"parameters")),
+    Workaround(
         _without("temperature"), (rf"temperature{_NOT_ECHOED}", rf"{_UNKNOWN}|\bonly\b"), _WRONG_SIZE
     ),
-    Amendment(
+    Workaround(
         _without("stream", "stream_options"),
         (rf"\bstream(?:ing)?\b{_NOT_ECHOED}", rf"{_UNKNOWN}|verified"),
         r"response.?format|schema",
@@ -157,14 +157,14 @@ _AMENDMENTS = (
 )  # fmt: skip
 
 
-def amended(body: ChatBody, amendments: Iterable[Amendment]) -> ChatBody:
+def amended(body: ChatBody, amendments: Iterable[Workaround]) -> ChatBody:
     """Changes the body in place."""
     for amendment in amendments:
         amendment.apply(body)
     return body
 
 
-def amendment_for(refusal: str, body: ChatBody) -> Amendment | None:
+def amendment_for(refusal: str, body: ChatBody) -> Workaround | None:
     """The first that the refusal asks for, and that would change this body."""
     asked = (amendment for amendment in _AMENDMENTS if amendment.answers(refusal))
     return next((amendment for amendment in asked if amended(deepcopy(body), [amendment]) != body), None)

@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers import extra_body, schemas
-from tuppence.providers.clients.amendments import Amendment, amended, amendment_for
+from tuppence.providers.clients.amendments import Workaround, amended, amendment_for
 from tuppence.providers.clients.base import HttpClient, arguments_of, images_in, reply_of
 from tuppence.providers.clients.exchange import Exchange
 from tuppence.providers.clients.pieces import TurnPieces
@@ -32,7 +32,7 @@ class ChatClient(HttpClient):
     def __init__(self, provider: Provider, endpoint: Endpoint, *, strict_schemas: bool = True) -> None:
         super().__init__(provider, endpoint)
         self._strict_schemas = strict_schemas
-        self._amendments: list[Amendment] = []  # those that this endpoint is known to need
+        self._amendments: list[Workaround] = []  # those that this endpoint is known to need
         self.may_reason_first = bool(_REASONERS.search(endpoint.name))
 
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:

@@ -13,7 +13,7 @@ _ABOUT_THE_LIMIT = re.compile(r"max_\w*tokens|max_?output|completion tokens|outp
 _NUMBER = re.compile(r"\b\d{3,6}\b")
 
 
-class Additions:
+class AddedFields:
     def __init__(self, endpoint: Endpoint, chat_limit_key: str) -> None:
         self._model, self._chat_limit_key = endpoint.target, chat_limit_key
         self._takes_stream_options = self.takes_marks = True

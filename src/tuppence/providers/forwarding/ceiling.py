@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from tuppence.providers import prices
-from tuppence.providers.forwarding.demand import Demand
+from tuppence.providers.forwarding.demand import BillableContent
 from tuppence.providers.forwarding.request import Bound
 from tuppence.providers.protocol import ItemisedUsage, ModelConfig
 from tuppence.providers.registry import provider_of
@@ -13,7 +13,9 @@ SEARCH_TOKENS = 32_000
 MAX_USES = 1000  # of all a request's tools together, since each use is priced on its own
 
 
-def bound_of(spec: ModelConfig, demand: Demand, limit: int, uses: list[int], window: int | None) -> Bound:
+def bound_of(
+    spec: ModelConfig, demand: BillableContent, limit: int, uses: list[int], window: int | None
+) -> Bound:
     """`uses` says how often each of the demand's lookups may be used.
 
     The model runs again after each lookup, on a prompt that has grown by its own output and the result.
@@ -48,7 +50,7 @@ def _lookup(tool: object, window: int) -> tuple[int, str | None]:
     return SEARCH_TOKENS, "web_searches"
 
 
-def _pass(spec: ModelConfig, demand: Demand, read: int, written: int, fee: str | None) -> Bound:
+def _pass(spec: ModelConfig, demand: BillableContent, read: int, written: int, fee: str | None) -> Bound:
     usual = prices.worst_case(spec, read, written)
     if not usual or not (fee or demand.terms or demand.audio or demand.long_cache):
         return Bound(read, written, usual, plain=True)

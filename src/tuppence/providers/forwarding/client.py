@@ -24,7 +24,7 @@ from tuppence.providers.clients.transport import (
     unread,
 )
 from tuppence.providers.endpoint import Endpoint
-from tuppence.providers.forwarding.additions import Additions
+from tuppence.providers.forwarding.additions import AddedFields
 from tuppence.providers.forwarding.meter import Meter
 from tuppence.providers.forwarding.request import LIMIT_HEADER, Forwarded, unfit
 from tuppence.providers.protocol import (
@@ -64,7 +64,7 @@ class Forwarder:
         self, session: Callable[[], aiohttp.ClientSession], provider: Provider, endpoint: Endpoint
     ) -> None:
         self._session, self._provider, self.endpoint = session, provider, endpoint
-        self._additions = Additions(endpoint, provider.chat_limit_keys[0])
+        self._additions = AddedFields(endpoint, provider.chat_limit_keys[0])
         self._proxy = proxy_for(endpoint)
         self.usual_tier = ""  # a dearer one that the provider has used unasked, as an account's default
 

@@ -36,7 +36,7 @@ _SEARCHING_MODEL = re.compile(r"-search-|sonar")
 
 
 @dataclass(slots=True)
-class Demand:
+class BillableContent:
     input_tokens: int
     limit: int | None  # of one answer's tokens, if the app set one
     answers: int = 1
@@ -53,13 +53,13 @@ class Demand:
     terms: dict[str, str] = field(default_factory=dict)
 
 
-def demand_of(request: Forwarded, model: str, image_tokens: int | None = None) -> Demand:
+def demand_of(request: Forwarded, model: str, image_tokens: int | None = None) -> BillableContent:
     body, api = request.body, request.api
     turns = api.turns(body)
     limits = [_count(body, key) for key in api.limit_keys if body.get(key) is not None]
     # Some servers read zero or less as no limit. To Anthropic, zero means no answer.
     limited = limits and min(limits) >= (0 if api.name == "messages" else 1)
-    demand = Demand(_BASE + request.size + _PER_TURN * len(turns), max(limits) if limited else None)
+    demand = BillableContent(_BASE + request.size + _PER_TURN * len(turns), max(limits) if limited else None)
     demand.image_tokens = image_tokens
     for turn in turns:
         if type(turn.get("content")) is not str or len(turn) > 2:
@@ -94,7 +94,7 @@ def limit_of(tool: WireEvent, request: Forwarded) -> int | None:
     return None if holder.get(key) is None else max(0, _count(holder, key))
 
 
-def _read_settings(body: JsonObject, demand: Demand, history: History | None) -> None:
+def _read_settings(body: JsonObject, demand: BillableContent, history: History | None) -> None:
     given = {key: value for key in _NOTABLE.intersection(body) if (value := body[key]) is not None}
     demand.answers = max([1, *(_count(given, key) for key in ("n", "best_of", "n_cmpl") if key in given)])
     demand.predicted = len(str(given["prediction"]).encode()) if "prediction" in given else 0
@@ -120,7 +120,7 @@ def _read_settings(body: JsonObject, demand: Demand, history: History | None) ->
         demand.unbounded = "a stored `prompt`, which may have tools of its own,"
 
 
-def _read_tools(tools: Json, demand: Demand) -> None:
+def _read_tools(tools: Json, demand: BillableContent) -> None:
     for tool in listed(tools):
         demand.long_cache |= _is_long(tool.get("cache_control"))
         kind = str(tool.get("type") or "custom")
@@ -144,7 +144,7 @@ def _is_the_apps(tool: WireEvent, kind: str) -> bool:
     return bool(_APPS_TOOL.fullmatch(kind))
 
 
-def _read_part(part: WireEvent, demand: Demand, model: str, depth: int) -> None:
+def _read_part(part: WireEvent, demand: BillableContent, model: str, depth: int) -> None:
     kind = str(part.get("type") or ("message" if "role" in part else "item_reference"))
     if "cache_control" in part:
         demand.long_cache |= _is_long(part["cache_control"])
@@ -169,7 +169,7 @@ def _read_part(part: WireEvent, demand: Demand, model: str, depth: int) -> None:
                     _read_part(member, demand, model, depth - 1)
 
 
-def _read_image(part: WireEvent, demand: Demand, model: str) -> None:
+def _read_image(part: WireEvent, demand: BillableContent, model: str) -> None:
     holder = next((h for key in ("source", "image_url") if isinstance(h := part.get(key), dict)), part)
     given = [key for key in ("data", "url", "image_url", "file_id") if holder.get(key)]
     # If it is given in two ways, there is no telling which one the provider reads.

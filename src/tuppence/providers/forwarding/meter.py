@@ -8,7 +8,7 @@ from contextlib import suppress
 from pydantic_core import from_json
 
 from tuppence.providers.endpoint import Endpoint
-from tuppence.providers.forwarding.request import Forwarded, Relayed
+from tuppence.providers.forwarding.request import Forwarded, ForwardedReply
 from tuppence.providers.protocol import RawHeaders
 from tuppence.providers.wire.event_stream import framing_of
 from tuppence.providers.wire.framing import DONE
@@ -49,14 +49,14 @@ class Meter:
     def without_secrets(self, error: bytes) -> bytes:
         return self._endpoint.without_secrets(error.decode(errors="replace")).encode()
 
-    def reply(self, headers: RawHeaders, body: bytes, served_model: str | None) -> Relayed:
+    def reply(self, headers: RawHeaders, body: bytes, served_model: str | None) -> ForwardedReply:
         reader, events, text, calls = self.reader, self._events or (), "", []
         if events:
             with suppress(*GARBLED):
                 text, calls = "".join(map(reader.text, events)), self._api.tool_calls(events)
         # A deployment's name that is echoed says nothing, and may even be another model's.
         named = self._endpoint.name if reader.model == self._endpoint.target else reader.model
-        return Relayed(
+        return ForwardedReply(
             text or reader.refusal,
             reader.finish or "stop",
             reader.usage,

@@ -4,8 +4,8 @@ import json
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.forwarding.apis import CHAT, EMBEDDINGS, RESPONSES, Api
-from tuppence.providers.forwarding.request import EVENTS, JSON, Relayed
-from tuppence.providers.forwarding.reshaping import AS_DOCUMENT, AS_EVENTS, Unfaithful
+from tuppence.providers.forwarding.request import EVENTS, JSON, ForwardedReply
+from tuppence.providers.forwarding.reshaping import AS_DOCUMENT, AS_EVENTS, LossyConversion
 from tuppence.providers.protocol import RawHeaders
 from tuppence.providers.request_hashes import LABELS
 from tuppence.providers.wire.reader import GARBLED, WireEvent, as_object
@@ -13,7 +13,7 @@ from tuppence.providers.wire.reader import GARBLED, WireEvent, as_object
 Kept = str | list[WireEvent]  # a document as it came, or a stream's events
 
 
-def kept(api: Api, reply: Relayed) -> Kept | None:
+def kept(api: Api, reply: ForwardedReply) -> Kept | None:
     if reply.garbled or not reply.events:
         return None
     if not reply.streamed:
@@ -36,7 +36,7 @@ def again(api: Api, reply: Kept, body: JsonObject) -> tuple[RawHeaders, bytes] |
         else:
             document = AS_DOCUMENT[api](reply)
         return [JSON], json.dumps(_relabelled(document, body) if api is RESPONSES else document).encode()
-    except (Unfaithful, *GARBLED):
+    except (LossyConversion, *GARBLED):
         return None
 
 

@@ -69,7 +69,7 @@ class Forwarded(Request):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Relayed(Reply):
+class ForwardedReply(Reply):
     """A reply as the provider sent it. `body` is the part that has not gone to the outlet."""
 
     id: str | None

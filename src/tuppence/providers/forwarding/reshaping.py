@@ -16,13 +16,13 @@ _CHAT_HEAD = ("id", "created", "model", "service_tier", "system_fingerprint")
 _BLOCK_TEXTS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 
 
-class Unfaithful(Exception):
+class LossyConversion(Exception):
     pass
 
 
 def _only(holder: Wire, *known: str) -> None:
     if any(value for key, value in holder.items() if key not in known):
-        raise Unfaithful
+        raise LossyConversion
 
 
 def _chat_document(events: list[Any]) -> Wire:
@@ -46,7 +46,7 @@ def _chat_document(events: list[Any]) -> Wire:
     for index, made in calls.items():
         choices[index]["message"]["tool_calls"] = [made[place] for place in sorted(made)]
     if not all("finish_reason" in choice for choice in choices.values()):
-        raise Unfaithful
+        raise LossyConversion
     return {**document, "choices": [choices[index] for index in sorted(choices)]}
 
 
@@ -60,7 +60,7 @@ def _add_to_call(calls: dict[int, Wire], part: Wire) -> None:
     # Some servers give all their calls one index, or send a name in pieces.
     id, name = call["id"], call["function"]["name"]
     if part.get("id") not in (None, "", id) or function.get("name") not in (None, "", name):
-        raise Unfaithful
+        raise LossyConversion
     call["function"]["arguments"] += function.get("arguments") or ""
 
 
@@ -107,7 +107,7 @@ def _message_document(events: list[Any]) -> Wire:
             case {"type": "content_block_stop" | "message_stop" | "ping"}:
                 pass
             case _:
-                raise Unfaithful
+                raise LossyConversion
     for index, written in inputs.items():
         blocks[index]["input"] = json.loads(written or "{}")
     return {**message, "content": [blocks[index] for index in sorted(blocks)]}
@@ -135,7 +135,7 @@ def _block_in_pieces(block: Wire) -> tuple[Wire, list[Wire]]:
     if block["type"] == "tool_use":
         return {"input": {}}, [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
     if block["type"] not in ("text", "thinking", "redacted_thinking"):
-        raise Unfaithful
+        raise LossyConversion
     texts = {kind: key for kind, key in _BLOCK_TEXTS.items() if key in block}
     deltas = [{"type": "citations_delta", "citation": citation} for citation in block.get("citations") or ()]
     empty: Wire = {"citations": []} if deltas else {}
@@ -146,7 +146,7 @@ def _block_in_pieces(block: Wire) -> tuple[Wire, list[Wire]]:
 def _response_document(events: list[Any]) -> Wire:
     document: Wire = events[-1]["response"]
     if not document["output"]:  # some servers leave out what they have streamed
-        raise Unfaithful
+        raise LossyConversion
     return document
 
 
@@ -168,7 +168,7 @@ def _item_in_pieces(item: Wire) -> Iterator[tuple[str, Wire]]:
         "reasoning": {"summary": []},
     }
     if item["type"] not in emptied or (item["type"] == "reasoning" and item.get("content")):
-        raise Unfaithful
+        raise LossyConversion
     within, status = {"item_id": item["id"]}, {"status": "in_progress"} if "status" in item else {}
     yield "output_item.added", {"item": {**item, **emptied[item["type"]], **status}}
     if item["type"] == "function_call":

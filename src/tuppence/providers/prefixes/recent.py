@@ -53,7 +53,7 @@ class Prefix(NamedTuple):
     continued: float = 0  # a recent request, which this one repeats and adds to
 
 
-class Sighting(NamedTuple):
+class PrefixMatch(NamedTuple):
     prefix: Prefix
     shared: list[SharedStart]  # none, one, or a short one and a longer one
     nodes: list[int]
@@ -66,11 +66,11 @@ class RecentPrompts:
         self._nodes: OrderedDict[int, _Node] = OrderedDict()
         self._wholes: OrderedDict[int, float] = OrderedDict()  # when each was last sent
 
-    def see(self, scope: Hashable, prompt: FlatPrompt, fixed: int = 0, expected: bool = False) -> Sighting:
+    def see(self, scope: Hashable, prompt: FlatPrompt, fixed: int = 0, expected: bool = False) -> PrefixMatch:
         """Prompts share only within a `scope`. If `expected`, more will come that begin as far as `fixed`."""
         text, now = prompt.text, time.monotonic()
         if prompt.has_marks or (len(text) < SHORTEST and prompt.size(len(text)) < SHORTEST):
-            return Sighting(prefix_of(prompt, fixed), [], [])
+            return PrefixMatch(prefix_of(prompt, fixed), [], [])
         stale = now - LIFETIME_S
         keys, found, common = self._walk(hash(scope), text, fixed, now)
 
@@ -105,9 +105,9 @@ class RecentPrompts:
             start for start in found[1:][-1:] if start.place - found[0].place >= WORTH_ANOTHER
         ]
         prefix = prefix_of(prompt, shared[-1] if shared else fixed, continued)
-        return Sighting(prefix, shared, keys, None if repeated else whole)
+        return PrefixMatch(prefix, shared, keys, None if repeated else whole)
 
-    def forget(self, sighting: Sighting) -> None:
+    def forget(self, sighting: PrefixMatch) -> None:
         """No model read this prompt after all, so another try at it is no repetition."""
         for key in sighting.nodes:
             if node := self._nodes.get(key):

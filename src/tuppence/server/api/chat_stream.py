@@ -39,7 +39,7 @@ class _Text(str):
 AFTER_AN_ASIDE: str = _Text("\n\n")  # what was sent before it led up to a tool call, and is not the answer
 
 
-class _Passage:
+class _StreamFilter:
     """Decides which of a step's text is passed on.
 
     A retry or a fallback writes its answer anew. It is passed on from where the earlier call broke off,
@@ -85,7 +85,7 @@ class _Passage:
 async def written(service: Service, run_id: str, step: str | None) -> AsyncIterator[str | RunResult]:
     """Pieces of a step's text, an empty one now and then while there is none, and last the run's result."""
     pieces: asyncio.Queue[str | None] = asyncio.Queue()
-    passage = _Passage()
+    passage = _StreamFilter()
 
     def hear(entry: Entry) -> None:
         if entry.step == step and (piece := passage.hear(entry.event)):

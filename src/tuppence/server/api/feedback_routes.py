@@ -71,5 +71,5 @@ async def _take(service: Service, request: Request, id: str, body: NewFeedbackBo
     return json_reply((await feedback.give(service.store, id, given, _reach(request))).to_json(), 201)
 
 
-def _reach(request: Request) -> feedback.Reach:
-    return feedback.Reach(key_name=confined_to(request))
+def _reach(request: Request) -> feedback.FeedbackScope:
+    return feedback.FeedbackScope(key_name=confined_to(request))

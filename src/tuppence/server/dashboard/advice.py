@@ -5,7 +5,7 @@ from fastapi import Response
 from tuppence.costs import repricing
 from tuppence.costs.savings.report import SavingsReport, savings_report
 from tuppence.server.dashboard.pages import Visit
-from tuppence.server.dashboard.slow import Worked
+from tuppence.server.dashboard.slow import CachedFigure
 from tuppence.store import activity
 from tuppence.store.spending.ledger import day_of
 from tuppence.store.spending.spend import Selection
@@ -23,7 +23,7 @@ def page(visit: Visit) -> Response:
     )
 
 
-def report(visit: Visit, since: float) -> Worked[SavingsReport] | None:
+def report(visit: Visit, since: float) -> CachedFigure[SavingsReport] | None:
     """No student is tried, since that downloads a model and takes minutes."""
     selection, prices = Selection(since), visit.configuration
     return visit.from_every_call("advice", selection, lambda db: savings_report(db, selection, prices, False))

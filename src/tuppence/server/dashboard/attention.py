@@ -14,31 +14,35 @@ from tuppence.store.spending import jobs
 _MOST = 100  # that are counted one by one
 
 
-class Holdup(NamedTuple):
+class AttentionItem(NamedTuple):
     tone: Status  # whose colour it takes
     text: str
     link: str
 
 
-def holdups(db: Connection, full: int) -> Iterator[Holdup]:
+def holdups(db: Connection, full: int) -> Iterator[AttentionItem]:
     """As things stand now, whatever the period. `full` counts the budgets that are at their limit."""
     if refused := refusals.count(db, time.time() - DAY_S):
-        yield Holdup(Status.FAILED, f"{counted(refused, 'gateway call')} refused since yesterday", "/gateway")
+        yield AttentionItem(
+            Status.FAILED, f"{counted(refused, 'gateway call')} refused since yesterday", "/gateway"
+        )
     if full:
-        yield Holdup(
+        yield AttentionItem(
             Status.FAILED, f"{counted(full, 'budget')} at {'its' if full == 1 else 'their'} limit", "/budgets"
         )
     for status, what in ((Status.OVER_BUDGET, "stopped by a budget"), (Status.INTERRUPTED, "interrupted")):
         found, more = activity.page(db, _MOST, kind="run", status=status)
         if found:
-            yield Holdup(
+            yield AttentionItem(
                 Status.FAILED, f"{_some(len(found), 'run', more)} {what}", url("/runs", status=status)
             )
     if asking := activity.open_requests(db):
-        yield Holdup(Status.WAITING, f"{_some(asking, 'approval', asking >= _MOST)} to decide", "/approvals")
+        yield AttentionItem(
+            Status.WAITING, f"{_some(asking, 'approval', asking >= _MOST)} to decide", "/approvals"
+        )
     if queued := sum(job.calls for job in jobs.every(db)):
         text = f"{counted(queued, 'call')} waiting in batch jobs"
-        yield Holdup(Status.RUNNING, text, url("/runs", status=Status.WAITING))
+        yield AttentionItem(Status.RUNNING, text, url("/runs", status=Status.WAITING))
 
 
 def _some(number: int, noun: str, more: object) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fastapi import Response
 
-from tuppence.costs.standings import DAILY_BUDGET, Standing, standings
+from tuppence.costs.standings import DAILY_BUDGET, BudgetStatus, standings
 from tuppence.money import Money, to_nano
 from tuppence.server.dashboard import flows, formats
 from tuppence.server.dashboard.pages import DAY_S, Visit
@@ -80,7 +80,7 @@ def definitions(visit: Visit, names: Sequence[str] | None = None) -> list[Defini
     ]
 
 
-def entries(visit: Visit, known: Sequence[Definition]) -> list[list[Standing]]:
+def entries(visit: Visit, known: Sequence[Definition]) -> list[list[BudgetStatus]]:
     """The accounts of each entry, the fullest first: those on record, and those of these workflows."""
     now = time.time()
     found = {each[0].budget.id: each for each in standings(visit.db, now)}
@@ -94,11 +94,11 @@ def entries(visit: Visit, known: Sequence[Definition]) -> list[list[Standing]]:
     return [*found.values()]
 
 
-def states(found: Sequence[Sequence[Standing]]) -> Counter[str]:
+def states(found: Sequence[Sequence[BudgetStatus]]) -> Counter[str]:
     return Counter(_state(one.spent, one.budget.nano) for each in found for one in each)
 
 
-def uses_of(visit: Visit, chosen: Sequence[Standing]) -> list[BudgetUse]:
+def uses_of(visit: Visit, chosen: Sequence[BudgetStatus]) -> list[BudgetUse]:
     now, refused = time.time(), refusals.by_account(visit.db)
     return [_use(one, now, refused) for one in chosen]
 
@@ -115,14 +115,14 @@ def _state(spent: int, limit: int) -> str:
     return "full" if spent >= FULL * limit else "near" if 100 * spent >= WARNING_PERCENT * limit else "fine"
 
 
-def _name(standing: Standing) -> str:
+def _name(standing: BudgetStatus) -> str:
     budget, value = standing[:2]
     whose = budget.each and (f"each {budget.each}" if value is None else f"{budget.each} {value}")
     called = budget.covers if budget.name in (None, DAILY_BUDGET) else budget.name
     return storable(", ".join(filter(None, (called, budget.conditions, whose))), 600) or "all calls"
 
 
-def _use(standing: Standing, now: float, refused: Counter[str]) -> BudgetUse:
+def _use(standing: BudgetStatus, now: float, refused: Counter[str]) -> BudgetUse:
     budget, value, spent, held, resets_at = standing
     only = {"where": budget.each, "is": value} if value else {}
     link = formats.url("/spend", by="step", workflow=budget.covers, **only)
@@ -134,7 +134,7 @@ def _use(standing: Standing, now: float, refused: Counter[str]) -> BudgetUse:
     return BudgetUse(_name(standing), _PERIODS[budget.per], *figures, _refused(standing, now, refused))
 
 
-def _refused(standing: Standing, now: float, refused: Counter[str]) -> int:
+def _refused(standing: BudgetStatus, now: float, refused: Counter[str]) -> int:
     """An entry with `each` has no account until some value has spent."""
     key = standing.key(now)
     return (

@@ -8,7 +8,7 @@ from tuppence.files import references
 from tuppence.files.facts import FileFacts
 from tuppence.json_types import JsonObject
 from tuppence.server.dashboard import formats
-from tuppence.server.dashboard.story import Asked, Story
+from tuppence.server.dashboard.story import RunTimeline, ShownApproval
 from tuppence.store import activity, files
 from tuppence.store.database.backend import Connection
 
@@ -23,7 +23,7 @@ class ShownFile(NamedTuple):
     pages: Sequence[int]  # those to show. An image has one
 
 
-def of_run(db: Connection, story: Story) -> list[ShownFile]:
+def of_run(db: Connection, story: RunTimeline) -> list[ShownFile]:
     if not (stored := files.used_by(db, story.row.id, MAX_FILES)):
         return []
     names = _names(_given(db, story))
@@ -32,7 +32,7 @@ def of_run(db: Connection, story: Story) -> list[ShownFile]:
     return [_shown(story, facts, names) for facts in stored]
 
 
-def under_review(db: Connection, story: Story, asked: Asked) -> list[ShownFile]:
+def under_review(db: Connection, story: RunTimeline, asked: ShownApproval) -> list[ShownFile]:
     """The files that the value was read from, or else those that the request names, or else all the run's."""
     named = [*references.within(asked.edit and asked.edit["value"]), *asked.files]
     wanted: dict[str, set[int]] = {}
@@ -47,7 +47,7 @@ def under_review(db: Connection, story: Story, asked: Asked) -> list[ShownFile]:
     return found or of_run(db, story)
 
 
-def _read_by(db: Connection, story: Story, path: str) -> Iterator[tuple[str, object]]:
+def _read_by(db: Connection, story: RunTimeline, path: str) -> Iterator[tuple[str, object]]:
     """Each file in a step's requests, with its page if only one was sent."""
     for number in story.numbers.get(path, ())[:_EVENTS]:
         if (entry := activity.event(db, story.row.id, number)) and isinstance(entry.event, CallStarted):
@@ -56,7 +56,7 @@ def _read_by(db: Connection, story: Story, path: str) -> Iterator[tuple[str, obj
                     yield hash, int(page or 0)
 
 
-def _given(db: Connection, story: Story) -> list[JsonObject]:
+def _given(db: Connection, story: RunTimeline) -> list[JsonObject]:
     first = activity.event(db, story.row.id, 1)
     return [*references.within(first.event.input)] if first and isinstance(first.event, RunCreated) else []
 
@@ -65,7 +65,7 @@ def _names(given: list[JsonObject]) -> dict[str, str]:
     return {str(file[references.MARK]): str(file.get("name") or "")[:120] for file in given}
 
 
-def _shown(story: Story, facts: FileFacts, names: dict[str, str]) -> ShownFile:
+def _shown(story: RunTimeline, facts: FileFacts, names: dict[str, str]) -> ShownFile:
     name = names.get(facts.hash) or ("A PDF" if facts.pages else "An image")
     address = f"{formats.url('/v1/runs', story.row.id)}/files/{facts.hash}"
     return ShownFile(name, facts, address, range(1, max(1, facts.pages) + 1))

@@ -13,7 +13,7 @@ from tuppence.events import RunCreated
 from tuppence.server import admission
 from tuppence.server.api.routing import callers_key
 from tuppence.server.dashboard.pages import Visit
-from tuppence.server.dashboard.story import Story
+from tuppence.server.dashboard.story import RunTimeline
 from tuppence.server.replies import json_reply
 from tuppence.server.service import Service
 from tuppence.status import Status
@@ -24,7 +24,7 @@ from tuppence.store.history import runs
 _STOPPED = (Status.FAILED, Status.CANCELLED, Status.INTERRUPTED, Status.OVER_BUDGET)
 
 
-class Options(NamedTuple):
+class ResumeOptions(NamedTuple):
     resumable: bool = False
     resume_here: bool = False  # and not only from a terminal
     enough: int | None = None  # a budget that is likely to finish it
@@ -35,10 +35,10 @@ class Options(NamedTuple):
     rerun_here: bool = False
 
 
-def options(visit: Visit, story: Story) -> Options:
+def options(visit: Visit, story: RunTimeline) -> ResumeOptions:
     run = story.row
     if run.status not in _STOPPED:
-        return Options()
+        return ResumeOptions()
     served = visit.served[run.workflow] if visit.serves(run) else None
     rejected, others = story.progress.failed_steps()
     resumable = not (run.status == Status.FAILED and rejected and not others)
@@ -56,7 +56,7 @@ def options(visit: Visit, story: Story) -> Options:
         affordable = run.budget is not None and run.budget < needed <= allowed
     here = bool(served) and resumable and affordable
     rerun = bool(served and (edited or rejected) and not unloaded)
-    return Options(resumable, here, enough, allowed, bool(rejected), edited, unloaded, rerun)
+    return ResumeOptions(resumable, here, enough, allowed, bool(rejected), edited, unloaded, rerun)
 
 
 async def rerun(request: Request) -> Response:
@@ -72,7 +72,7 @@ async def rerun(request: Request) -> Response:
     return json_reply({"run_id": run_id}, 202)
 
 
-def _saved_at(story: Story) -> float:
+def _saved_at(story: RunTimeline) -> float:
     """When the workflow's file, or a configuration that it was given, was last saved."""
     latest, overrides = 0.0, story.definition.overrides
     for file in (
@@ -84,7 +84,7 @@ def _saved_at(story: Story) -> float:
     return latest
 
 
-def _enough(visit: Visit, story: Story, needed: int) -> int:
+def _enough(visit: Visit, story: RunTimeline, needed: int) -> int:
     if not story.enough or story.enough[0] != needed:
         first = activity.event(visit.db, story.row.id, 1)
         assert first and isinstance(first.event, RunCreated)

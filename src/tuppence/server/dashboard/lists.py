@@ -5,7 +5,7 @@ from fastapi.responses import RedirectResponse
 
 from tuppence.server.dashboard import formats
 from tuppence.server.dashboard.pages import Visit
-from tuppence.server.dashboard.story import Asked, story_of
+from tuppence.server.dashboard.story import ShownApproval, story_of
 from tuppence.status import Status
 from tuppence.store import activity
 from tuppence.store.history.runs import RunRow, find
@@ -57,7 +57,7 @@ def approvals(visit: Visit) -> Response:
     rows = activity.asking(visit.db, ASKING + 1, first)
     listed, shown = {row.id: row for row in rows[:ASKING]}, visit.showing
     decided = [row for id in {key[0] for key in shown} - listed.keys() if (row := find(visit.db, id))]
-    inbox: list[tuple[RunRow, Asked, int]] = []  # the last is how many more its run has
+    inbox: list[tuple[RunRow, ShownApproval, int]] = []  # the last is how many more its run has
     for row in (*listed.values(), *decided):
         with story_of(visit.db, row) as story:
             waiting = [asked for asked in story.requests(visit.db) if asked.open]

@@ -19,7 +19,7 @@ from tuppence.costs.tariffs import only_prices
 from tuppence.errors import TuppenceError, UsageError
 from tuppence.server import admission, roles
 from tuppence.server.dashboard import charts, downloads, formats
-from tuppence.server.dashboard.slow import SlowFigures, Worked
+from tuppence.server.dashboard.slow import CachedFigure, SlowFigures
 from tuppence.status import ENDED, Status
 from tuppence.store import activity
 from tuppence.store.activity import Flow
@@ -185,17 +185,19 @@ class Visit:
         """How many rows to read for a table."""
         return downloads.MAX_ROWS if self.downloading else shown
 
-    def slowly(self, name: Hashable, stamp: Hashable, work: Callable[[Connection], T]) -> Worked[T] | None:
+    def slowly(
+        self, name: Hashable, stamp: Hashable, work: Callable[[Connection], T]
+    ) -> CachedFigure[T] | None:
         """For work that may take over a second. Only a download waits for it."""
         figures: SlowFigures = self.request.app.state.slow_figures
         store = self.request.app.state.service.store
         if store.location == MEMORY:  # no other thread can read it meanwhile
-            return Worked(work(self.db), time.time(), 0, stamp)
+            return CachedFigure(work(self.db), time.time(), 0, stamp)
         return figures.get(name, stamp, lambda: store.read_sync(work), bool(self.downloading))
 
     def from_every_call(
         self, name: Hashable, only: Selection, work: Callable[[Connection], T]
-    ) -> Worked[T] | None:
+    ) -> CachedFigure[T] | None:
         return self.slowly((name, only), spend.stamp(self.db, only.since), work)
 
     def render(self, template: str, status_code: int = 200, /, **values: object) -> Response:

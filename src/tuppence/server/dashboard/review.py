@@ -18,7 +18,7 @@ from tuppence.server.api.routing import key_name
 from tuppence.server.bodies import whole_body
 from tuppence.server.dashboard import documents, formats
 from tuppence.server.dashboard.pages import NotFound, Visit
-from tuppence.server.dashboard.story import Asked, story_of
+from tuppence.server.dashboard.story import ShownApproval, story_of
 from tuppence.server.dashboard.value_form import MAX_FIELDS, ValueForm
 from tuppence.server.replies import json_reply
 from tuppence.server.service import Service
@@ -33,7 +33,7 @@ _COOKIE = "tuppence_reviewer"
 _FIELDS = TypeAdapter(dict[str, str])
 
 
-class _Looking(NamedTuple):
+class _OpenReview(NamedTuple):
     request: tuple[str, str]  # the run's id, and its own
     at: float
 
@@ -42,13 +42,13 @@ class Reviewers:
     """Which request each browser has open, so that two people are handed different ones. It is no lock."""
 
     def __init__(self) -> None:
-        self._looking: dict[str, _Looking] = {}
+        self._looking: dict[str, _OpenReview] = {}
         self._lock = threading.Lock()
 
     def look(self, browser: str, request: tuple[str, str]) -> None:
         with self._lock:
             self._looking = {id: one for id, one in self._looking.items() if one.at > time.time() - OPEN_S}
-            self._looking[browser] = _Looking(request, time.time())
+            self._looking[browser] = _OpenReview(request, time.time())
 
     def open_elsewhere(self, browser: str) -> set[tuple[str, str]]:
         with self._lock:
@@ -110,7 +110,7 @@ async def correct(request: Request) -> Response:
         raise Refused(400, f"the form has over {2 * MAX_FIELDS:,} edited fields")
     run_id = request.path_params["id"]
 
-    def read(db: Connection) -> tuple[Asked, ValueForm | None, object]:
+    def read(db: Connection) -> tuple[ShownApproval, ValueForm | None, object]:
         with story_of(db, admission.served_run(db, run_id, service.workflows)) as story:
             asked = _named(story.requests(db), typed.get("step", ""))
         if not (asked.edit and any(name.startswith("/") for name in typed)):
@@ -140,13 +140,13 @@ def _browser(visit: Visit) -> str:
     return visit.request.cookies.get(_COOKIE, "")[:40] or secrets.token_hex(8)
 
 
-def _named(requests: list[Asked], id: str) -> Asked:
+def _named(requests: list[ShownApproval], id: str) -> ShownApproval:
     if not (asked := next((asked for asked in requests if asked.id == id), None)):
         raise NotFound(f"this run has no request for approval '{id[:80]}'")
     return asked
 
 
-def _last(visit: Visit) -> tuple[RunRow, Asked, str] | None:
+def _last(visit: Visit) -> tuple[RunRow, ShownApproval, str] | None:
     """The request that was decided on the page before, with the name of its document."""
     run_id, _, id = visit.text("last").rpartition("/")
     if not (run_id and (row := runs.find(visit.db, run_id))):
@@ -157,11 +157,11 @@ def _last(visit: Visit) -> tuple[RunRow, Asked, str] | None:
     return (row, asked, shown[0].name if shown else row.id) if asked.decision else None
 
 
-def _queue(visit: Visit) -> Iterator[tuple[RunRow, Asked]]:
+def _queue(visit: Visit) -> Iterator[tuple[RunRow, ShownApproval]]:
     """What can be decided here, from the named request on and round to it again. Runs are read as needed."""
     step = -1 if visit.text("back") else 1
     rows = activity.asking(visit.db, QUEUE, 0, visit.text("workflow"))
-    later: list[Asked] = []
+    later: list[ShownApproval] = []
     if here := runs.find(visit.db, visit.text("run")):
         at = here.created_at, here.id
         after = [row for row in rows if (row.created_at, row.id) > at]
@@ -176,12 +176,12 @@ def _queue(visit: Visit) -> Iterator[tuple[RunRow, Asked]]:
         yield from ((here, asked) for asked in later if _waits(asked))
 
 
-def _requests(visit: Visit, row: RunRow) -> list[Asked]:
+def _requests(visit: Visit, row: RunRow) -> list[ShownApproval]:
     if not visit.serves(row):
         return []
     with story_of(visit.db, row) as story:
         return story.requests(visit.db)
 
 
-def _waits(asked: Asked) -> bool:
+def _waits(asked: ShownApproval) -> bool:
     return asked.open and (asked.deadline is None or asked.deadline > time.time())

@@ -20,7 +20,7 @@ from tuppence.events import (
 from tuppence.money import Money
 from tuppence.server.dashboard import documents, formats, going_on, graphs, waterfall
 from tuppence.server.dashboard.pages import FEEDBACK, NotFound, Visit, attachment
-from tuppence.server.dashboard.story import Story, story_of
+from tuppence.server.dashboard.story import RunTimeline, story_of
 from tuppence.status import Status
 from tuppence.store import activity, feedback, outcomes
 from tuppence.store.history import runs
@@ -45,7 +45,7 @@ _NOT_LISTED = (StepStarted, StepFinished, StateStarted)
 
 
 @dataclass
-class Place:
+class StepSummary:
     """A step of the definition, over all its instances."""
 
     instances: list[StepProgress] = field(default_factory=list)
@@ -104,7 +104,7 @@ def download(visit: Visit) -> Response:
     return attachment(visit, f"{entry.type}-{number}", entry.data)
 
 
-def _failed_step(story: Story) -> str:
+def _failed_step(story: RunTimeline) -> str:
     """The innermost step of a failed run's first failure."""
     rejected, others = story.progress.failed_steps()
     if story.row.status != Status.FAILED or not (step := next(iter([*others, *rejected]), None)):
@@ -114,8 +114,8 @@ def _failed_step(story: Story) -> str:
     return step.path
 
 
-def _places(story: Story) -> dict[str, Place]:
-    places = defaultdict(Place, {name: Place() for name, _, _ in story.definition.walk()})
+def _places(story: RunTimeline) -> dict[str, StepSummary]:
+    places = defaultdict(StepSummary, {name: StepSummary() for name, _, _ in story.definition.walk()})
     for path, step in story.progress.steps.items():
         place = places[place_of(path)]
         if not path.endswith("]") and "#" not in path.rpartition("/")[2]:
@@ -132,7 +132,7 @@ def _places(story: Story) -> dict[str, Place]:
     return places
 
 
-def _graph(visit: Visit, story: Story, places: dict[str, Place], selected: str) -> Markup | None:
+def _graph(visit: Visit, story: RunTimeline, places: dict[str, StepSummary], selected: str) -> Markup | None:
     def dress(node: Node) -> Node:
         instances = places[node.id].instances
         found = {story.status(step) for step in instances} or {Status.PENDING}
@@ -157,18 +157,18 @@ def _graph(visit: Visit, story: Story, places: dict[str, Place], selected: str) 
     return graphs.svg(diagrams.drawing(story.definition), f"The steps of run {story.row.id}", dress)
 
 
-def _entry(visit: Visit, story: Story, number: int) -> PanelEntry:
+def _entry(visit: Visit, story: RunTimeline, number: int) -> PanelEntry:
     entry = activity.event(visit.db, story.row.id, number)
     assert entry
     return PanelEntry(number, entry.at, entry.event)
 
 
-def _ends(visit: Visit, story: Story) -> dict[str, object]:
+def _ends(visit: Visit, story: RunTimeline) -> dict[str, object]:
     first, last = (_entry(visit, story, story.numbers[""][n]) for n in (0, -1))
     return {"created": first, "stopped": last if isinstance(last.event, RunStopped) else None}
 
 
-def _step(visit: Visit, story: Story, path: str, places: dict[str, Place]) -> dict[str, object]:
+def _step(visit: Visit, story: RunTimeline, path: str, places: dict[str, StepSummary]) -> dict[str, object]:
     step = story.progress.steps.get(path)
     parts = step.parts if step else places[path].instances
     numbers = story.numbers.get(path, [])

@@ -14,7 +14,7 @@ REST = 30  # a figure that took longer than that is kept for this many times as 
 KEPT, AT_ONCE = 16, 2
 
 
-class Worked(NamedTuple, Generic[T]):
+class CachedFigure(NamedTuple, Generic[T]):
     value: T
     at: float
     took: float
@@ -24,8 +24,8 @@ class Worked(NamedTuple, Generic[T]):
 
 @dataclass
 class _Figure:
-    last: Worked[object] | None = None
-    coming: Future[Worked[object]] | None = None
+    last: CachedFigure[object] | None = None
+    coming: Future[CachedFigure[object]] | None = None
 
 
 class SlowFigures:
@@ -36,7 +36,7 @@ class SlowFigures:
 
     def get(
         self, name: Hashable, stamp: Hashable, work: Callable[[], T], patient: bool = False
-    ) -> Worked[T] | None:
+    ) -> CachedFigure[T] | None:
         """The latest result of `work`, or None while there is none. It is done again once `stamp` differs."""
         with self._lock:
             figure = self._figures[name] = self._figures.pop(name, _Figure())
@@ -52,26 +52,28 @@ class SlowFigures:
             wait([coming], None if patient else PATIENCE_S)
             with self._lock:
                 last = self._collect(figure)
-        return cast(Worked[T], last._replace(behind=last.stamp != stamp)) if last else None
+        return cast(CachedFigure[T], last._replace(behind=last.stamp != stamp)) if last else None
 
-    def _collect(self, figure: _Figure) -> Worked[object] | None:
+    def _collect(self, figure: _Figure) -> CachedFigure[object] | None:
         """An error is raised once, for the page that comes upon it."""
         if (coming := figure.coming) and coming.done():
             figure.coming = None
             figure.last = figure.last if coming.cancelled() else coming.result()
         return figure.last
 
-    def _work(self, coming: Future[Worked[object]], stamp: Hashable, work: Callable[[], object]) -> None:
+    def _work(
+        self, coming: Future[CachedFigure[object]], stamp: Hashable, work: Callable[[], object]
+    ) -> None:
         with self._turns:
             if coming.set_running_or_notify_cancel():
                 at = time.time()
                 try:
-                    coming.set_result(Worked(work(), at, time.time() - at, stamp))
+                    coming.set_result(CachedFigure(work(), at, time.time() - at, stamp))
                 except Exception as error:
                     coming.set_exception(error)
 
 
-def _is_due(last: Worked[object] | None, stamp: Hashable, patient: bool) -> bool:
+def _is_due(last: CachedFigure[object] | None, stamp: Hashable, patient: bool) -> bool:
     """Whoever is patient gets no old figure, since a download cannot say what time it is from."""
     if not last:
         return True

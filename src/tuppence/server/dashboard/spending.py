@@ -8,7 +8,7 @@ from tuppence.costs.breakdown import Breakdown
 from tuppence.costs.summaries import unpriced_first
 from tuppence.server.dashboard.downloads import MAX_ROWS
 from tuppence.server.dashboard.pages import Visit
-from tuppence.server.dashboard.slow import Worked
+from tuppence.server.dashboard.slow import CachedFigure
 from tuppence.store.database.backend import Connection
 from tuppence.store.spending import spend
 from tuppence.store.spending.ledger import day_of
@@ -50,7 +50,7 @@ def page(visit: Visit) -> Response:
     )
 
 
-def grouped(visit: Visit, selection: Selection, by: str) -> Worked[Grouped] | None:
+def grouped(visit: Visit, selection: Selection, by: str) -> CachedFigure[Grouped] | None:
     def work(db: Connection) -> Grouped:
         try:
             spent = Breakdown.read(db, selection, by)
@@ -60,5 +60,5 @@ def grouped(visit: Visit, selection: Selection, by: str) -> Worked[Grouped] | No
         return Grouped(spent.whole, groups[:MAX_ROWS], len(groups), spent.gaps)
 
     if by in GROUPINGS and not selection.attributes:  # these have daily totals
-        return Worked(work(visit.db), 0, 0, None)
+        return CachedFigure(work(visit.db), 0, 0, None)
     return visit.from_every_call(("spend", by), selection, work)

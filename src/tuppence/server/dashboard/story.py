@@ -30,7 +30,7 @@ _KEPT, _KEPT_STEPS = 32, 200_000
 _PAGE = 2000  # events read at a time
 
 
-class Asked(NamedTuple):
+class ShownApproval(NamedTuple):
     """A request for approval."""
 
     id: str
@@ -54,7 +54,7 @@ class Asked(NamedTuple):
         return references.split(self.text)[1]
 
 
-class Story:
+class RunTimeline:
     row: RunRow
     definition: Definition
     unsettled: Unsettled
@@ -103,7 +103,7 @@ class Story:
         times = self.times.get(step.path)
         return (times[0], now) if times and self.status(step) == Status.RUNNING else times
 
-    def requests(self, db: Connection) -> list[Asked]:
+    def requests(self, db: Connection) -> list[ShownApproval]:
         """Every request for approval. A decision lies in the inbox until the run reads it."""
         if not self.progress.requests:
             return []
@@ -112,10 +112,14 @@ class Story:
             decision = request.decision or unread.get(id)
             waits = not (ended or decision) and is_open(self.progress, id)
             terms = request.edit, request.deadline, request.on_timeout
-            found.append(Asked(id, request.path, request.text, self._asked[id], decision, waits, *terms))
+            found.append(
+                ShownApproval(id, request.path, request.text, self._asked[id], decision, waits, *terms)
+            )
         return found
 
-    def still_shown(self, db: Connection, listed: Sequence[Asked], showing: list[list[str]]) -> list[Asked]:
+    def still_shown(
+        self, db: Connection, listed: Sequence[ShownApproval], showing: list[list[str]]
+    ) -> list[ShownApproval]:
         """`listed`, and the requests whose cards are on the screen, to say what has become of them."""
         ids = {asked.id for asked in listed} | {key[-1] for key in showing if key[0] == self.row.id}
         return [asked for asked in self.requests(db) if asked.id in ids]
@@ -167,18 +171,18 @@ def _without_texts(event: e.BaseEvent) -> e.BaseEvent:
     return event
 
 
-_stories: dict[tuple[str, float], Story] = {}
+_stories: dict[tuple[str, float], RunTimeline] = {}
 _lock = threading.Lock()
 
 
 @contextlib.contextmanager
-def story_of(db: Connection, row: RunRow) -> Iterator[Story]:
+def story_of(db: Connection, row: RunRow) -> Iterator[RunTimeline]:
     """It is taken out of the cache while in use, so that no two threads share one."""
     key = (row.id, row.created_at)
     with _lock:
         story = _stories.pop(key, None)
     if not story or story.is_ahead_of(db, row.id):
-        story = Story()
+        story = RunTimeline()
     story.catch_up(db, row)
     story.unsettled = unsettled.calls(db, row.id)
     story.progress.count_lost(story.unsettled.lost)

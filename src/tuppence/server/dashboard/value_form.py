@@ -17,7 +17,7 @@ from tuppence.engine.approvals.corrections import BadCorrection, as_typed, choic
 from tuppence.files.references import is_reference, name_of
 from tuppence.json_types import Json, JsonObject
 from tuppence.workflow.edited import alternatives, fields_of, member_schema, schema_like
-from tuppence.workflow.shapes import Misfit
+from tuppence.workflow.shapes import SchemaViolation
 
 MAX_FIELDS = 2000  # a value with more is edited as JSON
 _DEEPEST = 8
@@ -72,7 +72,7 @@ class ValueForm:
             self.faults.setdefault("/", "The whole value cannot be empty. Reject the request instead")
         return value
 
-    def blame(self, misfit: Misfit) -> None:
+    def blame(self, misfit: SchemaViolation) -> None:
         """Put a fault of the value that was read beside the nearest field."""
         keys = misfit.keys
         while keys not in self._names:

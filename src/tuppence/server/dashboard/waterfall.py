@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tuppence.engine.progress import StepProgress
 from tuppence.money import Money
-from tuppence.server.dashboard.story import Story
+from tuppence.server.dashboard.story import RunTimeline
 from tuppence.status import Status
 from tuppence.store.tracing.traces import SpanRow
 from tuppence.workflow.paths import place_of
@@ -27,7 +27,7 @@ class Bar(NamedTuple):
     critical: bool = False
 
 
-def of_run(story: Story, selected: str) -> list[Bar]:
+def of_run(story: RunTimeline, selected: str) -> list[Bar]:
     now, steps = story.elapsed, story.progress.steps
     extents = {path: extent for path, step in steps.items() if (extent := story.extent(step, now))}
     critical = _critical_steps(story, extents)
@@ -84,7 +84,7 @@ def of_trace(spans: Sequence[SpanRow], start: float, retried: Collection[str]) -
     return [bar(span) for span in spans]
 
 
-def _critical_steps(story: Story, extents: dict[str, tuple[float, float]]) -> set[str]:
+def _critical_steps(story: RunTimeline, extents: dict[str, tuple[float, float]]) -> set[str]:
     """The critical path: the step that ended last, its dependency that ended last, and so on."""
     steps = story.progress.steps
     defined = {place: step for place, step, _ in story.definition.walk()}

@@ -8,7 +8,7 @@ from functools import partial
 from tuppence.agents.forwarded import output_of, tool_calls_of
 from tuppence.agents.forwarded_question import question_of
 from tuppence.events import Routed
-from tuppence.gate.call import Answer, Call, Outlook
+from tuppence.gate.call import Answer, Call, ReuseHint
 from tuppence.gate.fallbacks import with_fallbacks
 from tuppence.gate.gate import Gate
 from tuppence.gate.routing import AskTeacher, Candidate, Routing, Unusable
@@ -18,7 +18,7 @@ from tuppence.providers.forwarding.request import Forwarded
 from tuppence.server.gateway.cache_control import CacheTerms
 from tuppence.server.gateway.caller import GatewayCaller
 from tuppence.server.gateway.outlet import ClientOutlet
-from tuppence.server.gateway.recording import Filing, SpanRecorder
+from tuppence.server.gateway.recording import RequestOrigin, SpanRecorder
 from tuppence.server.gateway.student import RequestQuestioner
 from tuppence.store.notifications import recipients
 from tuppence.store.spending import ledger
@@ -37,11 +37,11 @@ class Answering:
     recorder: SpanRecorder
     definition: Definition
     capture: bool
-    filing: Filing
+    filing: RequestOrigin
     accounts: Sequence[Account]
     request: Forwarded
     outlet: ClientOutlet
-    outlook: Outlook
+    outlook: ReuseHint
     terms: CacheTerms
     asked: dict[str, int] = field(default_factory=dict)
 

@@ -16,14 +16,14 @@ from tuppence.json_types import JsonObject
 from tuppence.money import NANO
 from tuppence.providers import prices
 from tuppence.providers.forwarding.apis import CHAT, EMBEDDINGS
-from tuppence.providers.forwarding.request import EVENTS, JSON, LIMIT_HEADER, Forwarded, Relayed
+from tuppence.providers.forwarding.request import EVENTS, JSON, LIMIT_HEADER, Forwarded, ForwardedReply
 from tuppence.providers.forwarding.signed_turns import SIGNED_TURNS
 from tuppence.providers.forwarding.state import depends_on_state
 from tuppence.providers.forwarding.writing import ChatWriter, written
 from tuppence.providers.protocol import RawHeaders, Reply
 from tuppence.server.gateway.cache_control import CacheTerms
 from tuppence.server.gateway.outlet import ClientOutlet
-from tuppence.server.gateway.recording import Filing, SpanRecorder, content_of, span_of, span_of_unsent
+from tuppence.server.gateway.recording import RequestOrigin, SpanRecorder, content_of, span_of, span_of_unsent
 from tuppence.server.gateway.stored import with_ids
 from tuppence.store.database.backend import Connection
 from tuppence.store.journal import Effect
@@ -49,7 +49,7 @@ class GatewayCaller(Caller):
         self,
         store: Store,
         recorder: SpanRecorder,
-        filing: Filing,
+        filing: RequestOrigin,
         request: Forwarded,
         outlet: ClientOutlet | None,
         capture: bool,
@@ -107,7 +107,7 @@ class GatewayCaller(Caller):
     def settle(
         self, call: Call, charged: CallRow, end: Reply | str, effect: Callable[[Connection], None]
     ) -> None:
-        if isinstance(end, Relayed) and isinstance(call.request, Forwarded):
+        if isinstance(end, ForwardedReply) and isinstance(call.request, Forwarded):
             effect = with_ids(effect, call.request, call.model.name, end, self._filing.key_name)
         super().settle(call, charged, end, effect)
         span = span_of(self._filing, charged, self._placed_at, end)
@@ -138,7 +138,7 @@ class GatewayCaller(Caller):
 
     def accepts(self, reply: Reply) -> bool:
         if (
-            not (isinstance(reply, Relayed) or reply.tool_calls)
+            not (isinstance(reply, ForwardedReply) or reply.tool_calls)
             and CHAT.answer_format(self._request.body) is not None
         ):
             reply = with_bare_json(reply)
@@ -158,14 +158,14 @@ class GatewayCaller(Caller):
         self._recorder.add(span._replace(content=content_of(self._request, reply)) if self._capture else span)
         self.notes = [*_notes_on(row), (b"x-tuppence-cost", b"0.000000000")]
         self.notes += [(CACHE_HEADER, b"hit")] if row.answered_by == "cache" else self._cache_note
-        if isinstance(reply, Relayed) or self._request.api is CHAT:
+        if isinstance(reply, ForwardedReply) or self._request.api is CHAT:
             self._writer = ChatWriter(call.model.name, self._request.body)
             self.reply = self._as_sent(reply)
         else:
             self.reply = _framed(written(self._request.api, self._request.body, call.model.name, reply))
 
     def _as_sent(self, reply: Reply) -> tuple[RawHeaders, bytes]:
-        if isinstance(reply, Relayed):
+        if isinstance(reply, ForwardedReply):
             return reply.headers, reply.body
         assert self._writer
         SIGNED_TURNS.keep(reply)

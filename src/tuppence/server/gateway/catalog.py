@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from tuppence.gate.bounding import can_take
-from tuppence.gate.call import Outlook
+from tuppence.gate.call import ReuseHint
 from tuppence.gate.routing import models_behind
 from tuppence.providers import price_list
 from tuppence.providers.forwarding.apis import CHAT, MESSAGES, RESPONSES, Api
@@ -24,7 +24,7 @@ def provider_for(api: Api) -> str:
 class Catalog:
     def __init__(self, definition: Configuration, settings: GatewaySettings) -> None:
         self.definition, self._settings = definition, settings
-        self.outlook = Outlook(allowed=settings.prompt_cache)
+        self.outlook = ReuseHint(allowed=settings.prompt_cache)
         self.cache = settings.cache
         self._aliases = {*definition.models, *definition.routers}
         named = dict.fromkeys(name.partition(":")[0] for name in settings.models)

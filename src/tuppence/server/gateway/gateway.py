@@ -32,7 +32,7 @@ from tuppence.server.gateway.cache_control import CacheTerms
 from tuppence.server.gateway.catalog import Catalog
 from tuppence.server.gateway.errors import refusal_of, rejection_for
 from tuppence.server.gateway.outlet import ClientOutlet
-from tuppence.server.gateway.recording import Filing, SpanRecorder
+from tuppence.server.gateway.recording import RequestOrigin, SpanRecorder
 from tuppence.server.gateway.stored import looked_up
 from tuppence.server.gateway.vectors import VectorRoom
 from tuppence.store.spending.accounts import Account
@@ -223,7 +223,7 @@ class Gateway:
         step = attributes.get("step") or step_of(api, body)
         if catalog.assigned:
             ref = catalog.assigned.get((step, api), ref)
-        filing = Filing(self.app, step, *trace_of(traceparent), attributes, key.name if key else None)
+        filing = RequestOrigin(self.app, step, *trace_of(traceparent), attributes, key.name if key else None)
         await budgets.register(self._store, current := self._budgets(), self.app)
         accounts = [*self._accounts, *budgets.accounts_for(current, attributes)]
         shared = self._store, self._gate, self._resources.students, self._recorder, catalog.definition

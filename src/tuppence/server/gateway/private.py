@@ -134,7 +134,7 @@ class PrivateGateway(Gateway):
             given = feedback.checked(
                 body.get("score"), body.get("output"), body.get("comment"), feedback.local_user(), "exec"
             )
-            stored = await feedback.give(self._store, id, given, feedback.Reach(app=self.app))
+            stored = await feedback.give(self._store, id, given, feedback.FeedbackScope(app=self.app))
             return json_reply(stored.to_json(), 201)
         except TuppenceError as error:
             return error_reply(request, status_of(error), str(error))

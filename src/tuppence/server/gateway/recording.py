@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import to_usd
-from tuppence.providers.forwarding.request import Forwarded, Relayed
+from tuppence.providers.forwarding.request import Forwarded, ForwardedReply
 from tuppence.providers.protocol import Reply
 from tuppence.store import refusals
 from tuppence.store.database.backend import Connection
@@ -32,7 +32,7 @@ _BETAS = ("anthropic-beta", "openai-beta")  # the headers that decide what a bod
 log = logging.getLogger("tuppence.server")
 
 
-class Filing(NamedTuple):
+class RequestOrigin(NamedTuple):
     """Where a client's request belongs."""
 
     app: str
@@ -86,7 +86,7 @@ def _report_loss(written: Future[None]) -> None:
         log.error("some calls through the gateway are missing from the traces: %s", error)
 
 
-def span_of(filing: Filing, call: CallRow, started_at: float, end: Reply | str) -> SpanRecord:
+def span_of(filing: RequestOrigin, call: CallRow, started_at: float, end: Reply | str) -> SpanRecord:
     provider, _, model = call.model.partition(":")
     billed = not isinstance(end, str) or call.input_tokens or call.cost
     tokens = {name: getattr(call, name) for name in ledger.TOKENS}
@@ -100,14 +100,14 @@ def span_of(filing: Filing, call: CallRow, started_at: float, end: Reply | str) 
         filing.attributes,
         error=storable(end, 500) if isinstance(end, str) else None,
         session=names.as_name(filing.attributes.get("session")),
-        response=names.as_name(end.id) if isinstance(end, Relayed) else None,
+        response=names.as_name(end.id) if isinstance(end, ForwardedReply) else None,
         report=CallReport(call.model, call.cost, **tokens, **beyond, metered=1) if billed else None,
         call_id=call.id,
         key_name=filing.key_name,
     )
 
 
-def span_of_unsent(filing: Filing, call: UnsentCall) -> SpanRecord:
+def span_of_unsent(filing: RequestOrigin, call: UnsentCall) -> SpanRecord:
     provider, _, model = call.model.partition(":")
     attributes: JsonObject = {**filing.attributes, names.PROVIDER: provider, names.MODEL: model}
     attributes[names.ANSWERED_BY] = call.answered_by

@@ -6,7 +6,7 @@ To the provider, all callers are one account.
 from collections.abc import Callable
 from dataclasses import replace
 
-from tuppence.providers.forwarding.request import Forwarded, History, Relayed
+from tuppence.providers.forwarding.request import Forwarded, ForwardedReply, History
 from tuppence.server.admission import Refused
 from tuppence.store import stored_ids
 from tuppence.store.database.backend import Connection
@@ -40,7 +40,11 @@ async def looked_up(store: Store, request: Forwarded, key: NamedKey | None) -> F
 
 
 def with_ids(
-    charge: Callable[[Connection], None], request: Forwarded, model: str, reply: Relayed, key_name: str | None
+    charge: Callable[[Connection], None],
+    request: Forwarded,
+    model: str,
+    reply: ForwardedReply,
+    key_name: str | None,
 ) -> Callable[[Connection], None]:
     """A call's charge and its reply's ids share a transaction, so the ids are known when the reply ends."""
     if not ((id := reply.id) and request.api.is_stored(request.body)):
@@ -55,7 +59,7 @@ def with_ids(
     return both
 
 
-def _history(request: Forwarded, model: str, reply: Relayed) -> History | None:
+def _history(request: Forwarded, model: str, reply: ForwardedReply) -> History | None:
     """None if a later request could be billed for more than this reply's counts show."""
     body, earlier = request.body, request.history
     shortened = body.get("context_management") or body.get("truncation") == "auto"

@@ -11,12 +11,12 @@ from tuppence.agents.forwarded_question import after_instructions, instructing, 
 from tuppence.gate.call import Call
 from tuppence.gate.routing import STUDENT, Candidate
 from tuppence.gate.student.question import Question
-from tuppence.gate.student.tally import Referral
+from tuppence.gate.student.tally import TeacherCall
 from tuppence.json_types import Json
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.protocol import Reply, Usage
 from tuppence.server.gateway.caller import GatewayCaller
-from tuppence.server.gateway.recording import Filing
+from tuppence.server.gateway.recording import RequestOrigin
 from tuppence.store import past_calls
 from tuppence.store.database.backend import Connection
 from tuppence.store.journal import Effect
@@ -36,7 +36,7 @@ class RequestQuestioner:
         self,
         store: Store,
         definition: Definition,
-        filing: Filing,
+        filing: RequestOrigin,
         request: Forwarded,
         question: Question,
         new_caller: Callable[[], GatewayCaller],
@@ -67,10 +67,10 @@ class RequestQuestioner:
         caller.notes.append((b"x-tuppence-answered-by", STUDENT.encode()))
         return Candidate(self.output_of(answer), STUDENT, [row.id], instance=caller)
 
-    def passing(self, check: Referral) -> None:
+    def passing(self, check: TeacherCall) -> None:
         """Nothing resumes a request, so there is nothing to record."""
 
-    async def learn(self, check: Referral, effect: Effect) -> None:
+    async def learn(self, check: TeacherCall, effect: Effect) -> None:
         await self.store.write(effect, locks=())
 
     def warn(self, message: str) -> None:

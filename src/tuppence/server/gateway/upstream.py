@@ -47,7 +47,7 @@ class Upstreams:
     def _catalog(self, key_variables: Mapping[str, str]) -> Catalog:
         given = self._configuration
         settings = {name: getattr(given, name) for name in Configuration.model_fields}
-        definition = _AsTheAppHadIt.model_construct(**settings, key_variables=key_variables)
+        definition = _AppConfiguration.model_construct(**settings, key_variables=key_variables)
         own = given.gateway or GatewaySettings()
         return Catalog(definition, own) if own.models else _AnyModel(definition, changed(own, models=_ANY))
 
@@ -62,7 +62,7 @@ class _AnyModel(Catalog):
         return name
 
 
-class _AsTheAppHadIt(Configuration):
+class _AppConfiguration(Configuration):
     key_variables: Mapping[str, str]
 
     def resolve(self, ref: ModelRef | None) -> ModelSpec | Router:

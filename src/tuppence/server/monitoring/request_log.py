@@ -26,7 +26,7 @@ _ATOMIC = 4096  # bytes that a pipe takes in one piece, so that another writer c
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class Answered(NamedTuple):
+class LoggedRequest(NamedTuple):
     at: float
     method: str
     route: str
@@ -41,11 +41,11 @@ class RequestLog:
     def __init__(self, descriptor: int, as_json: bool) -> None:
         self.dropped = 0
         self._descriptor, self._as_json = descriptor, as_json
-        self._waiting, self._closing = deque[Answered](), threading.Event()
+        self._waiting, self._closing = deque[LoggedRequest](), threading.Event()
         self._thread = threading.Thread(target=self._serve, name="tuppence-log", daemon=True)
         self._thread.start()
 
-    def add(self, request: Answered) -> None:
+    def add(self, request: LoggedRequest) -> None:
         if len(self._waiting) < MAX_WAITING:
             self._waiting.append(request)
         else:
@@ -77,7 +77,7 @@ class RequestLog:
         except OSError:  # the reader has gone, or its disk is full
             self.dropped += lines.count(b"\n")
 
-    def _line(self, request: Answered) -> str:
+    def _line(self, request: LoggedRequest) -> str:
         time, ms = iso_time(request.at), round(request.seconds * 1000, 1)
         given = {"client": request.client, "key": request.key_name}
         given.update((_FIELDS[k], v.decode("latin-1")) for k, v in request.headers if k in _FIELDS)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tuppence.server.monitoring.request_log import Answered, RequestLog
+from tuppence.server.monitoring.request_log import LoggedRequest, RequestLog
 from tuppence.server.monitoring.routes import METHODS, OTHER, RouteNames
 
 BUCKETS_S = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -53,5 +53,5 @@ class RequestWatch:
                 client, key = scope.get("client"), scope.get("key")
                 who = client[0] if client else None, key.name if key else None
                 self.log.add(
-                    Answered(time.time(), method, shown, status, seconds, *who, start.get("headers", ()))
+                    LoggedRequest(time.time(), method, shown, status, seconds, *who, start.get("headers", ()))
                 )

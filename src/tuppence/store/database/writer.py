@@ -36,7 +36,7 @@ _KEEPING = (
 )
 
 
-class Deferring(Connection, Protocol):
+class BufferedConnection(Connection, Protocol):
     """The connection that jobs are given. It may put some writes off, to make them together."""
 
     def flush(self) -> None: ...
@@ -61,7 +61,7 @@ class Writer:
         self,
         backend: Backend,
         upkeep: Callable[[Callable[[], Connection]], None],
-        deferring: Callable[[Connection], Deferring],
+        deferring: Callable[[Connection], BufferedConnection],
     ) -> None:
         self.unsaved_calls: set[str] = set()  # those that were sent, and whose end is not on disk yet
         self.trouble: str | None = None  # what is wrong, for as long as a group is being tried again

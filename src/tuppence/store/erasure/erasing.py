@@ -11,7 +11,7 @@ from tuppence.status import Status
 from tuppence.store import cache, evals, files, notifications, ownership, pruning, students, texts
 from tuppence.store.database.backend import Connection
 from tuppence.store.erasure.customer import Customer
-from tuppence.store.erasure.finding import Holdings, Search
+from tuppence.store.erasure.finding import CustomerData, Search
 from tuppence.store.erasure.renaming import Renaming
 from tuppence.store.history import runs, turns
 from tuppence.store.spending import jobs
@@ -38,7 +38,7 @@ def erase(store: Store, customer: Customer) -> Erased:
     """It returns once a new search finds nothing. The bytes stay in the database's files until a scrub."""
     renaming, total = Renaming(customer), Counter[str]()
 
-    def search(db: Connection) -> Holdings:
+    def search(db: Connection) -> CustomerData:
         found = Search(db, customer).run()
         _refuse_if_busy(db, found, begun=bool(total.total()))
         renaming.prepare(db, found.calls)
@@ -55,7 +55,7 @@ def erase(store: Store, customer: Customer) -> Erased:
     raise UsageError("more of this customer's data keeps arriving. Stop its traffic, then erase again")
 
 
-def _refuse_if_busy(db: Connection, found: Holdings, begun: bool) -> None:
+def _refuse_if_busy(db: Connection, found: CustomerData, begun: bool) -> None:
     """What is under way would be written after the erasure."""
     so_far = "A part has been erased" if begun else "Nothing was erased"
     running = {row.id for row in runs.recent(db, 2**31, status=Status.RUNNING)}
@@ -66,7 +66,7 @@ def _refuse_if_busy(db: Connection, found: Holdings, begun: bool) -> None:
         raise UsageError(f"this customer has a call in flight. {so_far}. Stop its traffic, then erase again")
 
 
-def _delete(store: Store, found: Holdings, renaming: Renaming) -> None:
+def _delete(store: Store, found: CustomerData, renaming: Renaming) -> None:
     def in_parts(work: Callable[[Connection, Sequence[T]], object], items: Sequence[T]) -> None:
         for start in range(0, len(items), _AT_ONCE):
             store.write_sync(partial(_on, work, items[start : start + _AT_ONCE]))

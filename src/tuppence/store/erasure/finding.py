@@ -35,7 +35,7 @@ class LedgerRow(NamedTuple):
 
 
 @dataclass
-class Holdings:
+class CustomerData:
     """All that the store has of one customer. Each list has ids."""
 
     runs: list[str] = field(default_factory=list)  # each comes before those that it was found by
@@ -81,14 +81,14 @@ def rows_of(db: Connection, table: str, keys: str, columns: str) -> Iterator[Any
 class Search:
     def __init__(self, db: Connection, customer: Customer) -> None:
         self._db, self._customer = db, customer
-        self._found, self._inputs = Holdings(), SentInputs()
+        self._found, self._inputs = CustomerData(), SentInputs()
         self._runs: dict[str, None] = {}  # in the order of finding
         self._traces = set[str]()
         self._last_call: dict[str, float] = {}  # by the id of a run, which may have been pruned
         self._since: dict[str, float] = {}  # by workflow or app, when it first had anything of theirs
         self._steps = set[tuple[str, str]]()
 
-    def run(self) -> Holdings:
+    def run(self) -> CustomerData:
         found = self._found
         self._in_the_ledger()
         self._own_runs()

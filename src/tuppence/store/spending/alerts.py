@@ -26,7 +26,7 @@ _REACHED = "SELECT 1 FROM accounts WHERE name = ? AND spent >= ?"
 Figures = Callable[[list[str]], Mapping[str, tuple[int | None, int, int]]]
 
 
-class Watched(NamedTuple):
+class AlertAccount(NamedTuple):
     """An account in one period."""
 
     key: str
@@ -45,7 +45,7 @@ def watch_for(to: Sequence[Recipient], payers: Iterable[Account], call: CallRow)
 
 def after_charges(db: Connection, watches: Iterable[str], figures: Figures) -> None:
     found = [
-        ([Recipient(*one) for one in to], Watched(*account))
+        ([Recipient(*one) for one in to], AlertAccount(*account))
         for to, accounts in map(from_json, watches)
         for account in accounts
     ]
@@ -72,14 +72,14 @@ def _levels(limit: int) -> Iterator[tuple[Topic, int]]:
     yield "budget.spent", limit
 
 
-def _watched(account: Account, call: CallRow) -> Watched:
+def _watched(account: Account, call: CallRow) -> AlertAccount:
     run_id, at = call.run_id if account.kind is AccountKind.RUN else "", call.started_at
     called = account.called or {
         AccountKind.RUN: f"the budget of run {account.name.strip()}",
         AccountKind.WORKFLOW: f"the daily budget of {account.name}",
         AccountKind.POOL: f"the budget of batch {account.name}",
     }.get(account.kind, f"the budget of {account.name}")
-    return Watched(
+    return AlertAccount(
         account.key(at), account.limit, called, account.period.resets_at(at), call.workflow, run_id
     )
 
@@ -88,7 +88,7 @@ def _tell(
     db: Connection,
     to: Sequence[Recipient],
     topic: Topic,
-    account: Watched,
+    account: AlertAccount,
     spent: int,
     refused: int | None = None,
 ) -> None:

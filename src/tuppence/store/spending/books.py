@@ -24,7 +24,7 @@ _COST = CallRow._fields.index("cost")
 _Figures = tuple[int | None, int, int]  # an account's limit, spend and holds
 
 
-class Books:
+class BufferedAccounts:
     """A connection. Any other statement first writes what is pending, so it never sees the difference."""
 
     overlap: Overlap | None = None
@@ -129,7 +129,7 @@ class Books:
         return crowded
 
 
-class OverlappingBooks(Books):
+class OverlappingBooks(BufferedAccounts):
     """It decides on figures that it reads without a lock, and the commit checks that they left enough room.
 
     As the jobs' connection, it also turns away any statement that has not said why it may overlap.
@@ -189,5 +189,5 @@ class OverlappingBooks(Books):
             self.overlap.retry_if("SELECT 1 FROM accounts WHERE name = ? AND spent + held > ?", (key, most))
 
 
-def books_on(db: Connection) -> Books:
-    return OverlappingBooks(db) if isinstance(db, Overlap) else Books(db)
+def books_on(db: Connection) -> BufferedAccounts:
+    return OverlappingBooks(db) if isinstance(db, Overlap) else BufferedAccounts(db)

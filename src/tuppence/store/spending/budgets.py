@@ -57,7 +57,7 @@ def register(db: Connection, budgets: Sequence[Budget], workflow: str) -> None:
     before = dict[str, str](own.execute(query, (workflow,)).fetchall())
     lowest = {budget.id: budget for budget in sorted(budgets, key=lambda budget: -budget.limit)}
     if new := [budget for id, budget in lowest.items() if id not in before]:
-        catching_up = CatchingUp(registered(db), budgets, workflow)
+        catching_up = BudgetBackfill(registered(db), budgets, workflow)
         for budget in new:
             accounts.raise_spent(db, catching_up.spent(db, budget, now))
             holds.add_payer(db, partial(_key_in_flight, budget, catching_up.workflows(budget), now))
@@ -79,7 +79,7 @@ def forget(db: Connection, before: float, workflow: str | None) -> None:
     )
 
 
-class CatchingUp:
+class BudgetBackfill:
     """What an entry starts from when it comes into use in mid-period, as one of `budgets`.
 
     Each figure is a floor and not an addition, so catching up twice counts nothing twice.

@@ -9,7 +9,7 @@ from tuppence.store.notifications import Recipient
 from tuppence.store.owners import JOB
 from tuppence.store.spending import accounts, alerts
 from tuppence.store.spending.accounts import Account, Balance
-from tuppence.store.spending.books import Books
+from tuppence.store.spending.books import BufferedAccounts
 from tuppence.store.spending.ledger import CallRow
 from tuppence.store.texts import dumps
 
@@ -46,11 +46,11 @@ def settle(db: Connection, call_id: str, call: CallRow | None) -> None:
         books.flush()
 
 
-def _books(db: Connection) -> Books:
-    if isinstance(db, Books):
+def _books(db: Connection) -> BufferedAccounts:
+    if isinstance(db, BufferedAccounts):
         return db
     write_alone(db)  # only the transaction's own books have their figures checked at the commit
-    return Books(db)
+    return BufferedAccounts(db)
 
 
 def charge_in_full(db: Connection, call_id: str) -> None:

@@ -10,7 +10,7 @@ from tuppence.store.spending.ledger import REPLAY, TOKENS
 from tuppence.store.spending.spend import Selection, select
 
 
-class Lane(NamedTuple):
+class CallGroup(NamedTuple):
     """Calls that are advised on together."""
 
     workflow: str

@@ -8,7 +8,7 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, nodes
 from jinja2.visitor import NodeTransformer
 
 from tuppence.errors import StepError
-from tuppence.workflow.templates.sandbox import Allowance, Sandbox, allowance, as_json
+from tuppence.workflow.templates.sandbox import RenderLimits, Sandbox, allowance, as_json
 from tuppence.workflow.templates.syntax import LITERAL_BRACES, Tag, as_written
 from tuppence.workflow.values import FieldOfText, as_named, excess, listed
 
@@ -104,7 +104,7 @@ class Program:
                 values[variable] = as_named(name, lookup(name))
             except KeyError:
                 values[variable] = StrictUndefined(hint=f"there is no name '{name}'")
-        token = allowance.set(Allowance())
+        token = allowance.set(RenderLimits())
         try:
             if self._lone:
                 result = vars(self._template.make_module(values))["result"]

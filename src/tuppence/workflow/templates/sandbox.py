@@ -49,7 +49,7 @@ METHODS = {
 }
 
 
-class Allowance:
+class RenderLimits:
     """The characters, loop rounds and time that one rendering has left."""
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ class Allowance:
             yield member
 
 
-allowance: ContextVar[Allowance] = ContextVar("allowance")
+allowance: ContextVar[RenderLimits] = ContextVar("allowance")
 
 
 def _result_size(name: str, value: Any, args: list[Any]) -> float:
