@@ -25,10 +25,11 @@ from tuppence.evaluate.intervals import mean_score
 from tuppence.evaluate.results import EvalResult, ScoredRow, Scoring
 from tuppence.providers.protocol import Reply
 from tuppence.server.app import create_app
-from tuppence.server.dashboard.slow import SlowFigures
+from tuppence.server.dashboard.cached_figures import SlowFigures
 from tuppence.server.gateway.recording import RequestOrigin, span_of
 from tuppence.server.service import Service
-from tuppence.store import keys, students
+from tuppence.store import students
+from tuppence.store.clients import keys
 from tuppence.store.history import runs
 from tuppence.store.spending import budgets, ledger, unsent
 from tuppence.store.store import open_store

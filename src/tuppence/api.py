@@ -163,7 +163,7 @@ class Workflow:
         self, run_id: str, step: str, approved: bool, comment: str, by: str | None, db: Location, **edits: Any
     ) -> RunResult:
         from tuppence.engine.approvals.deciding import Review
-        from tuppence.store.feedback import local_user
+        from tuppence.store.quality.feedback import local_user
 
         review = Review(approved, comment, str(by) if by else local_user(), **edits)
         with _routed(db) as run:
@@ -199,7 +199,7 @@ def feedback(
     id: str, *, score: float | None = None, output: Any = None, comment: str = "", db: Location = None
 ) -> None:
     """Score a run or an app's call from 0 (wrong) to 1 (right), correct its output, or comment on it."""
-    from tuppence.store.feedback import checked, give_sync, local_user
+    from tuppence.store.quality.feedback import checked, give_sync, local_user
     from tuppence.store.store import open_store
 
     if not isinstance(id, str):

@@ -13,7 +13,7 @@ from tests.support.provider import Answer, Provider
 from tests.support.studies import command, number, report, workflow
 from tuppence import UsageError, Workflow
 from tuppence.batch import tables
-from tuppence.store import outcomes
+from tuppence.store.quality import export_records
 
 SAY = {"id": "say", "value": "{{.input}}"}
 ECHO = flow(SAY)
@@ -70,7 +70,7 @@ def test_the_newest_correction_is_expected_and_else_an_output_that_was_called_ri
 
 @both
 def test_filters_choose_rows_across_pages(monkeypatch, tmp_path):
-    monkeypatch.setattr(outcomes, "_AT_ONCE", 2)
+    monkeypatch.setattr(export_records, "_AT_ONCE", 2)
     for id in "abcde":
         ECHO.run_sync(id, run_id=id, attributes={"vowel": id in "ae"})
     flow({"id": "gate", "approval": "?"}, id="other").run_sync("f", run_id="f")

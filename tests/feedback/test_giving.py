@@ -18,7 +18,7 @@ from tests.support.server import serving
 from tests.support.studies import command
 from tuppence import UsageError
 from tuppence.server.gateway import recording
-from tuppence.store import feedback
+from tuppence.store.quality import feedback
 
 ECHO = flow({"id": "say", "value": "{{.input}}"})
 both = pytest.mark.databases("sqlite", "postgres")

@@ -12,7 +12,7 @@ from tests.support.provider import Provider
 from tests.support.server import serving
 from tests.support.studies import command
 from tuppence import Tracer, UsageError
-from tuppence.store import feedback
+from tuppence.store.quality import feedback
 
 CALL = {"model": "openai:gpt-4o", "input_tokens": 1000}
 SAID = [{"role": "system", "content": "Sort it."}, {"role": "user", "content": "Where is it?"}]

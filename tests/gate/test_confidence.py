@@ -7,7 +7,7 @@ import pytest
 from tests.support.flows import events, flow, write
 from tests.support.gateway import configuration
 from tests.support.provider import Answer, Provider
-from tuppence.engine.review import review
+from tuppence.engine.model_warnings import review
 from tuppence.errors import WorkflowError
 from tuppence.providers.wire.logprobs import Token, probability_of, tokens_in
 from tuppence.workflow.loading import load

@@ -10,7 +10,7 @@ import pytest
 from tests.support.flows import flow
 from tests.support.provider import Provider
 from tuppence.batch.columns import columns_read
-from tuppence.engine.review import review
+from tuppence.engine.model_warnings import review
 from tuppence.errors import TuppenceError
 from tuppence.gate import learned
 from tuppence.gate.learned import FittedRouter, shape_of, terms_of

@@ -12,7 +12,7 @@ from tests.support.prompt_cache import Claude, marks_in, prose
 from tests.support.provider import Answer, Provider
 from tuppence import Agent, Workflow
 from tuppence.batch.version import version_of
-from tuppence.engine.review import review
+from tuppence.engine.model_warnings import review
 from tuppence.engine.steps import root
 from tuppence.gate import prompt_caching
 from tuppence.workflow.definition import Overrides

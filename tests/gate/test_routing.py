@@ -3,7 +3,7 @@ import pytest
 from tests.support.flows import events, flow, query
 from tests.support.provider import Answer, Provider
 from tuppence import Tool, WorkflowError
-from tuppence.engine.review import review
+from tuppence.engine.model_warnings import review
 
 SCORE = {"type": "object", "properties": {"score": {"type": "number"}}, "required": ["score"]}
 

@@ -9,7 +9,7 @@ from tests.support.keys import bearer, new_key, revoke
 from tuppence.errors import StoreError
 from tuppence.server import keyring
 from tuppence.server.guard import Guard
-from tuppence.store import keys
+from tuppence.store.clients import keys
 from tuppence.store.store import open_store
 
 pytestmark = pytest.mark.anyio

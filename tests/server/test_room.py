@@ -13,7 +13,7 @@ from tests.support.flows import flow
 from tests.support.gateway import gateway
 from tests.support.provider import Provider
 from tests.support.server import serving
-from tuppence.server import bodies, room, unread
+from tuppence.server import bodies, memory, unread
 
 ECHO = flow({"id": "a", "value": "{{input}}"})
 MB = 10**6
@@ -22,14 +22,14 @@ MB = 10**6
 @pytest.fixture
 def held(monkeypatch):
     """The bytes in all of the server's rooms."""
-    rooms, init = [], room.MemoryPool.__init__
+    rooms, init = [], memory.MemoryPool.__init__
 
     def noting(self, size):
         init(self, size)
         rooms.append(self)
 
-    monkeypatch.setattr(room.MemoryPool, "__init__", noting)
-    monkeypatch.setattr(room, "STRIDE_S", 3600)
+    monkeypatch.setattr(memory.MemoryPool, "__init__", noting)
+    monkeypatch.setattr(memory, "STRIDE_S", 3600)
     return lambda: sum(one.held for one in rooms)
 
 
@@ -58,7 +58,7 @@ def test_all_routes_share_one_limit_and_a_slow_sender_gives_way(
             assert served.post("/v1/runs", {"input": text}).status_code == 503
             assert served.chat(messages=[{"role": "user", "content": text}]).status_code == 503
             assert served.post("/v1/runs", {"input": other}).status_code == 202
-            monkeypatch.setattr(room, "STRIDE_S", 0)
+            monkeypatch.setattr(memory, "STRIDE_S", 0)
             assert served.post("/v1/runs", {"input": text}).status_code == 202
             slow.begin()
             assert (slow.status, b"too slowly" in slow.read()) == (408, True)
@@ -85,7 +85,7 @@ def test_unread_replies_share_a_limit_and_a_stalled_reader_gives_way(monkeypatch
             refusal = server.http.get(f"/v1/runs/{run_id}")
             assert (refusal.status_code, refusal.headers["retry-after"]) == (503, "2")
             assert server.http.get("/healthz").status_code == 200
-            monkeypatch.setattr(room, "STRIDE_S", 0)
+            monkeypatch.setattr(memory, "STRIDE_S", 0)
             assert server.http.get(f"/v1/runs/{run_id}").json()["output"] == text
             slow.begin()
             with pytest.raises(IncompleteRead):

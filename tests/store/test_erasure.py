@@ -17,9 +17,10 @@ from tests.support.provider import Provider
 from tests.support.studies import command
 from tuppence import File, Tracer, UsageError, Workflow
 from tuppence.engine import webhooks
-from tuppence.store import files, pruning, reports, students
+from tuppence.store import files, pruning, students
 from tuppence.store.erasure import erasing, renaming
 from tuppence.store.erasure.customer import Customer
+from tuppence.store.quality import reports
 from tuppence.store.spending import alerts
 from tuppence.store.store import open_store
 

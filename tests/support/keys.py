@@ -2,7 +2,7 @@
 
 import time
 
-from tuppence.store import keys
+from tuppence.store.clients import keys
 from tuppence.store.store import open_store
 
 

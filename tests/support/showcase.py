@@ -23,7 +23,8 @@ from tuppence.gate.student.stored import with_tally
 from tuppence.gate.student.tally import Band, LabelTally, StudentTally
 from tuppence.providers import prices
 from tuppence.providers.protocol import ModelError, Usage
-from tuppence.store import keys, pruning, students
+from tuppence.store import pruning, students
+from tuppence.store.clients import keys
 from tuppence.store.history import runs
 from tuppence.store.spending import unsent
 from tuppence.store.store import open_store

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.flows import flow, write
 from tuppence import WorkflowError
-from tuppence.engine.review import review, review_configuration
+from tuppence.engine.model_warnings import review, review_configuration
 from tuppence.workflow.labels import declared_values, is_named, label_of, output_of
 from tuppence.workflow.loading import load
 from tuppence.workflow.loading.configuration import read_gateway

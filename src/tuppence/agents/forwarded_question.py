@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tuppence.gate.student.question import Question
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.forwarding.apis import EMBEDDINGS, text_of
-from tuppence.providers.forwarding.demand import HISTORY
+from tuppence.providers.forwarding.billable import HISTORY
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.wire.reader import WireEvent
 from tuppence.providers.wire.units import listed

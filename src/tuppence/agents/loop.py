@@ -11,7 +11,7 @@ from tuppence.agents import attachments, structured, written_calls
 from tuppence.agents.binding import BoundTool
 from tuppence.agents.functions import jsonable
 from tuppence.agents.host import Asker, HostAttempt
-from tuppence.agents.outlook import outlook_of
+from tuppence.agents.reuse_hints import outlook_of
 from tuppence.agents.student_question import AgentQuestion
 from tuppence.agents.tools import Toolbox
 from tuppence.errors import StepError

@@ -10,12 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from tuppence.batch import register, relatives, row_files
+from tuppence.batch import earlier_runs, register, row_files
 from tuppence.batch.columns import columns_of_files, columns_of_numbers, columns_read
 from tuppence.batch.dispatch import Dispatcher
+from tuppence.batch.job_rounds import JobRounds
 from tuppence.batch.rows import Rows
 from tuppence.batch.spool import RowResult, Spool
-from tuppence.batch.stages import JobRounds
 from tuppence.batch.version import version_of
 from tuppence.batch.writing import Output
 from tuppence.engine import background, stored
@@ -32,13 +32,13 @@ from tuppence.money import Money, dollars
 from tuppence.status import Status
 from tuppence.store import ownership
 from tuppence.store.database.backend import Connection
-from tuppence.store.families import RowMatcher
 from tuppence.store.history import batches, runs
+from tuppence.store.scratch.row_matching import RowMatcher
+from tuppence.store.scratch.spool import RowEntry
 from tuppence.store.spending import accounts, jobs, unsent
 from tuppence.store.spending.accounts import Account, AccountKind
 from tuppence.store.spending.jobs import JobRow
 from tuppence.store.spending.unsent import UnsentTotal
-from tuppence.store.spool import RowEntry
 from tuppence.store.store import Store
 from tuppence.store.texts import digest
 from tuppence.workflow.cache_setting import attributes_within, caches_within
@@ -254,7 +254,9 @@ class Batch:
         if tally.queued:  # or each look at the jobs would pay for the failed rows again
             self._spool.forget_retries()
         if changes and tally.reused < tally.rows:
-            await relatives.match(self._families, self._store, self.id, self._spool, self._rows, self._run_id)
+            await earlier_runs.match(
+                self._families, self._store, self.id, self._spool, self._rows, self._run_id
+            )
         for text in self._noticed(changes, pruned):
             self._note(text)
 

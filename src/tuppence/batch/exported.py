@@ -14,7 +14,7 @@ from tuppence.errors import UsageError
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import to_usd
 from tuppence.status import Status
-from tuppence.store.outcomes import ExportRecord
+from tuppence.store.quality.export_records import ExportRecord
 from tuppence.store.texts import iso_time
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.values import excess, json_copy, plain, to_text

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from tuppence.batch.relatives import agree
+from tuppence.batch.earlier_runs import agree
 from tuppence.batch.spool import RowResult, Spool
 from tuppence.engine.outcome import QUEUED
 from tuppence.engine.results import RunResult

@@ -13,7 +13,7 @@ from tuppence.batch.rows import Row
 from tuppence.events import Shortfall
 from tuppence.json_types import Json, JsonObject
 from tuppence.status import Status
-from tuppence.store.spool import SpoolFile
+from tuppence.store.scratch.spool import SpoolFile
 from tuppence.store.texts import digest, dumps
 
 

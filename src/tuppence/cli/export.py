@@ -39,19 +39,20 @@ def export(
     """Write runs and apps' captured calls, with their feedback, as rows for eval, optimize and batch."""
     from tuppence.batch import exported
     from tuppence.batch.tables import TableFile
-    from tuppence.store import activity, outcomes
+    from tuppence.store import activity
+    from tuppence.store.quality import export_records
     from tuppence.store.store import open_store
     from tuppence.workflow.values import listed
 
     attributes = tuple(o.pairs("--attribute", attribute).items()) or None
     selection = s.selection(since, until, workflow, run)._replace(attributes=attributes)
-    wanted = outcomes.Filters(selection, status, o.typed_if_given(step), with_feedback)
+    wanted = export_records.Filters(selection, status, o.typed_if_given(step), with_feedback)
     file = TableFile(out, "Export") if out else None
     counts = dict.fromkeys(("runs", "calls", "with_feedback", "with_expected", "uncaptured"), 0)
     workflows = Counter[str]()
 
     def rows() -> Iterator[JsonObject]:
-        for episode in islice(outcomes.newest_first(store, wanted), limit):
+        for episode in islice(export_records.newest_first(store, wanted), limit):
             row = exported.row_of(episode, file.format if file else "jsonl")
             counts["calls" if episode.subject.call_id else "runs"] += 1
             counts["with_feedback"] += bool(episode.feedback)

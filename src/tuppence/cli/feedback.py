@@ -9,7 +9,7 @@ from tuppence.cli import options as o
 from tuppence.cli.terminal import local_time, say, say_json, warn
 
 if TYPE_CHECKING:
-    from tuppence.store.feedback import Feedback
+    from tuppence.store.quality.feedback import Feedback
 
 
 def feedback(
@@ -27,7 +27,7 @@ def feedback(
     as_json: o.AsJson = False,
 ) -> None:
     """Score, correct or comment on a run or an app's call. With only an id, list its feedback."""
-    from tuppence.store import feedback as stored
+    from tuppence.store.quality import feedback as stored
     from tuppence.store.store import open_store
 
     id, sources = o.typed(id), (output, output_json, output_file)

@@ -60,7 +60,7 @@ def check(
     """Report everything that is wrong with a workflow, or with a gateway's configuration."""
     from dataclasses import asdict
 
-    from tuppence.engine.review import review, review_configuration
+    from tuppence.engine.model_warnings import review, review_configuration
     from tuppence.workflow.loading.configuration import is_configuration, read_gateway
 
     try:

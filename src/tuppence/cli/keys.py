@@ -13,7 +13,7 @@ from tuppence.json_types import JsonObject
 from tuppence.times import parse_moment
 
 if TYPE_CHECKING:
-    from tuppence.store.keys import NamedKey
+    from tuppence.store.clients.keys import NamedKey
 
 app = Typer(help="Create, list and revoke the keys that a server's clients send.", no_args_is_help=True)
 
@@ -33,7 +33,7 @@ def create(
     as_json: o.AsJson = False,
 ) -> None:
     """Create a key and show it, once. A revoked or expired name gets a new key, and keeps what it had."""
-    from tuppence.store import keys
+    from tuppence.store.clients import keys
     from tuppence.store.store import open_store
 
     if role not in list(keys.KeyRole):
@@ -56,7 +56,7 @@ def create(
 @app.command("list")
 def list_keys(db: o.Db = None, as_json: o.AsJson = False) -> None:
     """List the keys, with their roles and whether they still work."""
-    from tuppence.store import keys
+    from tuppence.store.clients import keys
     from tuppence.store.store import open_store
 
     with open_store(o.existing(db)) as store:
@@ -73,7 +73,7 @@ def list_keys(db: o.Db = None, as_json: o.AsJson = False) -> None:
 @app.command()
 def revoke(name: Name, db: o.Db = None, as_json: o.AsJson = False) -> None:
     """Revoke a key. Every server on the store refuses it within a second."""
-    from tuppence.store import keys
+    from tuppence.store.clients import keys
     from tuppence.store.store import open_store
 
     with open_store(o.existing(db)) as store:

@@ -53,13 +53,13 @@ def serve(
     import asyncio
 
     from tuppence.cluster.routed import reach
-    from tuppence.engine.review import review_configuration
+    from tuppence.engine.model_warnings import review_configuration
     from tuppence.engine.start import Start
     from tuppence.server.gateway.gateway import Gateway
     from tuppence.server.listener import HttpServer, bind, is_public, url_of
     from tuppence.server.monitoring.request_log import RequestLog
     from tuppence.server.service import Service
-    from tuppence.store import keys
+    from tuppence.store.clients import keys
     from tuppence.store.store import open_store
     from tuppence.workflow.loading.configuration import has_gateway, has_moves, read_gateway, read_prices
 

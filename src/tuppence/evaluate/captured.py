@@ -11,9 +11,9 @@ from tuppence.evaluate.tool_calls import ToolCalls
 from tuppence.gate.bounding import can_take
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers.forwarding.apis import ANTHROPIC_VERSION, APIS_BY_NAME, CHAT, EMBEDDINGS, MESSAGES
+from tuppence.providers.forwarding.cacheability import depends_on_state
 from tuppence.providers.forwarding.request import Forwarded, ForwardedReply
 from tuppence.providers.forwarding.settings import filled_in
-from tuppence.providers.forwarding.state import depends_on_state
 from tuppence.providers.forwarding.translation import LostInTranslation, translated
 from tuppence.providers.protocol import ModelError, Reply, ToolCall
 from tuppence.providers.registry import provider_of

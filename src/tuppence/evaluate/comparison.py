@@ -12,8 +12,8 @@ from tuppence.evaluate import noise, results
 from tuppence.evaluate.fields import same
 from tuppence.evaluate.results import EvalComparison, EvalResult, RowChange, ScoredRow, Scoring
 from tuppence.json_types import Json
-from tuppence.store import evals
 from tuppence.store.database.backend import Connection
+from tuppence.store.quality import evals
 from tuppence.workflow.values import plain, to_text
 
 LAST = "last"

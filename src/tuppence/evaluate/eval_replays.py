@@ -12,8 +12,8 @@ from tuppence.engine.listeners import Listener
 from tuppence.engine.start import Start
 from tuppence.errors import StepError
 from tuppence.evaluate.replays import EVAL, Replay, Replays, Tell, Variant
-from tuppence.store import evals
 from tuppence.store.history import past_runs
+from tuppence.store.quality import evals
 from tuppence.store.store import Store
 from tuppence.store.texts import digest
 from tuppence.workflow.definition import Definition

@@ -22,8 +22,8 @@ from tuppence.evaluate.samples import Sample, Samples
 from tuppence.evaluate.scoring import Expected, Scorer, Unscored, UserFunction
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import basis_of, to_usd
-from tuppence.store import evals
 from tuppence.store.database.backend import Connection
+from tuppence.store.quality import evals
 from tuppence.store.texts import digest, dumps
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.values import as_fields, json_copy

@@ -11,8 +11,8 @@ from tuppence.evaluate import fields
 from tuppence.evaluate.intervals import MAX_SCORE, Interval
 from tuppence.json_types import Json, JsonObject
 from tuppence.money import Money, to_nano
-from tuppence.store import evals
 from tuppence.store.database.backend import Connection
+from tuppence.store.quality import evals
 from tuppence.store.texts import digest, dumps
 from tuppence.workflow.values import plain
 

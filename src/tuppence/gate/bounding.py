@@ -14,10 +14,10 @@ from tuppence.gate.call import Answer, Call, OverBudget
 from tuppence.gate.caller import Caller
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers import prices
-from tuppence.providers.forwarding.additions import SMALLEST_LIMIT
+from tuppence.providers.forwarding.added_fields import SMALLEST_LIMIT
 from tuppence.providers.forwarding.apis import CHAT, EMBEDDINGS, MESSAGES, Api
+from tuppence.providers.forwarding.billable import BillableContent, demand_of, limit_of
 from tuppence.providers.forwarding.ceiling import MAX_USES, bound_of
-from tuppence.providers.forwarding.demand import BillableContent, demand_of, limit_of
 from tuppence.providers.forwarding.request import TOOL_LIMIT_HEADER, Bound, Forwarded, unfit
 from tuppence.providers.forwarding.settings import filled_in, yielding_to
 from tuppence.providers.forwarding.translation import translated

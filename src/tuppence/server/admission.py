@@ -9,11 +9,11 @@ from tuppence.engine.start import Start, nano_budget
 from tuppence.engine.stored import definition_of
 from tuppence.errors import UsageError
 from tuppence.money import dollars
+from tuppence.store.clients.keys import ADMIN, NamedKey
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.overlap import holding
 from tuppence.store.history import runs
 from tuppence.store.history.runs import RunRow
-from tuppence.store.keys import ADMIN, NamedKey
 from tuppence.store.texts import digest
 from tuppence.workflow.definition import Definition
 

@@ -11,8 +11,8 @@ from starlette.types import Message, Receive, Scope
 
 from tuppence.json_types import Json
 from tuppence.server.admission import Refused
+from tuppence.server.memory import MemoryPool, Transfer
 from tuppence.server.replies import api_of, is_ingest
-from tuppence.server.room import MemoryPool, Transfer
 from tuppence.tracing import ingest
 
 MAX_BODY = 8 * 2**20

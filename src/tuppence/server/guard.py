@@ -20,7 +20,7 @@ from tuppence.server.bodies import BodyReader, BodyRooms
 from tuppence.server.keyring import Keyring
 from tuppence.server.replies import error_reply, is_ingest
 from tuppence.server.sessions import Sessions, cookies_in
-from tuppence.store.keys import ADMIN, NamedKey
+from tuppence.store.clients.keys import ADMIN, NamedKey
 from tuppence.store.store import Store
 
 HEADERS = {

@@ -5,9 +5,9 @@ import math
 import time
 
 from tuppence.errors import StoreError
-from tuppence.store import keys
+from tuppence.store.clients import keys
+from tuppence.store.clients.keys import NamedKey
 from tuppence.store.database.backend import Connection
-from tuppence.store.keys import NamedKey
 from tuppence.store.store import Store
 
 TRUSTED_S = 1.0  # what was read longer ago than this is not used, so a revoked key works no longer

@@ -14,8 +14,8 @@ from tuppence.json_types import JsonObject
 from tuppence.providers.forwarding.apis import APIS, CHAT, MESSAGES, Api
 from tuppence.server.admission import Refused, accepted_run
 from tuppence.status import Status
-from tuppence.store.feedback import CallNotFound, CallUnderWay
 from tuppence.store.history.runs import RunNotFound
+from tuppence.store.quality.feedback import CallNotFound, CallUnderWay
 from tuppence.store.texts import dumps, storable
 from tuppence.store.tracing.spans import TooManyLabels
 from tuppence.tracing.ingest import JSON, PROTOBUF, TooLarge, Unsupported

@@ -5,7 +5,7 @@ import re
 from starlette.routing import Match
 from starlette.types import Scope
 
-from tuppence.store.keys import KeyRole
+from tuppence.store.clients.keys import KeyRole
 
 _MODELS = ("GET /v1/models", "GET /v1/models/**")
 # The routes of these two keep a key that may only call to its own runs and calls.

@@ -31,11 +31,11 @@ from tuppence.server.bodies import VALUE_BYTES
 from tuppence.server.reloading import Reloader
 from tuppence.server.unfinished_replies import UnfinishedReplies
 from tuppence.status import Status
+from tuppence.store.clients.keys import NamedKey
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.writer import Locks
 from tuppence.store.history import runs
 from tuppence.store.history.runs import RunRow
-from tuppence.store.keys import NamedKey
 from tuppence.store.store import Store
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.editing import with_budgets

@@ -6,10 +6,10 @@ import time
 
 from starlette.requests import cookie_parser
 
-from tuppence.store import keys, sessions
+from tuppence.store.clients import keys, sessions
+from tuppence.store.clients.keys import ADMIN, NamedKey
+from tuppence.store.clients.sessions import SessionRow
 from tuppence.store.database.backend import Connection
-from tuppence.store.keys import ADMIN, NamedKey
-from tuppence.store.sessions import SessionRow
 from tuppence.store.store import Store
 
 COOKIE = "tuppence_session"  # the port follows it, since servers on one host share their cookies

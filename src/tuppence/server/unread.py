@@ -7,8 +7,8 @@ from fastapi import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tuppence.server.http import cut_off_on_purpose
+from tuppence.server.memory import MemoryPool, Transfer
 from tuppence.server.replies import error_reply
-from tuppence.server.room import MemoryPool, Transfer
 
 MAX_UNREAD = 64 * 2**20
 PATIENCE_S = 120.0  # with a client that reads nothing

@@ -4,25 +4,12 @@ import time
 from collections.abc import Callable
 
 from tuppence.status import ENDED, Status
-from tuppence.store import (
-    cache,
-    evals,
-    feedback,
-    files,
-    notifications,
-    owners,
-    ownership,
-    pruned,
-    refusals,
-    sessions,
-    stored_ids,
-    students,
-    texts,
-    waits,
-)
+from tuppence.store import cache, files, notifications, owners, ownership, pruned, students, texts, waits
+from tuppence.store.clients import refusals, sessions, stored_ids
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import batches, runs, turns
 from tuppence.store.history.runs import RunRow
+from tuppence.store.quality import evals, feedback
 from tuppence.store.spending import accounts, budgets, jobs
 from tuppence.store.spending.accounts import Account
 from tuppence.store.store import Store

@@ -17,7 +17,7 @@ from tuppence.store.database.location import Location, backend_for, locate
 from tuppence.store.database.writer import RETRY_S, UPKEEP_INTERVAL_S, Locks, Writer
 from tuppence.store.history import inbox
 from tuppence.store.owners import Owner
-from tuppence.store.spending.books import books_on
+from tuppence.store.spending.buffered_accounts import books_on
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.prompt_cache import prose
 from tests.support.students import messages
-from tuppence.gate.student.wording import shared_template, varying_part
+from tuppence.gate.student.variable_text import shared_template, varying_part
 
 
 def template_of(prompts, first=True):

@@ -22,7 +22,7 @@ from tuppence.engine.stored import cancel
 from tuppence.providers.protocol import ModelError
 from tuppence.server import dashboard
 from tuppence.server.dashboard.pages import NAVIGATION
-from tuppence.server.dashboard.story import story_of
+from tuppence.server.dashboard.timeline import story_of
 from tuppence.status import Status
 from tuppence.store.database.location import without_secrets
 from tuppence.store.history import runs

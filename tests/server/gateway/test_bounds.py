@@ -14,7 +14,7 @@ from tests.support.gateway import HI, PRICE, gateway, ledger
 from tests.support.provider import Answer, Provider
 from tuppence.providers import images
 from tuppence.providers.forwarding import apis
-from tuppence.providers.forwarding.demand import demand_of
+from tuppence.providers.forwarding.billable import demand_of
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.protocol import Usage
 

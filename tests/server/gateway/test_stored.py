@@ -7,7 +7,8 @@ from tests.support.gateway import HI, NOBODY, gateway, ledger
 from tests.support.keys import new_key
 from tests.support.provider import Answer, Provider
 from tuppence.providers.protocol import Usage
-from tuppence.store import pruning, stored_ids
+from tuppence.store import pruning
+from tuppence.store.clients import stored_ids
 from tuppence.store.store import open_store
 
 GPT, CLAUDE = "gpt-6.2-sol", "claude-sonnet-5"

@@ -14,7 +14,7 @@ from tuppence.json_types import JsonObject
 from tuppence.money import dollars, to_usd
 
 if TYPE_CHECKING:
-    from tuppence.costs.standings import BudgetStatus
+    from tuppence.costs.budget_status import BudgetStatus
 
 VALUES_SHOWN = 20  # of one entry's `each`
 
@@ -28,7 +28,7 @@ def budgets(
     as_json: o.AsJson = False,
 ) -> None:
     """Show each budget's limit, what is spent and held, and when it resets."""
-    from tuppence.costs.standings import standings
+    from tuppence.costs.budget_status import standings
     from tuppence.store.database.location import exists
     from tuppence.store.store import open_store
 

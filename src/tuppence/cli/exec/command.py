@@ -34,7 +34,7 @@ def exec(
     """
     from tuppence.cli.exec import child, environment, report
     from tuppence.money import MAX_USD, to_nano
-    from tuppence.store.keys import new_secret
+    from tuppence.store.clients.keys import new_secret
     from tuppence.store.spending import accounts
     from tuppence.store.spending.spend import Selection
     from tuppence.store.store import open_store

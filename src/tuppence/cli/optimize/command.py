@@ -83,7 +83,7 @@ def optimize(
     from tuppence.optimize.study.study import Study
     from tuppence.optimize.study.traced import TracedStudy
     from tuppence.optimize.study.trials import StudySettings
-    from tuppence.store import reports
+    from tuppence.store.quality import reports
     from tuppence.store.store import open_store
     from tuppence.workflow.loading.configuration import read_configuration
 

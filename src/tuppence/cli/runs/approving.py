@@ -100,7 +100,7 @@ def approve(
     """Approve a request, with any corrections, and carry the run on."""
     from tuppence.cli.runs.driving import Driver
     from tuppence.engine.approvals.deciding import Review
-    from tuppence.store.feedback import local_user
+    from tuppence.store.quality.feedback import local_user
 
     o.load_env(env_file)
     if len(given := o.pairs("--set", fields)) < len(set(fields or ())):
@@ -121,7 +121,7 @@ def reject(
     """Reject a request. Nothing that depends on it runs."""
     from tuppence.cli.runs.driving import Driver
     from tuppence.engine.approvals.deciding import Review
-    from tuppence.store.feedback import local_user
+    from tuppence.store.quality.feedback import local_user
 
     o.load_env(env_file)
     review = Review(False, o.typed(comment), local_user(), "command")

@@ -8,7 +8,7 @@ from tuppence.cli.options import typed
 from tuppence.cli.terminal import warn
 from tuppence.engine.approvals.deciding import Review
 from tuppence.engine.results import Approval
-from tuppence.store.feedback import local_user
+from tuppence.store.quality.feedback import local_user
 
 
 def ask(request: Approval) -> Review | None:

@@ -64,9 +64,9 @@ def show(
 ) -> None:
     """Show a run: each step's status, cost, routing and whole output, and its feedback."""
     from tuppence.cli.display import report
-    from tuppence.engine.sequence import sequence as draw
+    from tuppence.engine.sequence_diagram import sequence as draw
     from tuppence.engine.stored import StoredRun
-    from tuppence.store import feedback
+    from tuppence.store.quality import feedback
     from tuppence.store.store import open_store
     from tuppence.workflow.paths import place_of
 
@@ -117,7 +117,8 @@ def prune(
     as_json: o.AsJson = False,
 ) -> None:
     """Delete old runs and cached answers, and shrink the store. What they cost stays on record."""
-    from tuppence.store import cache, feedback, pruning
+    from tuppence.store import cache, pruning
+    from tuppence.store.quality import feedback
     from tuppence.store.store import open_store
 
     before = time.time() - (0 if only_cache else o.age("--older-than", older_than))

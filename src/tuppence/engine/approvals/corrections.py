@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from tuppence.errors import StepError, UsageError
 from tuppence.events import Change
 from tuppence.json_types import Json, JsonObject
-from tuppence.store.feedback import MAX_OUTPUT
+from tuppence.store.quality.feedback import MAX_OUTPUT
 from tuppence.workflow.edited import alternatives, fields_of, member_schema, schema_like
 from tuppence.workflow.fields import Shape
 from tuppence.workflow.findings import suggest

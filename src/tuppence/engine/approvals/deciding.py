@@ -14,10 +14,10 @@ from tuppence.errors import UsageError
 from tuppence.events import Verdict
 from tuppence.json_types import Json
 from tuppence.status import PAUSED, Status
-from tuppence.store import feedback
 from tuppence.store.database.backend import Connection
-from tuppence.store.feedback import Feedback, Via
 from tuppence.store.history import inbox
+from tuppence.store.quality import feedback
+from tuppence.store.quality.feedback import Feedback, Via
 from tuppence.store.store import Store
 from tuppence.store.texts import storable
 from tuppence.workflow.definition import Definition, Shape

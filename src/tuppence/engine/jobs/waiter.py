@@ -58,7 +58,7 @@ class JobWaiter:
         async with shared_resources() as resources:
             await (model := resources.connections.model(spec_of(job))).prepare(lambda *_: None)
             client = job_client(model)
-            from tuppence.engine.jobs.following import look_at  # it needs the libraries that are now loaded
+            from tuppence.engine.jobs.polling import look_at  # it needs the libraries that are now loaded
 
             try:
                 await look_at(self._store, job.id, client)

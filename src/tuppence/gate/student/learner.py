@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from tuppence.gate.student import classifier, examples, wording
+from tuppence.gate.student import classifier, examples, variable_text
 from tuppence.gate.student.classifier import Classifier, Features, LabelledInput
 from tuppence.gate.student.encoder import WINDOW, Encoder
 from tuppence.gate.student.numerics import Floats, Hashes, one_thread
@@ -81,7 +81,7 @@ class Learner:
         """None if it is too long."""
         if len(prompt) > MAX_PROMPT:
             return None
-        varying = wording.varying_part(storable(prompt, MAX_PROMPT), templates)
+        varying = variable_text.varying_part(storable(prompt, MAX_PROMPT), templates)
         with one_thread():
             vector = self._encoder.embed(varying.text)
         if vector is None:
@@ -100,11 +100,11 @@ class Learner:
             return reading, known.classifier.guess([reading.features], always_ask)[0]
 
     def templates_in(self, prompts: Iterable[str]) -> list[Hashes]:
-        sample = islice(dict.fromkeys(prompts), wording.SAMPLE)
+        sample = islice(dict.fromkeys(prompts), variable_text.SAMPLE)
         some, templates = [storable(prompt, MAX_PROMPT) for prompt in sample], list[Hashes]()
-        while len(templates) < wording.MAX_TEMPLATES:
-            phrases = [wording.varying_part(prompt, templates).phrases for prompt in some]
-            if (found := wording.shared_template(phrases, first=not templates)) is None:
+        while len(templates) < variable_text.MAX_TEMPLATES:
+            phrases = [variable_text.varying_part(prompt, templates).phrases for prompt in some]
+            if (found := variable_text.shared_template(phrases, first=not templates)) is None:
                 break
             templates.append(found)
         return templates
@@ -131,10 +131,10 @@ class Learner:
     ) -> StudyResult:
         templates = list(known.templates)
         phrases = {row.number: np.frombuffer(row.phrases, np.uint32) for row in rows if row.phrases}
-        sample = [each for each in phrases.values() if not _in_any(templates, each)][-wording.SAMPLE :]
+        sample = [each for each in phrases.values() if not _in_any(templates, each)][-variable_text.SAMPLE :]
         first = not templates and len(phrases) == len(rows)
-        if (found := wording.shared_template(sample, first)) is not None:
-            templates = [*templates, found][-wording.MAX_TEMPLATES :]
+        if (found := variable_text.shared_template(sample, first)) is not None:
+            templates = [*templates, found][-variable_text.MAX_TEMPLATES :]
         # An example that was read before its template was known is mostly template, and cannot be read again.
         labels = {
             row.number: json.loads(row.label)
@@ -149,7 +149,7 @@ class Learner:
             with one_thread():
                 fitted = classifier.fit(given, declared, self.meaning_of)
         knowledge = TrainedState(known.epoch, templates, fitted if fitted and fitted.skilled else None)
-        recent = kept[-wording.SAMPLE :][0].number if kept else 0
+        recent = kept[-variable_text.SAMPLE :][0].number if kept else 0
         return StudyResult(knowledge, [row for row in rows if row.number not in numbers], len(kept), recent)
 
     def _meaning_of(self, name: str) -> Floats:
@@ -161,7 +161,7 @@ class Learner:
 
 
 def _in_any(templates: Sequence[Hashes], phrases: Hashes) -> bool:
-    return any(wording.matches(template, phrases) for template in templates)
+    return any(variable_text.matches(template, phrases) for template in templates)
 
 
 def _features(row: ExampleRow) -> Features:

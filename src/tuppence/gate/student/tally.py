@@ -13,8 +13,8 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from tuppence.gate.student import bound
+from tuppence.gate.student.drift import DriftDetector
 from tuppence.gate.student.price import PriceEstimate
-from tuppence.gate.student.suspicion import DriftDetector
 from tuppence.workflow.labels import Label
 
 LEAST_AUDITS = 0.02

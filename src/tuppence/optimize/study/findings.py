@@ -10,8 +10,8 @@ from tuppence.evaluate.samples import CONFLICTING, REPEATED
 from tuppence.money import dollars, to_nano, to_usd
 from tuppence.optimize.study.options import Option
 from tuppence.optimize.study.report import Check, Report, StepReport, own_score, span
-from tuppence.store import reports
 from tuppence.store.database.backend import Connection
+from tuppence.store.quality import reports
 
 _EARLIER_REPORTS = 100
 _WORTH_A_RANGE = 0.01  # a saving's range is shown only if it is at least this wide

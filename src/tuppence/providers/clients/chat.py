@@ -12,11 +12,11 @@ from dataclasses import asdict, replace
 
 from tuppence.json_types import Json, JsonObject
 from tuppence.providers import extra_body, schemas
-from tuppence.providers.clients.amendments import Workaround, amended, amendment_for
 from tuppence.providers.clients.base import HttpClient, arguments_of, images_in, reply_of
 from tuppence.providers.clients.exchange import Exchange
 from tuppence.providers.clients.pieces import TurnPieces
 from tuppence.providers.clients.visible import VisibleText
+from tuppence.providers.clients.workarounds import Workaround, amended, amendment_for
 from tuppence.providers.endpoint import Endpoint
 from tuppence.providers.protocol import Message, ModelError, Reply, Request, ToolCall
 from tuppence.providers.provider import Provider

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from tuppence.providers import prices
-from tuppence.providers.forwarding.demand import BillableContent
+from tuppence.providers.forwarding.billable import BillableContent
 from tuppence.providers.forwarding.request import Bound
 from tuppence.providers.protocol import ItemisedUsage, ModelConfig
 from tuppence.providers.registry import provider_of

@@ -24,7 +24,7 @@ from tuppence.providers.clients.transport import (
     unread,
 )
 from tuppence.providers.endpoint import Endpoint
-from tuppence.providers.forwarding.additions import AddedFields
+from tuppence.providers.forwarding.added_fields import AddedFields
 from tuppence.providers.forwarding.meter import Meter
 from tuppence.providers.forwarding.request import LIMIT_HEADER, Forwarded, unfit
 from tuppence.providers.protocol import (

@@ -16,8 +16,8 @@ from tuppence.json_types import Json, JsonObject
 from tuppence.providers.clients.exchange import STALL_SECONDS
 from tuppence.providers.clients.transport import CONNECT_SECONDS, ssl_context
 from tuppence.providers.forwarding.apis import EMBEDDINGS, MESSAGES, Api, text_of
+from tuppence.providers.forwarding.billable import demand_of
 from tuppence.providers.forwarding.client import Forwarder
-from tuppence.providers.forwarding.demand import demand_of
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.protocol import ModelError, OnText, Rejection, Reply, Request
 from tuppence.providers.wire.faults import ErrorReply

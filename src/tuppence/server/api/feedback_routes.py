@@ -16,7 +16,7 @@ from tuppence.server.api.routing import (
 )
 from tuppence.server.replies import json_reply
 from tuppence.server.service import Service
-from tuppence.store import feedback
+from tuppence.store.quality import feedback
 from tuppence.store.tracing import app_calls
 
 router = router_for("Feedback")

@@ -9,7 +9,7 @@ from tuppence.json_types import JsonObject
 from tuppence.server.api.routing import CallersKey, PublishedBody, Served, body_of, replies, router_for
 from tuppence.server.replies import is_protobuf, json_reply
 from tuppence.server.service import Service
-from tuppence.store.keys import NamedKey
+from tuppence.store.clients.keys import NamedKey
 from tuppence.store.tracing import spans
 from tuppence.tracing import ingest
 from tuppence.tracing.ingest import JSON, PROTOBUF, SpanBatch

@@ -11,8 +11,8 @@ from starlette.exceptions import HTTPException
 from tuppence.server.admission import Refused
 from tuppence.server.bodies import memory_for_values, parsed
 from tuppence.server.service import Service
+from tuppence.store.clients.keys import ADMIN, KeyRole, NamedKey
 from tuppence.store.history import runs
-from tuppence.store.keys import ADMIN, KeyRole, NamedKey
 from tuppence.tracing.ingest import JSON
 
 MAX_FIELDS = 2000

@@ -12,10 +12,10 @@ from starlette.responses import StreamingResponse
 from tuppence.errors import TuppenceError, UsageError
 from tuppence.events import Entry, Loading, TextStreamed
 from tuppence.server.service import POLL_S, Service
+from tuppence.store.clients.keys import NamedKey, still_works
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import events, runs
 from tuppence.store.history.runs import RunRow
-from tuppence.store.keys import NamedKey, still_works
 from tuppence.store.texts import dumps
 
 KEEP_ALIVE, KEEP_ALIVE_S = ": keep-alive\n\n", 15.0

@@ -14,12 +14,12 @@ from tuppence.server.dashboard import (
     evals,
     flows,
     gateway,
-    going_on,
     keys,
     lists,
     optimize,
     overview,
     reference,
+    resume_options,
     review,
     run,
     sign_in,
@@ -27,8 +27,8 @@ from tuppence.server.dashboard import (
     students,
     trace,
 )
+from tuppence.server.dashboard.cached_figures import SlowFigures
 from tuppence.server.dashboard.pages import View, endpoint, missing
-from tuppence.server.dashboard.slow import SlowFigures
 
 PAGES: dict[str, View] = {
     "/": overview.page,
@@ -61,7 +61,7 @@ PAGES: dict[str, View] = {
 def mount(app: FastAPI) -> None:
     for path, view in PAGES.items():
         app.add_route(path, endpoint(view), include_in_schema=False)
-    app.add_route("/runs/{id}/rerun", going_on.rerun, ["POST"], include_in_schema=False)
+    app.add_route("/runs/{id}/rerun", resume_options.rerun, ["POST"], include_in_schema=False)
     app.add_route("/runs/{id}/correct", review.correct, ["POST"], include_in_schema=False)
     app.state.reviewers = review.Reviewers()
     app.add_route("/sign-in", sign_in.sign_in, ["GET", "POST"], include_in_schema=False)

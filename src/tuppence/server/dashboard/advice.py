@@ -4,8 +4,8 @@ from fastapi import Response
 
 from tuppence.costs import repricing
 from tuppence.costs.savings.report import SavingsReport, savings_report
+from tuppence.server.dashboard.cached_figures import CachedFigure
 from tuppence.server.dashboard.pages import Visit
-from tuppence.server.dashboard.slow import CachedFigure
 from tuppence.store import activity
 from tuppence.store.spending.ledger import day_of
 from tuppence.store.spending.spend import Selection

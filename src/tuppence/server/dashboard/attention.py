@@ -7,7 +7,8 @@ from typing import NamedTuple
 from tuppence.server.dashboard.formats import counted, url
 from tuppence.server.dashboard.pages import DAY_S
 from tuppence.status import Status
-from tuppence.store import activity, refusals
+from tuppence.store import activity
+from tuppence.store.clients import refusals
 from tuppence.store.database.backend import Connection
 from tuppence.store.spending import jobs
 

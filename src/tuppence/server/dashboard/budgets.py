@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from fastapi import Response
 
-from tuppence.costs.standings import DAILY_BUDGET, BudgetStatus, standings
+from tuppence.costs.budget_status import DAILY_BUDGET, BudgetStatus, standings
 from tuppence.money import Money, to_nano
 from tuppence.server.dashboard import flows, formats
 from tuppence.server.dashboard.pages import DAY_S, Visit
-from tuppence.store import activity, refusals
+from tuppence.store import activity
+from tuppence.store.clients import refusals
 from tuppence.store.spending import accounts
 from tuppence.store.spending.accounts import Account, Period
 from tuppence.store.spending.alerts import WARNING_PERCENT

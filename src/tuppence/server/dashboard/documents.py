@@ -8,7 +8,7 @@ from tuppence.files import references
 from tuppence.files.facts import FileFacts
 from tuppence.json_types import JsonObject
 from tuppence.server.dashboard import formats
-from tuppence.server.dashboard.story import RunTimeline, ShownApproval
+from tuppence.server.dashboard.timeline import RunTimeline, ShownApproval
 from tuppence.store import activity, files
 from tuppence.store.database.backend import Connection
 

@@ -9,8 +9,8 @@ from tuppence.evaluate.intervals import as_score
 from tuppence.evaluate.results import EvalCheck, EvalResult, RowChange, ScoredRow
 from tuppence.server.dashboard.downloads import MAX_ROWS
 from tuppence.server.dashboard.pages import NotFound, Visit
-from tuppence.store import evals
 from tuppence.store.database.backend import Connection
+from tuppence.store.quality import evals
 
 LISTED = 200
 

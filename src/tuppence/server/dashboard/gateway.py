@@ -6,7 +6,8 @@ from tuppence.costs.breakdown import Breakdown
 from tuppence.costs.summaries import totals_of
 from tuppence.money import Money
 from tuppence.server.dashboard.pages import Visit
-from tuppence.store import keys, refusals, sources
+from tuppence.store import sources
+from tuppence.store.clients import keys, refusals
 from tuppence.store.search import SEARCHED
 from tuppence.store.spending import unsent
 from tuppence.store.spending.spend import Selection

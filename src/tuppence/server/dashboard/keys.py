@@ -6,7 +6,7 @@ from fastapi import Response
 
 from tuppence.server.dashboard import spending
 from tuppence.server.dashboard.pages import Visit
-from tuppence.store import keys, refusals
+from tuppence.store.clients import keys, refusals
 from tuppence.store.spending.spend import Selection, Total
 
 

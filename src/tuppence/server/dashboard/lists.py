@@ -5,7 +5,7 @@ from fastapi.responses import RedirectResponse
 
 from tuppence.server.dashboard import formats
 from tuppence.server.dashboard.pages import Visit
-from tuppence.server.dashboard.story import ShownApproval, story_of
+from tuppence.server.dashboard.timeline import ShownApproval, story_of
 from tuppence.status import Status
 from tuppence.store import activity
 from tuppence.store.history.runs import RunRow, find

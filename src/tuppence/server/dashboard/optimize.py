@@ -14,7 +14,7 @@ from tuppence.optimize.study.report import INTERVALS, Figures, Report, StepRepor
 from tuppence.server.dashboard import charts
 from tuppence.server.dashboard.pages import NotFound, Visit
 from tuppence.status import Status
-from tuppence.store import reports
+from tuppence.store.quality import reports
 from tuppence.store.sources import source_of
 
 LISTED = 200

@@ -19,7 +19,7 @@ from tuppence.costs.tariffs import only_prices
 from tuppence.errors import TuppenceError, UsageError
 from tuppence.server import admission, roles
 from tuppence.server.dashboard import charts, downloads, formats
-from tuppence.server.dashboard.slow import CachedFigure, SlowFigures
+from tuppence.server.dashboard.cached_figures import CachedFigure, SlowFigures
 from tuppence.status import ENDED, Status
 from tuppence.store import activity
 from tuppence.store.activity import Flow

@@ -18,7 +18,7 @@ from tuppence.server.api.routing import key_name
 from tuppence.server.bodies import whole_body
 from tuppence.server.dashboard import documents, formats
 from tuppence.server.dashboard.pages import NotFound, Visit
-from tuppence.server.dashboard.story import ShownApproval, story_of
+from tuppence.server.dashboard.timeline import ShownApproval, story_of
 from tuppence.server.dashboard.value_form import MAX_FIELDS, ValueForm
 from tuppence.server.replies import json_reply
 from tuppence.server.service import Service

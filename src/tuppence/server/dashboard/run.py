@@ -18,12 +18,13 @@ from tuppence.events import (
     StepStarted,
 )
 from tuppence.money import Money
-from tuppence.server.dashboard import documents, formats, going_on, graphs, waterfall
+from tuppence.server.dashboard import documents, formats, graphs, resume_options, waterfall
 from tuppence.server.dashboard.pages import FEEDBACK, NotFound, Visit, attachment
-from tuppence.server.dashboard.story import RunTimeline, story_of
+from tuppence.server.dashboard.timeline import RunTimeline, story_of
 from tuppence.status import Status
-from tuppence.store import activity, feedback, outcomes
+from tuppence.store import activity
 from tuppence.store.history import runs
+from tuppence.store.quality import export_records, feedback
 from tuppence.workflow import diagrams
 from tuppence.workflow.diagrams.drawing import Node
 from tuppence.workflow.findings import suggest
@@ -77,13 +78,13 @@ def page(visit: Visit) -> Response:
             "run.html",
             run=story.row,
             story=story,
-            options=going_on.options(visit, story),
+            options=resume_options.options(visit, story),
             elapsed=story.elapsed,
             selected=selected,
             feedback=visit.paged(
                 "feedback", feedback.of(visit.db, feedback.Subject(story.row.id))[::-1], FEEDBACK
             ),
-            output=outcomes.of_run(visit.db, story.row),
+            output=export_records.of_run(visit.db, story.row),
             graph=_graph(visit, story, places, place_of(selected)),
             bars=visit.paged("row", bars, waterfall.ROWS, waterfall.index_of(bars, selected)),
             costs=sorted(paid, key=lambda item: (not item[1].spend.unpriced, -item[1].spend.cost)),

@@ -10,7 +10,7 @@ from tuppence.server import roles
 from tuppence.server.dashboard.pages import render
 from tuppence.server.guard import Guard
 from tuppence.server.sessions import COOKIE, LIFETIME_S, cookies_in
-from tuppence.store.keys import NamedKey
+from tuppence.store.clients.keys import NamedKey
 
 _MAX_FORM = 16_384
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")  # so that no link can send a person on to another site

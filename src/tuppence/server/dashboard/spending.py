@@ -6,9 +6,9 @@ from fastapi import Response
 
 from tuppence.costs.breakdown import Breakdown
 from tuppence.costs.summaries import unpriced_first
+from tuppence.server.dashboard.cached_figures import CachedFigure
 from tuppence.server.dashboard.downloads import MAX_ROWS
 from tuppence.server.dashboard.pages import Visit
-from tuppence.server.dashboard.slow import CachedFigure
 from tuppence.store.database.backend import Connection
 from tuppence.store.spending import spend
 from tuppence.store.spending.ledger import day_of

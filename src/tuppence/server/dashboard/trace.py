@@ -7,7 +7,8 @@ from tuppence.costs.summaries import unpriced_first
 from tuppence.json_types import Json, JsonObject
 from tuppence.server.dashboard import waterfall
 from tuppence.server.dashboard.pages import FEEDBACK, NotFound, Visit, attachment
-from tuppence.store import feedback, outcomes, sources
+from tuppence.store import sources
+from tuppence.store.quality import export_records, feedback
 from tuppence.store.spending import spend
 from tuppence.store.tracing import app_calls, failures, other_apps, spans, traces
 
@@ -42,7 +43,7 @@ def page(visit: Visit) -> Response:
         span_status=waterfall.status_of(span, retried),
         gateway_call=call,
         feedback=visit.paged("feedback", given[::-1], FEEDBACK),
-        output=outcomes.of_call(span.content or {}),
+        output=export_records.of_call(span.content or {}),
         messages=_messages(span.content or {}),
         bars=visit.paged("row", bars, waterfall.ROWS, waterfall.index_of(bars, span.id)),
         costs=unpriced_first(spent.groups()),

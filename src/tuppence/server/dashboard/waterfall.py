@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tuppence.engine.progress import StepProgress
 from tuppence.money import Money
-from tuppence.server.dashboard.story import RunTimeline
+from tuppence.server.dashboard.timeline import RunTimeline
 from tuppence.status import Status
 from tuppence.store.tracing.traces import SpanRow
 from tuppence.workflow.paths import place_of

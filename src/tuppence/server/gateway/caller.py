@@ -16,9 +16,9 @@ from tuppence.json_types import JsonObject
 from tuppence.money import NANO
 from tuppence.providers import prices
 from tuppence.providers.forwarding.apis import CHAT, EMBEDDINGS
+from tuppence.providers.forwarding.cacheability import depends_on_state
 from tuppence.providers.forwarding.request import EVENTS, JSON, LIMIT_HEADER, Forwarded, ForwardedReply
 from tuppence.providers.forwarding.signed_turns import SIGNED_TURNS
-from tuppence.providers.forwarding.state import depends_on_state
 from tuppence.providers.forwarding.writing import ChatWriter, written
 from tuppence.providers.protocol import RawHeaders, Reply
 from tuppence.server.gateway.cache_control import CacheTerms

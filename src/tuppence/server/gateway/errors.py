@@ -12,8 +12,8 @@ from tuppence.providers.forwarding.apis import Api
 from tuppence.providers.forwarding.request import JSON
 from tuppence.providers.protocol import ModelError, Rejection
 from tuppence.server.replies import RETRY_AFTER_S, status_of
-from tuppence.store.keys import NamedKey
-from tuppence.store.refusals import RefusalCause, RefusedCalls
+from tuppence.store.clients.keys import NamedKey
+from tuppence.store.clients.refusals import RefusalCause, RefusedCalls
 from tuppence.store.texts import storable
 
 _OF_KIND = {"passing": 502, "rate_limit": 429, "quota": 402, "setup": 500, "permanent": 502}

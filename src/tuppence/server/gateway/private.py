@@ -26,7 +26,7 @@ from tuppence.server.gateway.upstream import Upstreams
 from tuppence.server.guard import Guard, secrets_in
 from tuppence.server.http import server_config
 from tuppence.server.replies import error_reply, json_reply, model_entry, status_of
-from tuppence.store import feedback
+from tuppence.store.quality import feedback
 from tuppence.store.spending.accounts import Account
 from tuppence.store.store import Store
 from tuppence.workflow.definition import ModelSpec

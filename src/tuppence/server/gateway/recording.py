@@ -11,9 +11,9 @@ from tuppence.json_types import Json, JsonObject
 from tuppence.money import to_usd
 from tuppence.providers.forwarding.request import Forwarded, ForwardedReply
 from tuppence.providers.protocol import Reply
-from tuppence.store import refusals
+from tuppence.store.clients import refusals
+from tuppence.store.clients.refusals import RefusedCalls
 from tuppence.store.database.backend import Connection
-from tuppence.store.refusals import RefusedCalls
 from tuppence.store.spending import ledger
 from tuppence.store.spending.ledger import CallRow
 from tuppence.store.spending.unsent import UnsentCall

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from tuppence.providers.forwarding.request import Forwarded, ForwardedReply, History
 from tuppence.server.admission import Refused
-from tuppence.store import stored_ids
+from tuppence.store.clients import stored_ids
+from tuppence.store.clients.keys import KeyRole, NamedKey
 from tuppence.store.database.backend import Connection
-from tuppence.store.keys import KeyRole, NamedKey
 from tuppence.store.store import Store
 
 MAX_IDS = 10_000

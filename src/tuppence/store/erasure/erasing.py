@@ -8,12 +8,13 @@ from typing import NamedTuple, TypeVar
 
 from tuppence.errors import UsageError
 from tuppence.status import Status
-from tuppence.store import cache, evals, files, notifications, ownership, pruning, students, texts
+from tuppence.store import cache, files, notifications, ownership, pruning, students, texts
 from tuppence.store.database.backend import Connection
 from tuppence.store.erasure.customer import Customer
 from tuppence.store.erasure.finding import CustomerData, Search
 from tuppence.store.erasure.renaming import Renaming
 from tuppence.store.history import runs, turns
+from tuppence.store.quality import evals
 from tuppence.store.spending import jobs
 from tuppence.store.store import Store
 from tuppence.store.tracing import spans

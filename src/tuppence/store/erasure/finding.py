@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from tuppence.events import RunCreated
 from tuppence.providers.request_hashes import SHORT
-from tuppence.store import outcomes
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import select_in
 from tuppence.store.erasure.customer import Customer, SentInputs
 from tuppence.store.history import events
+from tuppence.store.quality import export_records
 from tuppence.store.spending import budgets
 from tuppence.store.spending.accounts import AccountKind
 from tuppence.store.spending.ledger import CallRow
@@ -146,7 +146,7 @@ class Search:
         for number, app, at in select_in(db, query, [*self._traces]):
             self._note(app, at)
             for (content,) in db.execute(captured, (number,)).fetchall():
-                for input in outcomes.inputs_in(unpack(db, content)):
+                for input in export_records.inputs_in(unpack(db, content)):
                     self._inputs.add(input)
 
     def _conversations(self) -> None:

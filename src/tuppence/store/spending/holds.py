@@ -9,7 +9,7 @@ from tuppence.store.notifications import Recipient
 from tuppence.store.owners import JOB
 from tuppence.store.spending import accounts, alerts
 from tuppence.store.spending.accounts import Account, Balance
-from tuppence.store.spending.books import BufferedAccounts
+from tuppence.store.spending.buffered_accounts import BufferedAccounts
 from tuppence.store.spending.ledger import CallRow
 from tuppence.store.texts import dumps
 
@@ -28,11 +28,11 @@ def take(
 
     An account that could never pay is returned before one that lacks room only because of other holds.
     """
-    books = _books(db)
+    buffered = _buffered(db)
     watch = alerts.watch_for(notify, payers, worst_case) if notify else None
-    refusal = books.take(worst_case, payers, owner, worst_case.run_id if in_a_run else "", watch)
-    if books is not db:
-        books.flush()
+    refusal = buffered.take(worst_case, payers, owner, worst_case.run_id if in_a_run else "", watch)
+    if buffered is not db:
+        buffered.flush()
     if refusal and notify:
         alerts.after_refusal(db, notify, refusal, worst_case)
     return refusal
@@ -40,16 +40,16 @@ def take(
 
 def settle(db: Connection, call_id: str, call: CallRow | None) -> None:
     """Release a hold, and charge what the call cost. None is a call that was not billed."""
-    books = _books(db)
-    books.settle(call_id, call)
-    if books is not db:
-        books.flush()
+    buffered = _buffered(db)
+    buffered.settle(call_id, call)
+    if buffered is not db:
+        buffered.flush()
 
 
-def _books(db: Connection) -> BufferedAccounts:
+def _buffered(db: Connection) -> BufferedAccounts:
     if isinstance(db, BufferedAccounts):
         return db
-    write_alone(db)  # only the transaction's own books have their figures checked at the commit
+    write_alone(db)  # only the transaction's own buffered accounts have their figures checked at the commit
     return BufferedAccounts(db)
 
 

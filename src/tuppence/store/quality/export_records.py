@@ -14,11 +14,11 @@ from tuppence.json_types import Json, JsonObject
 from tuppence.money import basis_of
 from tuppence.providers.wire.units import listed
 from tuppence.status import Status
-from tuppence.store import feedback
 from tuppence.store.database.backend import Connection, SqlValue
-from tuppence.store.feedback import Feedback, Subject
 from tuppence.store.history import events, runs
 from tuppence.store.history.runs import RunRow
+from tuppence.store.quality import feedback
+from tuppence.store.quality.feedback import Feedback, Subject
 from tuppence.store.spending import ledger
 from tuppence.store.spending.spend import Selection
 from tuppence.store.store import Store

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from tuppence.engine.cache_review import caching_warnings
+from tuppence.engine.cache_warnings import caching_warnings
 from tuppence.engine.start import models_used, refs_used, refuse_unpriced
 from tuppence.engine.webhooks import setup_warnings
 from tuppence.errors import Fault, TuppenceError, WorkflowError

@@ -15,9 +15,9 @@ from tuppence.batch.rows import Rows
 from tuppence.batch.spool import Spool
 from tuppence.files import references
 from tuppence.json_types import JsonObject
-from tuppence.store.families import RowMatcher
 from tuppence.store.history import batches
-from tuppence.store.spool import RowEntry
+from tuppence.store.scratch.row_matching import RowMatcher
+from tuppence.store.scratch.spool import RowEntry
 from tuppence.store.store import Store
 from tuppence.store.texts import digest
 from tuppence.workflow.values import as_fields, plain, to_text

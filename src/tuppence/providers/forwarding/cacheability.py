@@ -1,7 +1,7 @@
 """Whether an app's request depends on more than it says. The same words may then deserve another answer."""
 
 from tuppence.json_types import Json
-from tuppence.providers.forwarding.demand import HISTORY, demand_of
+from tuppence.providers.forwarding.billable import HISTORY, demand_of
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.protocol import ModelError
 

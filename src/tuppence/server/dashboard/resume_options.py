@@ -13,7 +13,7 @@ from tuppence.events import RunCreated
 from tuppence.server import admission
 from tuppence.server.api.routing import callers_key
 from tuppence.server.dashboard.pages import Visit
-from tuppence.server.dashboard.story import RunTimeline
+from tuppence.server.dashboard.timeline import RunTimeline
 from tuppence.server.replies import json_reply
 from tuppence.server.service import Service
 from tuppence.status import Status

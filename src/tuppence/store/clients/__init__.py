@@ -1,0 +1,1 @@
+"""Who may use a server, and what a gateway keeps for each of its clients."""

@@ -1,0 +1,1 @@
+"""What people, evals and the optimiser have said of answers."""

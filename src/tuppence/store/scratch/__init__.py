@@ -1,0 +1,1 @@
+"""Temporary databases, which keep a batch's rows out of memory."""
