@@ -82,8 +82,8 @@ def copy(db, trace, numbers, total):
                 call_id = spans.call_id(trace_id, span_id, at, metered=True)
                 place = {"id": call_id, "run_id": trace_id, "path": span_id, "workflow": "gateway"}
                 calls.append(call := varied(call, chance, at, labels)._replace(**place))
-                filing = RequestOrigin("gateway", call.step, trace_id, None, labels, labels["key"])
-                arrived.append(span_of(filing, call, at, Reply("An answer."))._replace(ended_at=at + 1))
+                origin = RequestOrigin("gateway", call.step, trace_id, None, labels, labels["key"])
+                arrived.append(span_of(origin, call, at, Reply("An answer."))._replace(ended_at=at + 1))
             cached.append(unsent.UnsentCall(id, *call[1:8], "cache", call.cost))
             continue
         if n % 5 == 4:

@@ -35,7 +35,7 @@ os.environ.update(NO_DISCOVERY)  # google-auth reads its variable when it is imp
 ON_BOTH = (
     "tests/store/test_store.py",
     "tests/store/test_spend.py",
-    "tests/store/test_books.py",
+    "tests/store/test_buffered_accounts.py",
     "tests/feedback/test_pruning.py",
     "tests/gate/test_budgets.py",
     "tests/gate/test_budget_entries.py",
@@ -95,7 +95,7 @@ NOT_QUICK = (
     # They start many processes, wait on real clocks, or work through very many or very large inputs.
     "tests/cli/test_exec.py",
     "tests/test_fuzzing.py",
-    "tests/server/test_room.py",
+    "tests/server/test_memory.py",
     "tests/engine/test_endurance.py",
     "tests/files/",
     "tests/optimize/study/test_gateway.py",

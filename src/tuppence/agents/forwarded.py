@@ -25,7 +25,7 @@ def output_of(request: Forwarded, reply: Reply) -> Json:
         value = structured.decode(reply.text)
     except ValueError as error:
         raise ValueError(f"its answer is not JSON ({error})") from None
-    if isinstance(schema := wanted.get("schema"), dict) and (fault := _misfit(value, schema)):
+    if isinstance(schema := wanted.get("schema"), dict) and (fault := _violation(value, schema)):
         raise ValueError(f"its answer does not fit the schema: {fault}")
     return value
 
@@ -48,7 +48,7 @@ def with_bare_json(reply: Reply) -> Reply:
     return reply
 
 
-def _misfit(value: Json, schema: dict[str, Json]) -> str:
+def _violation(value: Json, schema: dict[str, Json]) -> str:
     try:
         return "; ".join(problems(Shape(schema), value, None))
     except Exception:  # the schema is the client's, and only its provider has checked it

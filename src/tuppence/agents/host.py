@@ -58,7 +58,7 @@ class Asker(NamedTuple):
     agent: str
     tentative: bool  # its text may not be the step's output, even if the call succeeds
     on_trial: bool = False  # a router may pass its answer over
-    outlook: ReuseHint = ReuseHint()
+    reuse_hint: ReuseHint = ReuseHint()
     cache: Cache | None = None
     accepts: Callable[[Reply], bool] | None = None  # whether the agent could use a reply as it is
     unless_tools: bool = False  # it is tentative only because the reply may yet call a tool

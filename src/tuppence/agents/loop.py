@@ -57,8 +57,8 @@ class Agents:
         messages = opening(agent, instructions, self.step.run.history, prompt)
         messages = await attachments.attached(self.attempt, messages, files)
         tools = await self.toolbox.bind(agent.tools or ())
-        outlook = outlook_of(self.step, agent, messages, memory_window(agent), templated, input)
-        question = _Question(self, agent, messages, tools, outlook)
+        reuse_hint = outlook_of(self.step, agent, messages, memory_window(agent), templated, input)
+        question = _Question(self, agent, messages, tools, reuse_hint)
         student = partial(
             self.attempt.ask_student, AgentQuestion(agent, messages, templated, input, question.read)
         )
@@ -123,12 +123,12 @@ class _Question:
         agent: Agent,
         messages: list[Message],
         tools: dict[str, BoundTool],
-        outlook: ReuseHint,
+        reuse_hint: ReuseHint,
     ) -> None:
         self._agents, self._agent, self._opening, self._tools = agents, agent, messages, tools
         self._name, self._folder = agent.name or "default", agents.step.definition.folder
         loops = tools and agent.max_turns != 1
-        self._outlook = outlook._replace(continues=True) if loops else outlook
+        self._reuse_hint = reuse_hint._replace(continues=True) if loops else reuse_hint
         # When a router tries a second model, a tool call that the first already made is not made again.
         self._results: dict[CallKey, asyncio.Future[ToolFinished]] = {}
 
@@ -141,22 +141,22 @@ class _Question:
 
     def _opening_for(self, spec: ModelSpec) -> tuple[list[Message], ReuseHint]:
         """A model's own examples follow the agent's."""
-        messages, outlook = list(self._opening), self._outlook
+        messages, reuse_hint = list(self._opening), self._reuse_hint
         if own := example_turns(spec.examples):
             at = (messages[0].role == "system") + 2 * len(self._agent.examples or ())
             messages[at:at] = own
-            if outlook.fixed and outlook.fixed[0] >= at:
-                outlook = outlook._replace(fixed=(outlook.fixed[0] + len(own), outlook.fixed[1]))
-        return messages, outlook
+            if reuse_hint.fixed and reuse_hint.fixed[0] >= at:
+                reuse_hint = reuse_hint._replace(fixed=(reuse_hint.fixed[0] + len(own), reuse_hint.fixed[1]))
+        return messages, reuse_hint
 
     async def _converse(self, spec: ModelSpec, last: bool, logprobs: bool) -> Candidate:
         agent, step = self._agent, self._agents.step
         shape, offers = agent.output_schema, tuple(tool.offer for tool in self._tools.values())
         is_answer = last and not (shape or self._agents.are_helpers)
-        messages, outlook = self._opening_for(spec)
+        messages, reuse_hint = self._opening_for(spec)
         calls: list[str] = []
         seen: Counter[str] = Counter()
-        asker = Asker(self._name, not is_answer, not last, outlook, agent.cache, self._is_valid)
+        asker = Asker(self._name, not is_answer, not last, reuse_hint, agent.cache, self._is_valid)
         if is_answer and offers:
             asker = asker._replace(tentative=True, unless_tools=True)
         reasks = REASKS if last else 0  # below the top of a cascade, the next model is the second chance
@@ -211,7 +211,7 @@ class _Question:
                 raise Unusable(f"{answer.model}'s answer does not fit output_schema: {fault}", calls)
             await self._agents.attempt.discard([answer.call])
             reasks -= 1
-            asker = asker._replace(outlook=outlook._replace(continues=bool(outlook.continues)))
+            asker = asker._replace(reuse_hint=reuse_hint._replace(continues=bool(reuse_hint.continues)))
             messages.append(Message("user", text_parts(reask(fault, shape))))
         endless = f"the agent {self._name} still wanted tools after {turns} turns (max_turns: {turns})"
         raise Unusable(endless, calls)

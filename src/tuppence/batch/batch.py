@@ -110,13 +110,13 @@ class Batch:
         self.tally = Tally(min(self._spool.count, settings.limit or self._spool.count), budget=self._cap)
         self.written = False
         self._output = Output(out, self._rows, self.tally.rows) if out else None
-        self._families = RowMatcher()
+        self._matcher = RowMatcher()
         named = {name for budget in definition.every_budget for name in budget.attributes}
         self._attribute_columns = self._columns_for(named)
         self._cache_columns = self._columns_for(attributes_within(definition) - named)
 
     def close(self) -> None:
-        self._families.close()
+        self._matcher.close()
         self._spool.close()
 
     async def run(self, store: Store, execute: Execute, note: Callable[[str], None]) -> None:
@@ -255,7 +255,7 @@ class Batch:
             self._spool.forget_retries()
         if changes and tally.reused < tally.rows:
             await earlier_runs.match(
-                self._families, self._store, self.id, self._spool, self._rows, self._run_id
+                self._matcher, self._store, self.id, self._spool, self._rows, self._run_id
             )
         for text in self._noticed(changes, pruned):
             self._note(text)
@@ -308,7 +308,7 @@ class Batch:
     async def _row(self, number: int) -> RowResult:
         entry, store = self._spool.entry(number), self._store
         run_id = self._run_id(entry)
-        others = [other for other in self._families.runs_of(number) if other != run_id]
+        others = [other for other in self._matcher.runs_of(number) if other != run_id]
         try:
             given = self._rows.start_of(self._spool.values(number), self._definition)
             result = None if others else await self._begin(number, run_id, given)

@@ -26,46 +26,46 @@ _AT_ONCE = 100  # runs read in one transaction
 
 
 async def match(
-    families: RowMatcher,
+    matcher: RowMatcher,
     store: Store,
     batch: str,
     spool: Spool,
     rows: Rows,
     run_of: Callable[[RowEntry], str],
 ) -> None:
-    """Fill `families` with the batch's runs, and give each row its own. `run_of` names today's run."""
+    """Fill `matcher` with the batch's runs, and give each row its own. `run_of` names today's run."""
     after = batch
     while found := await store.read(partial(batches.past_runs, batch=batch, after=after, most=_AT_ONCE)):
-        families.add(run._replace(input=as_fields(run.input)) for run in found)
+        matcher.add(run._replace(input=as_fields(run.input)) for run in found)
         after = found[-1].id
-    families.link()
+    matcher.link()
     numbers = range(1, spool.count + 1)
 
     def fields(number: int) -> JsonObject:
         return rows.fields_of(spool.values(number))
 
     def unmatched() -> Iterator[tuple[int, JsonObject]]:
-        return ((number, fields(number)) for number in numbers if not families.has_claimed(number))
+        return ((number, fields(number)) for number in numbers if not matcher.has_claimed(number))
 
     def by_cells(columns: set[str]) -> None:
         """Pair by single values, among the rows and runs that agree in these columns."""
-        free = families.inputs(claimed=False)
-        families.index((family, cell) for family, input in free for cell in _cells(input, columns))
-        families.claim_by_overlap(
+        free = matcher.inputs(claimed=False)
+        matcher.index((family, cell) for family, input in free for cell in _cells(input, columns))
+        matcher.claim_by_overlap(
             (number, cell) for number, values in unmatched() for cell in _cells(values, columns)
         )
 
     def by_columns(columns: set[str] | None) -> None:
-        families.index((family, _hash(input, columns)) for family, input in families.inputs(claimed=True))
+        matcher.index((family, _hash(input, columns)) for family, input in matcher.inputs(claimed=True))
         for number in numbers:  # rows that are alike must keep the runs that are their own
             entry, hash = spool.entry(number), _hash(fields(number), columns)
-            families.keep(number, [] if columns else [run_of(entry), entry.earlier], hash)
+            matcher.keep(number, [] if columns else [run_of(entry), entry.earlier], hash)
         for number, values in unmatched() if columns else ():  # of several that agree, the one in its place
-            families.keep(number, [spool.entry(number).earlier], _hash(values, columns))
-        families.claim_by_hash((number, _hash(values, columns)) for number, values in unmatched())
+            matcher.keep(number, [spool.entry(number).earlier], _hash(values, columns))
+        matcher.claim_by_hash((number, _hash(values, columns)) for number, values in unmatched())
 
     by_columns(None)
-    _, latest = next(families.inputs(claimed=False), ("", {}))
+    _, latest = next(matcher.inputs(claimed=False), ("", {}))
     kept = set(map(plain, latest)) & {plain(name) for _, values in unmatched() for name in values}
     for columns in (kept, set(map(plain, rows.wanted))):
         if columns and any(unmatched()):
@@ -73,7 +73,7 @@ async def match(
             by_columns(columns)
     by_cells(set())
     for number, _ in unmatched():
-        families.claim_if_free(number, spool.entry(number).earlier)  # of the row that stood in its place
+        matcher.claim_if_free(number, spool.entry(number).earlier)  # of the row that stood in its place
 
 
 def agree(one: JsonObject, other: JsonObject) -> bool:

@@ -28,39 +28,39 @@ COLUMNS = (
 _DELIMITED = ("csv", "tsv")
 
 
-def row_of(episode: ExportRecord, format: str) -> JsonObject:
-    given, (run_id, call_id) = episode.feedback[::-1], episode.subject
+def row_of(record: ExportRecord, format: str) -> JsonObject:
+    given, (run_id, call_id) = record.feedback[::-1], record.subject
     score = next((piece.score for piece in given if piece.score is not None), None)
     # A reviewer corrects one step's value, and the run's output is then made from that.
     is_right = score == 1 or (score is None and any(piece.step for piece in given))
-    approved = episode.output if is_right and episode.status == Status.COMPLETED else None
+    approved = record.output if is_right and record.status == Status.COMPLETED else None
     corrections = (piece.output for piece in given if piece.output is not None and not piece.step)
     row: JsonObject = {
         "run_id": None if call_id else run_id,
         "call_id": call_id or None,
-        "workflow_id": episode.workflow,
-        "started_at": iso_time(episode.started_at),
-        "status": str(episode.status),
-        "input": episode.input,
-        "output": episode.output,
+        "workflow_id": record.workflow,
+        "started_at": iso_time(record.started_at),
+        "status": str(record.status),
+        "input": record.input,
+        "output": record.output,
         "expected": next(corrections, approved),
         "score": score,
         "comment": next((piece.comment for piece in given if piece.comment), None),
         "feedback_by": given[0].by if given else None,
         "feedback_at": iso_time(given[0].at) if given else None,
-        "feedback": [piece.to_json() for piece in episode.feedback] or None,
-        "cost_usd": None if episode.basis == "partial" else to_usd(episode.cost),
-        "cost_basis": episode.basis,
-        "error": episode.error,
-        "attributes": episode.attributes or None,
-        "history": json_copy(episode.history) or None,
-        "variables": json_copy(episode.variables) or None,
-        "last_message": episode.last_message,
-        "step": episode.step,
-        "model": episode.model,
-        "instructions": episode.instructions,
-        "request": episode.request,
-        MARK: MISSING if not episode.captured else TEXT if isinstance(episode.input, str) else JSON,
+        "feedback": [piece.to_json() for piece in record.feedback] or None,
+        "cost_usd": None if record.basis == "partial" else to_usd(record.cost),
+        "cost_basis": record.basis,
+        "error": record.error,
+        "attributes": record.attributes or None,
+        "history": json_copy(record.history) or None,
+        "variables": json_copy(record.variables) or None,
+        "last_message": record.last_message,
+        "step": record.step,
+        "model": record.model,
+        "instructions": record.instructions,
+        "request": record.request,
+        MARK: MISSING if not record.captured else TEXT if isinstance(record.input, str) else JSON,
     }
     # The writer puts an apostrophe before a formula. So that `read` can take it off, one's own is doubled.
     return {

@@ -52,13 +52,13 @@ def export(
     workflows = Counter[str]()
 
     def rows() -> Iterator[JsonObject]:
-        for episode in islice(export_records.newest_first(store, wanted), limit):
-            row = exported.row_of(episode, file.format if file else "jsonl")
-            counts["calls" if episode.subject.call_id else "runs"] += 1
-            counts["with_feedback"] += bool(episode.feedback)
+        for record in islice(export_records.newest_first(store, wanted), limit):
+            row = exported.row_of(record, file.format if file else "jsonl")
+            counts["calls" if record.subject.call_id else "runs"] += 1
+            counts["with_feedback"] += bool(record.feedback)
             counts["with_expected"] += row["expected"] is not None
-            counts["uncaptured"] += not episode.captured
-            workflows[episode.workflow] += 1
+            counts["uncaptured"] += not record.captured
+            workflows[record.workflow] += 1
             yield row
 
     notes = []

@@ -30,7 +30,7 @@ class NotCovered(Exception):
 
 
 class UnsupportedCall(NotCovered):
-    """Likewise, for a call that is unlike those that are. They say nothing of how a model would do on it."""
+    """A call of a kind that cannot be replayed. The replayed calls do not show how a model would do on it."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class CapturedRequest:
         is_translated = not isinstance(reply, ForwardedReply)
         return with_bare_json(reply) if wants_json and is_translated and not reply.tool_calls else reply
 
-    def misfit(self, spec: ModelSpec) -> str | None:
+    def violation(self, spec: ModelSpec) -> str | None:
         """Why the gateway could not send it to a model."""
         api = self.request.api
         if not can_take(spec, api):

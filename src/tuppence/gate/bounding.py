@@ -16,7 +16,7 @@ from tuppence.json_types import Json, JsonObject
 from tuppence.providers import prices
 from tuppence.providers.forwarding.added_fields import SMALLEST_LIMIT
 from tuppence.providers.forwarding.apis import CHAT, EMBEDDINGS, MESSAGES, Api
-from tuppence.providers.forwarding.billable import BillableContent, demand_of, limit_of
+from tuppence.providers.forwarding.billable import BillableContent, billable_content, limit_of
 from tuppence.providers.forwarding.ceiling import MAX_USES, bound_of
 from tuppence.providers.forwarding.request import TOOL_LIMIT_HEADER, Bound, Forwarded, unfit
 from tuppence.providers.forwarding.settings import filled_in, yielding_to
@@ -87,38 +87,40 @@ class _Plan:
         self._window = None if given.api is EMBEDDINGS else prices.context_window(spec)
         if self._window and "context-1m" in given.headers.get("anthropic-beta", ""):
             self._window = max(self._window, 1_000_000)
-        demand = self._demand = demand_of(given, spec.name, spec.image_tokens)
+        billable = self._billable = billable_content(given, spec.name, spec.image_tokens)
         if isinstance(way, Request):
-            self._demand, self._window = BillableContent(input_bound(way), demand.limit), None
+            self._billable, self._window = BillableContent(input_bound(way), billable.limit), None
         elif way.usual_tier and given.body.get("service_tier") in (None, "auto"):
-            demand.terms["service_tier"] = way.usual_tier
-        stated = demand.limit if demand.limit is not None else spec.max_tokens if given.api.limit_keys else 0
+            billable.terms["service_tier"] = way.usual_tier
+        stated = (
+            billable.limit if billable.limit is not None else spec.max_tokens if given.api.limit_keys else 0
+        )
         self._limit_is_open, self._limit = stated is None, self._generous() if stated is None else stated
-        self._stated_uses = [limit_of(tool, given) for tool in self._demand.lookups]
+        self._stated_uses = [limit_of(tool, given) for tool in self._billable.lookups]
         self._open_uses, self._counted = GENEROUS_USES, False
 
     async def close_gaps(self) -> None:
         """Make sure that the bound is one, or refuse the request."""
-        demand, model = self._demand, self._spec.model
+        billable, model = self._billable, self._spec.model
         if sum(self._uses(self._open_uses)) > MAX_USES:
-            demand.unbounded = f"a set of tools that may be used over {MAX_USES:,} times in all"
-        if demand.unbounded:
-            raise unfit(f"{demand.unbounded} can cost any amount, so it cannot be used under a budget")
-        if demand.unseen and not await self._count():
+            billable.unbounded = f"a set of tools that may be used over {MAX_USES:,} times in all"
+        if billable.unbounded:
+            raise unfit(f"{billable.unbounded} can cost any amount, so it cannot be used under a budget")
+        if billable.unseen and not await self._count():
             if not self._window:
                 raise unfit(
-                    f"the size of {demand.unseen} is not known, and {model} neither counts tokens nor has a "
-                    "known context window, so a budget cannot cover it. Give the model a `context_window`"
+                    f"the size of {billable.unseen} is not known, and {model} neither counts tokens nor has "
+                    "a known context window, so a budget cannot cover it. Give the model a `context_window`"
                 )
-            demand.input_tokens = self._window
-        unusual = demand.terms or demand.audio or demand.lookups or demand.searches_anyway
+            billable.input_tokens = self._window
+        unusual = billable.terms or billable.audio or billable.lookups or billable.searches_anyway
         if unusual and self._bound().cost is None and prices.worst_case(self._spec, 1, 1) is not None:
-            terms = [f"`{name}: {value[:40]}`" for name, value in demand.terms.items()]
-            what = " or ".join(terms) or ("audio" if demand.audio else "searches")
+            terms = [f"`{name}: {value[:40]}`" for name, value in billable.terms.items()]
+            what = " or ".join(terms) or ("audio" if billable.audio else "searches")
             raise unfit(f"{model} has no known price for {what}, so a budget cannot cover this request")
 
     def request(self) -> Request:
-        given, spec, demand = self._given, self._spec, self._demand
+        given, spec, billable = self._given, self._spec, self._billable
         if isinstance(way := self._way, Request):
             return replace(way, max_tokens=self._limit, marks=given.marks, on_begun=given.on_begun)
         bound, body, notes = self._bound(), given.body, given.notes
@@ -128,7 +130,7 @@ class _Plan:
             body, notes = self._with_uses(body), [*notes, (TOOL_LIMIT_HEADER, b"%d" % self._open_uses)]
         if self._capped and provider_of(spec).states_cost:
             body = _with_max_price(body, spec, bound.input_tokens)
-        if demand.limit is None:
+        if billable.limit is None:
             adds_limit = self._capped or not self._limit_is_open
         else:
             adds_limit = self._capped and not self._reads_its_limit()
@@ -140,8 +142,8 @@ class _Plan:
         def cost(limit: int, uses: int) -> int:
             return self._bound(limit, uses).cost or 0
 
-        before, demand = self._bound(), self._demand
-        if demand.input_tokens > WORTH_COUNTING:
+        before, billable = self._bound(), self._billable
+        if billable.input_tokens > WORTH_COUNTING:
             for_input = cost(0, 1)
             if for_input // 8 < room < 2 * for_input + cost(self._limit, 0):
                 await self._count()
@@ -153,15 +155,15 @@ class _Plan:
         return self._bound() != before
 
     async def _count(self) -> bool:
-        demand, way = self._demand, self._way
+        billable, way = self._billable, self._way
         in_a_thread = self._given.api is MESSAGES and MESSAGES.previous(self._given.body)  # it is not counted
-        if self._counted or demand.fetched or isinstance(way, Request) or in_a_thread:
+        if self._counted or billable.fetched or isinstance(way, Request) or in_a_thread:
             return False
         self._counted = True
         if (counted := await way.count(self._given)) is None:
             return False
         most = with_margin(counted)
-        demand.input_tokens = most if demand.unseen else min(most, demand.input_tokens)
+        billable.input_tokens = most if billable.unseen else min(most, billable.input_tokens)
         return True
 
     def _reads_its_limit(self) -> bool:
@@ -180,7 +182,7 @@ class _Plan:
     def _bound(self, limit: int | None = None, uses: int | None = None) -> Bound:
         limit = self._limit if limit is None else limit
         each = self._uses(self._open_uses if uses is None else uses) if self._capped else []
-        return bound_of(self._spec, self._demand, limit, each, self._window)
+        return bound_of(self._spec, self._billable, limit, each, self._window)
 
     def _uses(self, unless_stated: int) -> list[int]:
         return [unless_stated if stated is None else stated for stated in self._stated_uses]
@@ -188,7 +190,7 @@ class _Plan:
     def _with_uses(self, body: JsonObject) -> JsonObject:
         if self._given.api is not MESSAGES:
             return {**body, "max_tool_calls": self._open_uses}
-        unlimited = [tool for tool in self._demand.lookups if tool.get("max_uses") is None]
+        unlimited = [tool for tool in self._billable.lookups if tool.get("max_uses") is None]
         tools = listed(body["tools"])
         return {**body, "tools": [{**t, "max_uses": self._open_uses} if t in unlimited else t for t in tools]}
 

@@ -42,10 +42,10 @@ class Caching:
             return bool(wanted and await caller.store.read(partial(cache.find, wanted=wanted)))
 
     async def _through_cache(self, call: Call, caller: Caller, wanted: CacheQuery) -> Answer:
-        turn, key = CacheLookup(call, caller, wanted, self._lines), wanted.key
+        lookup, key = CacheLookup(call, caller, wanted, self._lines), wanted.key
         try:
             with caller.waiting():
-                if hit := await turn.answer_or_claim():
+                if hit := await lookup.answer_or_claim():
                     row = unsent_row(call, caller, hit.saved)
                     used = partial(cache.note_use, key=key, at=row.started_at)
                     await caller.record_unsent(call, row, hit.reply, used)
@@ -56,14 +56,14 @@ class Caching:
             asked_at, answer = time.time(), await self._next_stage(call, caller)
             if caller.accepts(answer.reply) and (kept := packed(answer.reply, call.model, call.request)):
                 now = time.time()
-                with caller.waiting():  # so that whoever has this answer is never given the one it replaces
-                    await turn.keep(
+                with caller.waiting():  # store it first, or the caller's next request could get the old one
+                    await lookup.keep(
                         CachedAnswer(key, caller.workflow, asked_at, now, now + wanted.seconds, kept)
                     )
             return answer._replace(cache_key=key)
         finally:
             caller.cached_as = Caller.cached_as
-            turn.end()
+            lookup.end()
 
 
 def _for_the_ledger(key: str, since: float) -> str:

@@ -39,7 +39,7 @@ class Caller:
     run_id = ""  # or a trace's id
     in_a_run = False
     notify: Sequence[Recipient] = ()  # those to tell when one of its budgets runs low
-    outlook = ReuseHint()
+    reuse_hint = ReuseHint()
     scope: tuple[str | None, ...] = (None,)  # answers are shared within one: a key's name, and more
     request_hash: str | None = None  # of the call that it has in the gate, for the ledger
     prefix = Prefix()  # likewise

@@ -27,24 +27,28 @@ class PromptCaching:
         self._recent, self._next_stage = recent, next_stage
 
     async def __call__(self, call: Call, caller: Caller) -> Answer:
-        request, spec, outlook = call.request, call.model, caller.outlook
+        request, spec, reuse_hint = call.request, call.model, caller.reuse_hint
         prompt = _flat(request, spec)
-        fixed = prompt.snap(prompt.blocks[outlook.fixed[0]].start + outlook.fixed[1]) if outlook.fixed else 0
+        fixed = (
+            prompt.snap(prompt.blocks[reuse_hint.fixed[0]].start + reuse_hint.fixed[1])
+            if reuse_hint.fixed
+            else 0
+        )
         if prompt.has_marks or prompt.size(len(prompt.text)) < SHORTEST:
             caller.prefix = prefix_of(prompt, fixed)
             return await self._next_stage(call, caller)
-        rules = _rules_that_apply(request, spec) if spec.prompt_cache and outlook.allowed else None
+        rules = _rules_that_apply(request, spec) if spec.prompt_cache and reuse_hint.allowed else None
         in_a_job = spec.tier == "batch"
         if in_a_job:  # its next turn will come too late to find this one in the cache
-            outlook = outlook._replace(continues=False)
-        expected = outlook.again or bool(outlook.continues)
-        may_be_lone = not (expected or outlook.alone) and prompt.last_turn <= fixed
+            reuse_hint = reuse_hint._replace(continues=False)
+        expected = reuse_hint.again or bool(reuse_hint.continues)
+        may_be_lone = not (expected or reuse_hint.alone) and prompt.last_turn <= fixed
         if rules and rules.needs_mark and may_be_lone and rules.long_enough(prompt.size(fixed)):
             expected = await _used_lately(call, caller, prompt.digest(fixed))
         seen = self._recent.see(_scope(call, caller), prompt, fixed, expected)
         caller.prefix = seen.prefix
         shared = [start for start in seen.shared if rules and rules.long_enough(prompt.size(start.place))]
-        continues = seen.prefix.continued > 0 if outlook.continues is None else outlook.continues
+        continues = seen.prefix.continued > 0 if reuse_hint.continues is None else reuse_hint.continues
         marks = _marks(prompt, shared, continues, rules) if rules and rules.needs_mark else ()
         del prompt
         turn = _Turn(() if in_a_job else shared)
@@ -132,7 +136,7 @@ def _scope(call: Call, caller: Caller) -> Hashable:
     """Keys are kept apart, or the cached tokens in one's reply would tell it how another's prompts begin."""
     spec = call.model
     place = spec.model, spec.base_url, spec.api_key_env, spec.key_file, spec.region, spec.deployment
-    return place, caller.scope[0], caller.outlook.alone and caller.run_id
+    return place, caller.scope[0], caller.reuse_hint.alone and caller.run_id
 
 
 async def _used_lately(call: Call, caller: Caller, prefix: str) -> bool:

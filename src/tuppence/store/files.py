@@ -69,7 +69,7 @@ def inherit(db: Connection, run_id: str, earlier: str) -> None:
 
 
 def of_run(db: Connection, run_id: str, hash: str) -> FileFacts | None:
-    """A file that the run may read: its own, or one of another turn that its key took in its conversation."""
+    """A file that the run may read: its own, or one of another run with the same conversation and key."""
     row = db.execute(
         f"{_FACTS}{_USED} AND (u.used_by = ? OR EXISTS (SELECT 1 FROM runs own WHERE own.id = ? "
         "AND own.workflow = r.workflow AND own.conversation = r.conversation "

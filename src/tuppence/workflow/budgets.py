@@ -110,7 +110,7 @@ class Budget(Frozen):
         return (attribute_text(attributes.get(self.each)) or None) if self.each else ""
 
     def lacking(self, attributes: Mapping[str, Json]) -> str | None:
-        """An attribute that a call lacks, unless one that it has already puts it outside this budget."""
+        """An attribute that this budget needs and a call lacks. None if its others already fail `where`."""
         given = {key: attribute_text(attributes.get(key)) for key in self.attributes}
         if any(given[key] and given[key] not in values for key, values in self.where.items()):
             return None

@@ -39,10 +39,10 @@ class SchemaViolation(NamedTuple):
 
 def problems(shape: Shape, value: object, folder: str | None) -> list[str]:
     """Why a value does not fit, in words that a person or a model can act on. Empty if it fits."""
-    return [problem_at(*misfit) for misfit in misfits(shape, value, folder)]
+    return [problem_at(*violation) for violation in violations(shape, value, folder)]
 
 
-def misfits(shape: Shape, value: object, folder: str | None) -> list[SchemaViolation]:
+def violations(shape: Shape, value: object, folder: str | None) -> list[SchemaViolation]:
     from jsonschema.exceptions import best_match
     from referencing.exceptions import Unresolvable
 

@@ -273,8 +273,8 @@ def test_a_page_shows_no_event_that_its_own_read_cannot_see():
     run_id = flow({"id": "ask", "approval": "Go?"}).run_sync().run_id
 
     def status(db):
-        with story_of(db, runs.get(db, run_id)) as story:
-            return story.progress.status
+        with story_of(db, runs.get(db, run_id)) as timeline:
+            return timeline.progress.status
 
     def overtaken(db):
         runs.get(db, run_id)  # from here on, this read sees the store as it is now

@@ -327,8 +327,8 @@ def test_a_run_is_started_with_files_and_its_page_shows_them(page, server):
 
 def test_a_reply_shows_as_it_is_written_even_on_a_page_opened_halfway(browser):
     with Provider(Answer(["Once ", MARKUP, " more"], stall_after=2)) as provider:
-        story = flow({"id": "tell"}, models={"default": provider.model("compatible:m")})
-        with serving(story) as server, tab(browser, server.url) as page:
+        timeline = flow({"id": "tell"}, models={"default": provider.model("compatible:m")})
+        with serving(timeline) as server, tab(browser, server.url) as page:
             run_id = server.http.post("/v1/runs", json={"input": "A story"}).json()["run_id"]
             until(lambda: server.service.writing.of(run_id))
             page.goto(f"/runs/{run_id}")

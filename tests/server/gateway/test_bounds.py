@@ -14,7 +14,7 @@ from tests.support.gateway import HI, PRICE, gateway, ledger
 from tests.support.provider import Answer, Provider
 from tuppence.providers import images
 from tuppence.providers.forwarding import apis
-from tuppence.providers.forwarding.billable import demand_of
+from tuppence.providers.forwarding.billable import billable_content
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.protocol import Usage
 
@@ -262,7 +262,9 @@ def test_a_field_that_the_provider_may_ignore_never_lowers_the_bound(part):
     def bound(part):
         body = {"messages": says(part)}
         size = len(json.dumps(body, separators=(",", ":")))
-        return demand_of(Forwarded((), 0, api=apis.CHAT, body=body, size=size, headers={}), GPT).input_tokens
+        return billable_content(
+            Forwarded((), 0, api=apis.CHAT, body=body, size=size, headers={}), GPT
+        ).input_tokens
 
     kind = part["type"]
     first = dict([next(iter(part[kind].items()))])

@@ -16,10 +16,10 @@ _REASONS_SHOWN = 5
 
 
 def show_forecast(batch: Batch, definition: Definition, db: str | None, as_json: bool) -> None:
-    done, precedent = set[int](), PastRuns()
+    done, past = set[int](), PastRuns()
     if exists(db):
         with open_store(db) as store:
-            done, precedent = store.read_sync(lambda tx: (batch.look(tx), precedent_of(tx, definition)))
+            done, past = store.read_sync(lambda tx: (batch.look(tx), precedent_of(tx, definition)))
     tally = batch.tally
     if tally.budget is not None:
         refuse_unpriced(definition)
@@ -27,7 +27,7 @@ def show_forecast(batch: Batch, definition: Definition, db: str | None, as_json:
         warn(f"note: {note}")
     if bad := batch.bad_files():
         warn(f"note: {counted(len(bad), 'row')} will fail at no cost. The first: {one_line(bad[0], 200)}")
-    found = forecast(definition, batch.inputs(done), precedent)
+    found = forecast(definition, batch.inputs(done), past)
     left = None if tally.budget is None else max(0, tally.budget - tally.spent)
     if as_json:
         say_json(
@@ -86,13 +86,13 @@ def _name(levers: Levers) -> str:
 
 
 def _assumptions(found: Forecast) -> list[str]:
-    runs, said = counted(found.precedent.runs, "earlier run"), []
-    if found.precedent.inputs:
+    runs, said = counted(found.past.runs, "earlier run"), []
+    if found.past.inputs:
         said.append(f"The usual cost is from what {runs} used, scaled to the length of these rows.")
     else:
         answers = f"{typical.ANSWER_TOKENS} tokens for an answer, "
         answers += f"or {typical.FIELD_TOKENS} for each field of a schema"
-        if found.precedent.runs:
+        if found.past.runs:
             answers = f"answers as long as in {runs} of other versions of this workflow"
         said += [
             f"The usual cost is a guess: a token for {typical.USUAL_BYTES_PER_TOKEN} bytes of a prompt, "
@@ -129,8 +129,8 @@ def _document(found: Forecast, left: int | None) -> JsonObject:
         "duplicates": found.duplicates,
         "usual_usd": usd(found.usual(Levers())),
         "cost_basis": "partial" if found.unpriced else "estimated",
-        "guess": not found.precedent.inputs,
-        "earlier_runs": found.precedent.runs,
+        "guess": not found.past.inputs,
+        "earlier_runs": found.past.runs,
         "reasoning_usd": to_usd(found.on_reasoning),
         "alternatives": alternatives,
         "ceiling_usd": None if found.reasons else to_usd(found.ceiling),

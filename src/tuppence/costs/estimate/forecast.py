@@ -43,7 +43,7 @@ class Forecast:
     reasons: Counter[str] = field(default_factory=Counter)  # each with the number of rows that it holds for
     volumes: list[StepVolume] = field(default_factory=list)  # of an average row
     distinct_volumes: list[StepVolume] = field(default_factory=list)  # of one that is no duplicate
-    precedent: PastRuns = field(default_factory=PastRuns)
+    past: PastRuns = field(default_factory=PastRuns)
     unforeseen: list[str] = field(default_factory=list)  # steps that may ask models, and are not counted
 
     @property
@@ -111,8 +111,8 @@ def _is_cached(part: StepVolume) -> bool:
     return bool(policy_of(part.step.cache, part.owner.agent_of(part.step).cache, part.model.cache))
 
 
-def forecast(definition: Definition, inputs: Iterable[Json], precedent: PastRuns) -> Forecast:
-    found, cap = Forecast(precedent=precedent), nano_budget(definition.budget)
+def forecast(definition: Definition, inputs: Iterable[Json], past: PastRuns) -> Forecast:
+    found, cap = Forecast(past=past), nano_budget(definition.budget)
     columns, apart = columns_that_matter(definition), attributes_within(definition)
     known: dict[str, tuple[int, Collection[str]]] = {}  # each distinct row's ceiling, or why it has none
     every, distinct = _Sample(), _Sample()
@@ -128,11 +128,9 @@ def forecast(definition: Definition, inputs: Iterable[Json], precedent: PastRuns
         found.ceiling += known[key][0]
         found.reasons.update(known[key][1])
     found.rows, found.duplicates = every.offered, every.offered - distinct.offered
-    found.volumes = typical(definition, every.kept, precedent)
-    found.distinct_volumes = (
-        typical(definition, distinct.kept, precedent) if found.duplicates else found.volumes
-    )
-    if not precedent.inputs:
+    found.volumes = typical(definition, every.kept, past)
+    found.distinct_volumes = typical(definition, distinct.kept, past) if found.duplicates else found.volumes
+    if not past.inputs:
         found.unforeseen = [place for place, step, _ in definition.walk() if step.kind == "call"]
     return found
 

@@ -55,20 +55,20 @@ class PastRuns(NamedTuple):
     inputs: Sequence[Json] = ()
 
 
-def typical(definition: Definition, inputs: Sequence[Json], precedent: PastRuns) -> list[StepVolume]:
+def typical(definition: Definition, inputs: Sequence[Json], past: PastRuns) -> list[StepVolume]:
     """The average for one run, over these inputs."""
     billed = defaultdict[str, list[StepTotals]](list)
-    for totals in precedent.totals:
+    for totals in past.totals:
         billed[totals.step].append(totals)
     answers = {place: _sum(found).output_tokens / _sum(found).calls for place, found in billed.items()}
-    now, then = (_guessed(definition, given, answers) for given in (inputs, precedent.inputs))
+    now, then = (_guessed(definition, given, answers) for given in (inputs, past.inputs))
     found: list[StepVolume] = []
     for place, step, owner in definition.walk():
-        if precedent.inputs and place in billed and (place in then or place not in now):
+        if past.inputs and place in billed and (place in then or place not in now):
             guess, guess_then = (
                 volumes[place].volume if place in then and place in now else None for volumes in (now, then)
             )
-            found += _corrected(owner, step, billed[place], precedent.runs, guess, guess_then)
+            found += _corrected(owner, step, billed[place], past.runs, guess, guess_then)
         elif place in now:
             found.append(now[place])
     return found

@@ -17,7 +17,7 @@ _SIZE_STEPS = 30  # two sizes that are within about 3% are taken for the same
 
 @dataclass(slots=True)
 class CallTotals:
-    """Some calls of one lane. `cost` leaves out what their tokens do not explain, such as searches."""
+    """Some calls of one group. `cost` leaves out what their tokens do not explain, such as searches."""
 
     cost: int = 0
     extra_cost: int = 0
@@ -66,7 +66,7 @@ class _ProviderCache:
         self._turns: dict[tuple[CallGroup, int], float] = {}  # when a turn of about this size was written
         self._swept_at = 0.0
 
-    def use(self, lane: CallGroup, call: CallFacts, minimum: int, into: PromptCacheEstimate) -> None:
+    def use(self, call_group: CallGroup, call: CallFacts, minimum: int, into: PromptCacheEstimate) -> None:
         _, _, model, tier, in_a_batch, _, at, _, _, prefix, size, continued, _, _, whole, _, r, w, _ = call
         stale, read, cached, was_marked = at - LIFETIME_S, 0, 0, r or w
         if size >= minimum:
@@ -78,9 +78,9 @@ class _ProviderCache:
             self._prefixes[key] = at, cached or was_marked
         if continued >= minimum and tier != "batch":
             step = round(math.log(continued) * _SIZE_STEPS)
-            if any(self._turns.pop((lane, near), stale) > stale for near in (step, step - 1, step + 1)):
+            if any(self._turns.pop((call_group, near), stale) > stale for near in (step, step - 1, step + 1)):
                 read = max(read, continued)
-            self._turns[lane, round(math.log(max(whole, 1)) * _SIZE_STEPS)], cached = at, whole
+            self._turns[call_group, round(math.log(max(whole, 1)) * _SIZE_STEPS)], cached = at, whole
             into.conversations = True
         if cached and not was_marked:
             into.calls += 1
@@ -101,14 +101,22 @@ def look_back(
     `first_hits` is by workflow, step and model. The cache was on by then, so only a later answer can show
     that more is to be had from it.
     """
-    lanes: dict[CallFacts, tuple[CallGroup, Findings, int | None, list[CallFacts], list[CallFacts]]] = {}
+    call_groups: dict[
+        CallFacts, tuple[CallGroup, Findings, int | None, list[CallFacts], list[CallFacts]]
+    ] = {}
     answered, answered_before, turned_at = dict[str, float](), dict[str, float](), -math.inf
     as_sent, without_repeats = _ProviderCache(), _ProviderCache()
     for call in calls:
-        if not (known := lanes.get(key := call[:6])):
-            lane = CallGroup._make(key)
-            known = lanes[key] = lane, Findings(), None if lane.is_replay else minimum_of(lane.model), [], []
-        lane, found, minimum, firsts, repeats = known
+        if not (known := call_groups.get(key := call[:6])):
+            call_group = CallGroup._make(key)
+            known = call_groups[key] = (
+                call_group,
+                Findings(),
+                None if call_group.is_replay else minimum_of(call_group.model),
+                [],
+                [],
+            )
+        call_group, found, minimum, firsts, repeats = known
         at, overhead, request, _, size, continued = call[6:12]
         if at > turned_at + _CACHE_S:  # so that memory holds two weeks of hashes at most
             answered, answered_before, turned_at = {}, answered, at
@@ -117,19 +125,19 @@ def look_back(
         is_repeat = False
         if request is None:
             found.unhashed += 1
-        elif not lane.is_replay:
+        elif not call_group.is_replay:
             earlier = answered.get(request) or answered_before.get(request, -math.inf)
-            is_repeat = earlier > at - _CACHE_S and earlier > first_hits.get(lane[:3], -math.inf)
+            is_repeat = earlier > at - _CACHE_S and earlier > first_hits.get(call_group[:3], -math.inf)
             if not is_repeat and overhead != FAILED:
                 answered[request] = at
         (figures := repeats if is_repeat else firsts).append(call[12:])
         if len(figures) >= _AT_ONCE:
             (found.repeats if is_repeat else found.firsts).add(figures)
         if minimum and (size >= minimum or continued >= minimum):
-            as_sent.use(lane, call, minimum, found.marked)
+            as_sent.use(call_group, call, minimum, found.marked)
             if not is_repeat:
-                without_repeats.use(lane, call, minimum, found.firsts_marked)
-    for _, found, _, firsts, repeats in lanes.values():
+                without_repeats.use(call_group, call, minimum, found.firsts_marked)
+    for _, found, _, firsts, repeats in call_groups.values():
         found.firsts.add(firsts)
         found.repeats.add(repeats)
-    return {lane: found for lane, found, *_ in lanes.values()}
+    return {call_group: found for call_group, found, *_ in call_groups.values()}

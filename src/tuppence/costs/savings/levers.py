@@ -1,4 +1,4 @@
-"""The dollars of each lever, for the calls of one lane.
+"""The dollars of each lever, for the calls of one group.
 
 Levers overlap: a call that the cache answers cannot also be half price. So they are applied in the order of
 `Lever`, each to what those before it have left. A price gives only the ratio between two ways to make the
@@ -61,16 +61,18 @@ class LeverSaving(NamedTuple):
         return Money.of(round(self.amount), self.guess, self.unpriced)
 
 
-def used(lane: CallGroup, found: Findings, spec: ModelSpec, with_unsent: float) -> Iterator[LeverSaving]:
-    """A call that was not sent is on record at what it would have cost with these levers on.
+def used(
+    call_group: CallGroup, found: Findings, spec: ModelSpec, with_unsent: float
+) -> Iterator[LeverSaving]:
+    """What the slow tier and prompt caching have saved.
 
-    So they are credited with what they took off that, in the same proportion as for the calls that were sent.
-    `with_unsent` is the cost of both over that of the sent ones.
+    Calls that were not sent are recorded at the discounted price, so the saving is scaled to include them.
+    `with_unsent` is the cost of the sent and the unsent calls, divided by that of the sent ones.
     """
     paid = found.firsts.plus(found.repeats)
-    volume, cost, place = paid.volume, paid.cost * with_unsent, lane[:3]
-    at_normal_tier = cost / _ratio(volume.cost(spec, lane.tier), volume.cost(spec))
-    if lane.tier:
+    volume, cost, place = paid.volume, paid.cost * with_unsent, call_group[:3]
+    at_normal_tier = cost / _ratio(volume.cost(spec, call_group.tier), volume.cost(spec))
+    if call_group.tier:
         yield LeverSaving(Lever.TIER, *place, round(volume.calls), at_normal_tier - cost)
     if found.used_a_cache:
         uncached = at_normal_tier * _share(volume, volume.cached(0, 0), spec)
@@ -79,10 +81,10 @@ def used(lane: CallGroup, found: Findings, spec: ModelSpec, with_unsent: float) 
 
 
 def unused(
-    lane: CallGroup, found: Findings, spec: ModelSpec, source: Source
+    call_group: CallGroup, found: Findings, spec: ModelSpec, source: Source
 ) -> tuple[list[LeverSaving], float]:
     """What each lever would have saved, which may be nothing, and what would have been left to pay."""
-    whole, firsts, place = found.firsts.plus(found.repeats), found.firsts, lane[:3]
+    whole, firsts, place = found.firsts.plus(found.repeats), found.firsts, call_group[:3]
     calls, amounts = round(firsts.volume.calls), list[LeverSaving]()
 
     # A price of the user's may lack the rates of a cache, which the listed one then stands in for.
@@ -115,9 +117,9 @@ def unused(
         LeverSaving(Lever.CACHE, *place, round(repeats.volume.calls), cut, alone, *_caching(source))
     )
 
-    if slow := _slow_tier(lane, whole, spec, source):
+    if slow := _slow_tier(call_group, whole, spec, source):
         share = 1 - _ratio(whole.volume.cost(spec, slow), whole.volume.cost(spec))
-        how = _waiting(lane, slow, source, needs_its_cache=bool(volume.cached_tokens))
+        how = _waiting(call_group, slow, source, needs_its_cache=bool(volume.cached_tokens))
         amounts.append(LeverSaving(Lever.TIER, *place, calls, left * share, whole.cost * share, *how))
         left -= left * share
 
@@ -154,23 +156,25 @@ def _marking(source: Source, has_rates: bool) -> tuple[str, str, str]:
     return "prompt_cache: true", "which is the default: take out `prompt_cache: false`", ""
 
 
-def _waiting(lane: CallGroup, tier: Tier, source: Source, needs_its_cache: bool) -> tuple[str, str, str]:
+def _waiting(
+    call_group: CallGroup, tier: Tier, source: Source, needs_its_cache: bool
+) -> tuple[str, str, str]:
     caveat = f"if the answers can wait {'up to a day' if tier == 'batch' else 'for minutes'}"
     if needs_its_cache and tier == "batch":
         caveat += ". Less, if a job misses the prompt cache"
-    if lane.in_a_batch:
+    if call_group.in_a_batch:
         return f"--tier {tier}", "on `tuppence batch`", caveat
     if source == "traced":
         return 'service_tier="flex"', _ON[source], caveat
     return f"tier: {tier}", "on the model" if source == "workflow" else _ON[source], caveat
 
 
-def _slow_tier(lane: CallGroup, paid: CallTotals, spec: ModelSpec, source: Source) -> Tier | None:
+def _slow_tier(call_group: CallGroup, paid: CallTotals, spec: ModelSpec, source: Source) -> Tier | None:
     """An app cannot wait for a batch job."""
     listed = paid.volume.cost(spec)
-    if lane.tier or not listed or (source != "workflow" and paid.cost < _ALREADY_SLOW * listed):
+    if call_group.tier or not listed or (source != "workflow" and paid.cost < _ALREADY_SLOW * listed):
         return None
-    tiers: tuple[Tier, ...] = ("batch", "flex") if lane.in_a_batch else ("flex", "batch")
+    tiers: tuple[Tier, ...] = ("batch", "flex") if call_group.in_a_batch else ("flex", "batch")
     offered = (tier for tier in tiers if not why_not(spec, tier))
     return next((tier for tier in offered if tier == "flex" or source == "workflow"), None)
 

@@ -125,25 +125,27 @@ def savings_report(
     possible, unhashed, rateless = list[LeverSaving](), 0, set[str]()
     latest_first = sorted(not_sent, key=lambda line: -line.first_at)
     first_hits = {line[1:4]: line.first_at for line in latest_first if line.answered_by == "cache"}
-    lanes = look_back(traffic.calls_in_order(db, selection), minimum_of, first_hits)
+    call_groups = look_back(traffic.calls_in_order(db, selection), minimum_of, first_hits)
     paid, not_paid = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()  # by workflow, step and model
     by_step = defaultdict[tuple[str, str, str], StepCost](StepCost)
-    for lane, found in lanes.items():
-        paid[lane[:3]] += found.firsts.cost + found.repeats.cost
+    for call_group, found in call_groups.items():
+        paid[call_group[:3]] += found.firsts.cost + found.repeats.cost
     for line in not_sent:
         not_paid[line[1:4]] += line.saved
-    for lane, found in lanes.items():
-        spec, cost = spec_of(lane.model), found.firsts.cost + found.repeats.cost
-        saved += levers.used(lane, found, spec, 1 + not_paid[lane[:3]] / (paid[lane[:3]] or 1))
-        if lane.is_replay:  # the optimiser must ask, and cannot wait
+    for call_group, found in call_groups.items():
+        spec, cost = spec_of(call_group.model), found.firsts.cost + found.repeats.cost
+        saved += levers.used(
+            call_group, found, spec, 1 + not_paid[call_group[:3]] / (paid[call_group[:3]] or 1)
+        )
+        if call_group.is_replay:  # the optimiser must ask, and cannot wait
             continue
-        amounts, left = levers.unused(lane, found, spec, source_of(lane.workflow))
-        calls, so_far = round(found.firsts.volume.calls), by_step[lane[:3]]
-        by_step[lane[:3]] = StepCost(so_far.calls + calls, so_far.cost + cost, so_far.left + left)
+        amounts, left = levers.unused(call_group, found, spec, source_of(call_group.workflow))
+        calls, so_far = round(found.firsts.volume.calls), by_step[call_group[:3]]
+        by_step[call_group[:3]] = StepCost(so_far.calls + calls, so_far.cost + cost, so_far.left + left)
         possible += [amount for amount in amounts if amount.amount > WORTH_SAYING * cost]
         unhashed += found.unhashed
         if found.firsts.volume.cost(spec) is None:
-            rateless.add(lane.model)
+            rateless.add(call_group.model)
     by_students, notes = student_amounts(db, by_step, source_of) if trials else ([], [])
     untried = [] if trials else worth_trying(db, by_step, source_of)
     possible += by_students

@@ -16,7 +16,7 @@ from tuppence.store.quality.feedback import MAX_OUTPUT
 from tuppence.workflow.edited import alternatives, fields_of, member_schema, schema_like
 from tuppence.workflow.fields import Shape
 from tuppence.workflow.findings import suggest
-from tuppence.workflow.shapes import SchemaViolation, misfits, problem_at
+from tuppence.workflow.shapes import SchemaViolation, problem_at, violations
 from tuppence.workflow.values import MAX_DEPTH, excess, json_copy, kind_of, plain, size_of, spellings
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False}
@@ -52,8 +52,8 @@ def corrected(
         return original
     _check_new_parts(original, value, root, root, ())
     try:
-        if found := misfits(shape, value, folder):
-            raise BadCorrection("; ".join(problem_at(*misfit) for misfit in found), found)
+        if found := violations(shape, value, folder):
+            raise BadCorrection("; ".join(problem_at(*violation) for violation in found), found)
         if shape.model:  # as its validators leave it
             instance = shape.model.load(folder).model_validate_json(json.dumps(value))
             value = instance.model_dump(mode="json", by_alias=True)

@@ -57,7 +57,7 @@ class JournaledCall(Caller):
         self._run, self._call, self._key, self._asker, self._deadline = run, call, key, asker, deadline
         self.run_id, self.stalled, self.exhausted = run.id, stalled, run.exhausted
         self.pool, self.can_wait = run.pool, not run.replay  # the optimiser needs its answers now
-        self.outlook = asker.outlook._replace(alone=run.alone)
+        self.reuse_hint = asker.reuse_hint._replace(alone=run.alone)
         self.scope = (run.key_name, *later_rounds(path), *map(repr, stand_ins[-1:]))
         self.notify = run.notify
         self.fresh_since = run.progress.created.fresh_since or 0.0
@@ -69,7 +69,7 @@ class JournaledCall(Caller):
     async def answer(self) -> Answer:
         if isinstance(recorded := self._run.recorded.find(self.path, self._key), CallFinished):
             cache_key = self._count_as_asked(source := self._source_of(recorded))
-            # An earlier attempt may have discarded it. If this one has no use for it either, it will again.
+            # An earlier attempt may have marked the call as overhead. This one will too, if it discards it.
             with self.waiting():
                 await self.store.write(partial(ledger.unmark_failed, id=recorded.call), locks=())
         elif self._run.job_calls and self._run.job_calls.waits(self.path, self._key):

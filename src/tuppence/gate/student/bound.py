@@ -71,7 +71,10 @@ def fewest_wrong(doubts: DoubtTotals) -> float:
 
 
 def charge(chance: float) -> float:
-    """For a mistake that was audited with this chance: a little over the unseen ones that it stands for."""
+    """How many unseen mistakes to count for one that an audit caught, if calls are audited with this chance.
+
+    It is a little over (1 - chance) / chance.
+    """
     return math.log(chance / (1 - (1 - chance) * math.exp(STAKE))) / STAKE
 
 

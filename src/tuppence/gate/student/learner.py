@@ -60,7 +60,7 @@ class EncodedInput(NamedTuple):
 
 
 class StudyResult(NamedTuple):
-    knowledge: TrainedState
+    trained: TrainedState
     dropped: list[ExampleRow]
     kept: int
     phrases_from: int  # the number of the oldest example whose phrases are still needed
@@ -148,9 +148,9 @@ class Learner:
             given = [LabelledInput(_features(row), labels[row.number], bool(row.hard)) for row in kept]
             with one_thread():
                 fitted = classifier.fit(given, declared, self.meaning_of)
-        knowledge = TrainedState(known.epoch, templates, fitted if fitted and fitted.skilled else None)
+        trained = TrainedState(known.epoch, templates, fitted if fitted and fitted.skilled else None)
         recent = kept[-variable_text.SAMPLE :][0].number if kept else 0
-        return StudyResult(knowledge, [row for row in rows if row.number not in numbers], len(kept), recent)
+        return StudyResult(trained, [row for row in rows if row.number not in numbers], len(kept), recent)
 
     def _meaning_of(self, name: str) -> Floats:
         """`lost_card` and `LostCard` are read as words."""

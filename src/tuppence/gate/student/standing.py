@@ -58,7 +58,7 @@ class StudentStanding(NamedTuple):
             return _why_unskilled(tally)
         if tally.outdated:
             return "its next study, as the teacher has changed its mind"
-        if tally.suspicion.uneasy:
+        if tally.drift.uneasy:
             return "the teacher's next answers, as it has just made a mistake that it did not expect"
         if tally.room(0.01) <= 0 or tally.audits_room() <= 0:
             return "more calls: the promise has no room for a mistake until the teacher has answered more"

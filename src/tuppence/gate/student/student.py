@@ -111,7 +111,7 @@ class Student:
         scratch: StudentRow | None = None,
     ) -> tuple["EncodedInput | None", Candidate | TeacherCall]:
         """With `scratch`, it decides on a copy of that tally and leaves the stored one alone."""
-        known, text = await self._knowledge(asker, router, learner), asker.question.text
+        known, text = await self._trained(asker, router, learner), asker.question.text
         if not (known.classifier and learner.can_use(known.classifier)):
             return None, TeacherCall(Reason.LEARNING)
         if not (guessed := await self._workers.read(partial(learner.guess, text, known, router.always_ask))):
@@ -169,7 +169,7 @@ class Student:
         with asker.waiting():
             # A step that gives only prose is not worth reading, until it gives something else.
             if learner and not reading and label and check.reason != Reason.TOO_LONG:
-                known = await self._knowledge(asker, router, learner)
+                known = await self._trained(asker, router, learner)
                 reading = await self._workers.read(partial(learner.read, text, known.templates))
                 check = check if reading else TeacherCall(Reason.TOO_LONG)
             await asker.learn(check, partial(self._change, asker, router, teach))
@@ -195,9 +195,7 @@ class Student:
         names = (storable(name, 1000) for name in (asker.question.workflow, asker.question.step, teachers))
         return StudentRow(self._id, next(names), next(names), next(names), now := time.time(), now)
 
-    async def _knowledge(
-        self, asker: Questioner, router: StudentRouter, learner: "Learner"
-    ) -> "TrainedState":
+    async def _trained(self, asker: Questioner, router: StudentRouter, learner: "Learner") -> "TrainedState":
         """The newest that this process has heard of. A new student first studies the step's history."""
         from tuppence.gate.student.learner import TrainedState
 

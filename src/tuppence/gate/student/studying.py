@@ -51,7 +51,7 @@ class Studying(NamedTuple):
             recalled = [each for each in recalled if each.input not in inputs]
         known = known._replace(epoch=before.epoch)
         study = self.learner.study([*recalled, *rows], known, before.outdated, self.declared)
-        classifier = study.knowledge.row()
+        classifier = study.trained.row()
 
         def save(db: Connection) -> None:
             if not (now := students.find(db, id)) or now.version != row.version:  # another was quicker

@@ -23,14 +23,14 @@ MAX_EXAMPLES = 3000
 FIRST_STUDY = 6  # examples
 HEAD_START = 100  # wrong answers that the audits' own bound is lent at first
 _MOST_SAVED = 400  # room by that bound
-_MOST_DOUBT = 0.5  # of a guess that may be answered, or that tells anything about those that are
+_MOST_DOUBT = 0.5  # above this, a guess goes to the teacher, and its check is left out of the statistics
 _BANDS = (0.04, 0.12, 0.25)  # the doubts at which one band ends and the next begins
 _NONE = (0,) * (len(_BANDS) + 1)
 _LEANING = 30  # expected mistakes after which a band's own checks count for half
 _FEW = 5  # a label that the teacher has given no more often is new
 _MAX_SILENT = 50  # audits that may go out while the teacher answers none
 _LATELY = 100  # answered inputs that are remembered, so that one which keeps coming is noticed
-_ONE_CHANGED, _ALL_CHANGED = 12, 40  # the suspicion at which a value's examples, or all, are out of date
+_ONE_CHANGED, _ALL_CHANGED = 12, 40  # the drift score at which a value's examples, or all, are out of date
 
 
 class Guess(NamedTuple):
@@ -125,9 +125,9 @@ class LabelTally:
     taught: int = 0  # calls to which the teacher gave this value
     answered: int = 0  # calls to which the student did
     checked: int = 0  # calls to which the teacher gave it, and for which the student had a guess
-    missed: tuple[int, ...] = _NONE  # for each band, those of them in which it guessed another
-    mistaken: tuple[int, ...] = _NONE  # and the checks in which it guessed this one wrongly
-    suspicion: DriftDetector = field(default_factory=DriftDetector)
+    missed: tuple[int, ...] = _NONE  # by band of doubt, the checks in which only the teacher gave it
+    mistaken: tuple[int, ...] = _NONE  # and those in which only the student did
+    drift: DriftDetector = field(default_factory=DriftDetector)
 
 
 @dataclass(slots=True)
@@ -146,7 +146,7 @@ class StudentTally:
     labels: dict[str, dict[str, LabelTally]] = field(default_factory=dict)  # by field and value
     newcomers: float = 0.0  # the share of the last few dozen calls whose label was new, or nearly so
     usual_newcomers: float = 1.0  # and of the last few hundred
-    suspicion: DriftDetector = field(default_factory=DriftDetector)
+    drift: DriftDetector = field(default_factory=DriftDetector)
     price: PriceEstimate = field(default_factory=PriceEstimate)
     saved: int = 0
     unpriced: int = 0  # answers whose saving is not known
@@ -258,7 +258,7 @@ class StudentTally:
     def _objection(self, label: Label, doubt: float) -> Reason | None:
         if self.silent >= _MAX_SILENT:
             return Reason.SILENT
-        if self.suspicion.uneasy or any(each.suspicion.uneasy for each in self._of(label).values()):
+        if self.drift.uneasy or any(each.drift.uneasy for each in self._of(label).values()):
             return Reason.UNEASY
         # The less room there is, the surer the student must be.
         enough = min(self._ample, 25 + self._ample / 10)
@@ -296,18 +296,18 @@ class StudentTally:
         self.news += 4 * (wrong and check.doubt < _BANDS[1])  # a surprise brings the next study forward
         # A value that is new to the student is a new kind of input, and no change of mind.
         if check.epoch == self.epoch and not new:
-            self._suspect(self.suspicion, wrong, check.doubt, None)
+            self._suspect(self.drift, wrong, check.doubt, None)
             for value, each in guessed.items():
-                self._suspect(each.suspicion, value not in given, check.doubt, value)
+                self._suspect(each.drift, value not in given, check.doubt, value)
 
     def _suspect(
-        self, suspicion: DriftDetector, wrong: bool, doubt: float, value: tuple[str, str] | None
+        self, drift: DriftDetector, wrong: bool, doubt: float, value: tuple[str, str] | None
     ) -> None:
-        suspicion.add(wrong, doubt, self.examples)
-        if suspicion.score > (_ONE_CHANGED if value else _ALL_CHANGED):
-            self.outdated.append(Outdated(suspicion.since, value))
+        drift.add(wrong, doubt, self.examples)
+        if drift.score > (_ONE_CHANGED if value else _ALL_CHANGED):
+            self.outdated.append(Outdated(drift.since, value))
             self.epoch += 1
-            suspicion.score = 0.0
+            drift.score = 0.0
             for band in () if value else self._all:  # they have measured a classifier that is now gone
                 band.seen = band.expected = 0.0
 

@@ -28,7 +28,7 @@ def levels(place: str, trials: Sequence[Trial], base: Sequence[Trial], target: f
         scores = [trial.score or 0 if chance >= level else before for trial, before, chance in rows]
         lost = sum(max(0, before - score) for score, before in zip(scores, usual, strict=True))
         kept = quality_kept(scores, usual)
-        # The lowest level that loses so few rows stops just short of one more, which other rows would lose.
+        # Leave room for one more lost row: a level that only just passes on these would fail on new ones.
         careful = level if not lost or lost + max(usual) <= _CAREFUL * (1 - target) * sum(usual) else careful
         fair = level if 1 - kept.value <= _FAIR * (1 - target) else fair
         bold = level if kept.low >= target else bold

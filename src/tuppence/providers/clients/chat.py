@@ -16,7 +16,7 @@ from tuppence.providers.clients.base import HttpClient, arguments_of, images_in,
 from tuppence.providers.clients.exchange import Exchange
 from tuppence.providers.clients.pieces import TurnPieces
 from tuppence.providers.clients.visible import VisibleText
-from tuppence.providers.clients.workarounds import Workaround, amended, amendment_for
+from tuppence.providers.clients.workarounds import Workaround, with_workarounds, workaround_for
 from tuppence.providers.endpoint import Endpoint
 from tuppence.providers.protocol import Message, ModelError, Reply, Request, ToolCall
 from tuppence.providers.provider import Provider
@@ -32,7 +32,7 @@ class ChatClient(HttpClient):
     def __init__(self, provider: Provider, endpoint: Endpoint, *, strict_schemas: bool = True) -> None:
         super().__init__(provider, endpoint)
         self._strict_schemas = strict_schemas
-        self._amendments: list[Workaround] = []  # those that this endpoint is known to need
+        self._workarounds: list[Workaround] = []  # those that this endpoint is known to need
         self.may_reason_first = bool(_REASONERS.search(endpoint.name))
 
     async def send(self, request: Request, exchange: Exchange, text: VisibleText) -> Reply:
@@ -58,20 +58,20 @@ class ChatClient(HttpClient):
 
     async def _open(self, body: JsonObject, exchange: Exchange) -> AsyncIterator[WireEvent]:
         """Amends the body for as long as the server turns it down, at no charge, in a way that we know."""
-        made = [*self._amendments]
+        made = [*self._workarounds]
         while True:
             try:
-                events = await exchange.open(self.post("/chat/completions", amended(body, made)))
+                events = await exchange.open(self.post("/chat/completions", with_workarounds(body, made)))
             except ModelError:
                 refusal = exchange.error_reply
-                amendment = refusal and refusal.refuses_form and amendment_for(refusal.reason, body)
-                if not amendment or amendment in made:
+                workaround = refusal and refusal.refuses_form and workaround_for(refusal.reason, body)
+                if not workaround or workaround in made:
                     raise
-                made.append(amendment)
+                made.append(workaround)
                 await exchange.start_over()
             else:
                 # Only now, so that a guess which did not help changes no other call.
-                self._amendments += [new for new in made if new not in self._amendments]
+                self._workarounds += [new for new in made if new not in self._workarounds]
                 return events
 
     def _body(self, request: Request) -> JsonObject:

@@ -157,14 +157,16 @@ _AMENDMENTS = (
 )  # fmt: skip
 
 
-def amended(body: ChatBody, amendments: Iterable[Workaround]) -> ChatBody:
+def with_workarounds(body: ChatBody, workarounds: Iterable[Workaround]) -> ChatBody:
     """Changes the body in place."""
-    for amendment in amendments:
-        amendment.apply(body)
+    for workaround in workarounds:
+        workaround.apply(body)
     return body
 
 
-def amendment_for(refusal: str, body: ChatBody) -> Workaround | None:
+def workaround_for(refusal: str, body: ChatBody) -> Workaround | None:
     """The first that the refusal asks for, and that would change this body."""
-    asked = (amendment for amendment in _AMENDMENTS if amendment.answers(refusal))
-    return next((amendment for amendment in asked if amended(deepcopy(body), [amendment]) != body), None)
+    asked = (workaround for workaround in _AMENDMENTS if workaround.answers(refusal))
+    return next(
+        (workaround for workaround in asked if with_workarounds(deepcopy(body), [workaround]) != body), None
+    )

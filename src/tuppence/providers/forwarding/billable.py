@@ -53,32 +53,34 @@ class BillableContent:
     terms: dict[str, str] = field(default_factory=dict)
 
 
-def demand_of(request: Forwarded, model: str, image_tokens: int | None = None) -> BillableContent:
+def billable_content(request: Forwarded, model: str, image_tokens: int | None = None) -> BillableContent:
     body, api = request.body, request.api
     turns = api.turns(body)
     limits = [_count(body, key) for key in api.limit_keys if body.get(key) is not None]
     # Some servers read zero or less as no limit. To Anthropic, zero means no answer.
     limited = limits and min(limits) >= (0 if api.name == "messages" else 1)
-    demand = BillableContent(_BASE + request.size + _PER_TURN * len(turns), max(limits) if limited else None)
-    demand.image_tokens = image_tokens
+    billable = BillableContent(
+        _BASE + request.size + _PER_TURN * len(turns), max(limits) if limited else None
+    )
+    billable.image_tokens = image_tokens
     for turn in turns:
         if type(turn.get("content")) is not str or len(turn) > 2:
-            _read_part(turn, demand, model, _DEPTH)
+            _read_part(turn, billable, model, _DEPTH)
     for part in listed(body.get("system")):
-        _read_part(part, demand, model, _DEPTH)
-    if demand.lookups and api.name == "messages":  # a limit can be added only to the entries of `tools`
-        demand.unbounded = "a provider's tool inside a message"
+        _read_part(part, billable, model, _DEPTH)
+    if billable.lookups and api.name == "messages":  # a limit can be added only to the entries of `tools`
+        billable.unbounded = "a provider's tool inside a message"
     if body.get("tools") or body.get("functions"):
-        demand.input_tokens += _WITH_TOOLS
-        _read_tools(body.get("tools"), demand)
+        billable.input_tokens += _WITH_TOOLS
+        _read_tools(body.get("tools"), billable)
     if not _NOTABLE.isdisjoint(body):
         history = request.history if request.history and request.history.model == model else None
-        _read_settings(body, demand, history)
+        _read_settings(body, billable, history)
     if _SEARCHING_MODEL.search(model):
-        demand.searches_anyway = True
+        billable.searches_anyway = True
     if model.endswith(":online") or "deep-research" in model:
-        demand.unbounded = f"the searches of {model}"
-    return demand
+        billable.unbounded = f"the searches of {model}"
+    return billable
 
 
 def _count(body: WireEvent, key: str) -> int:
@@ -94,45 +96,45 @@ def limit_of(tool: WireEvent, request: Forwarded) -> int | None:
     return None if holder.get(key) is None else max(0, _count(holder, key))
 
 
-def _read_settings(body: JsonObject, demand: BillableContent, history: History | None) -> None:
+def _read_settings(body: JsonObject, billable: BillableContent, history: History | None) -> None:
     given = {key: value for key in _NOTABLE.intersection(body) if (value := body[key]) is not None}
-    demand.answers = max([1, *(_count(given, key) for key in ("n", "best_of", "n_cmpl") if key in given)])
-    demand.predicted = len(str(given["prediction"]).encode()) if "prediction" in given else 0
-    demand.audio |= "audio" in given or "audio" in str(given.get("modalities"))
-    demand.searches_anyway = "web_search_options" in given
-    demand.compacts = "compact" in str(given.get("context_management"))
+    billable.answers = max([1, *(_count(given, key) for key in ("n", "best_of", "n_cmpl") if key in given)])
+    billable.predicted = len(str(given["prediction"]).encode()) if "prediction" in given else 0
+    billable.audio |= "audio" in given or "audio" in str(given.get("modalities"))
+    billable.searches_anyway = "web_search_options" in given
+    billable.compacts = "compact" in str(given.get("context_management"))
     for key in ("cache_control", "prompt_cache_options"):
-        demand.long_cache |= _is_long(given.get(key))
+        billable.long_cache |= _is_long(given.get(key))
     for key in ("service_tier", "speed"):
         if (term := str(given.get(key, "")).lower()) not in (*USUAL_TERMS, "flex", "standard_only"):
-            demand.terms[key] = term
+            billable.terms[key] = term
     for key in HISTORY:
         if history and key in given and key in ("thread", "previous_response_id"):
-            demand.input_tokens += _BASE + history.input_tokens + history.output_tokens
+            billable.input_tokens += _BASE + history.input_tokens + history.output_tokens
         elif given.get(key) and given[key] != {"type": "create"}:
-            demand.unseen = f"`{key}`"
-    if given.get("thread") and demand.lookups:
-        demand.unbounded = "a `thread` with the provider's tools, which its later turns inherit,"
+            billable.unseen = f"`{key}`"
+    if given.get("thread") and billable.lookups:
+        billable.unbounded = "a `thread` with the provider's tools, which its later turns inherit,"
     for key in _UNBOUNDED:
         if given.get(key):
-            demand.unbounded = f"`{key}`"
+            billable.unbounded = f"`{key}`"
     if given.get("prompt") and "messages" not in body:
-        demand.unbounded = "a stored `prompt`, which may have tools of its own,"
+        billable.unbounded = "a stored `prompt`, which may have tools of its own,"
 
 
-def _read_tools(tools: Json, demand: BillableContent) -> None:
+def _read_tools(tools: Json, billable: BillableContent) -> None:
     for tool in listed(tools):
-        demand.long_cache |= _is_long(tool.get("cache_control"))
+        billable.long_cache |= _is_long(tool.get("cache_control"))
         kind = str(tool.get("type") or "custom")
         if kind == "namespace":
-            _read_tools(tool.get("tools"), demand)
+            _read_tools(tool.get("tools"), billable)
         elif kind in ("function", "custom"):
             continue
         elif _SEARCH.fullmatch(kind):
-            demand.lookups.append(tool)
+            billable.lookups.append(tool)
         elif not _is_the_apps(tool, kind):
-            demand.unbounded = f"the provider's tool `{kind[:60]}`"
-        demand.input_tokens += _BUILT_IN_TOOL
+            billable.unbounded = f"the provider's tool `{kind[:60]}`"
+        billable.input_tokens += _BUILT_IN_TOOL
 
 
 def _is_the_apps(tool: WireEvent, kind: str) -> bool:
@@ -144,32 +146,35 @@ def _is_the_apps(tool: WireEvent, kind: str) -> bool:
     return bool(_APPS_TOOL.fullmatch(kind))
 
 
-def _read_part(part: WireEvent, demand: BillableContent, model: str, depth: int) -> None:
+def _read_part(part: WireEvent, billable: BillableContent, model: str, depth: int) -> None:
     kind = str(part.get("type") or ("message" if "role" in part else "item_reference"))
     if "cache_control" in part:
-        demand.long_cache |= _is_long(part["cache_control"])
+        billable.long_cache |= _is_long(part["cache_control"])
     if kind in _IMAGES:
-        _read_image(part, demand, model)
+        _read_image(part, billable, model)
     elif kind == "input_audio":
         encoded = len(_text(sound.get("data"))) if isinstance(sound := part.get("input_audio"), dict) else 0
-        demand.audio, demand.input_tokens = True, demand.input_tokens - encoded + encoded // _AUDIO_CHARACTERS
+        billable.audio, billable.input_tokens = (
+            True,
+            billable.input_tokens - encoded + encoded // _AUDIO_CHARACTERS,
+        )
     elif kind == "document" and _is_text(source := part.get("source")):
-        _read_part({"type": "content", "content": source}, demand, model, depth - 1)
+        _read_part({"type": "content", "content": source}, billable, model, depth - 1)
     elif not (depth and _AS_TEXT.fullmatch(kind)) or part.get("audio") or kind == "image_generation_call":
-        demand.unseen = f"a part of type `{kind[:60]}`"
-        demand.fetched |= _has_address(part)
-        demand.audio |= bool(part.get("audio"))
+        billable.unseen = f"a part of type `{kind[:60]}`"
+        billable.fetched |= _has_address(part)
+        billable.audio |= bool(part.get("audio"))
     else:
         if "tools" in part:
-            _read_tools(part["tools"], demand)
+            _read_tools(part["tools"], billable)
         for key in ("content", "output"):
             inner = part.get(key)
             for member in [inner] if isinstance(inner, dict) else listed(inner):
                 if "type" in member:
-                    _read_part(member, demand, model, depth - 1)
+                    _read_part(member, billable, model, depth - 1)
 
 
-def _read_image(part: WireEvent, demand: BillableContent, model: str) -> None:
+def _read_image(part: WireEvent, billable: BillableContent, model: str) -> None:
     holder = next((h for key in ("source", "image_url") if isinstance(h := part.get(key), dict)), part)
     given = [key for key in ("data", "url", "image_url", "file_id") if holder.get(key)]
     # If it is given in two ways, there is no telling which one the provider reads.
@@ -177,8 +182,8 @@ def _read_image(part: WireEvent, demand: BillableContent, model: str) -> None:
     encoded = _text(holder[given[0]]) if alone else ""
     inline = given == ["data"] or encoded.startswith("data:")
     size = images.size_of(encoded[encoded.find(",", 0, 100) + 1 :]) if inline else None
-    tokens = demand.image_tokens or images.tokens(model, size, holder.get("detail"))
-    demand.input_tokens += tokens - inline * len(encoded)
+    tokens = billable.image_tokens or images.tokens(model, size, holder.get("detail"))
+    billable.input_tokens += tokens - inline * len(encoded)
 
 
 def _text(value: Json) -> str:

@@ -1,7 +1,7 @@
 """Whether an app's request depends on more than it says. The same words may then deserve another answer."""
 
 from tuppence.json_types import Json
-from tuppence.providers.forwarding.billable import HISTORY, demand_of
+from tuppence.providers.forwarding.billable import HISTORY, billable_content
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.protocol import ModelError
 
@@ -14,11 +14,11 @@ def depends_on_state(request: Forwarded, model: str) -> bool:
     if any(map(body.get, HISTORY)) or _points_away(body.get(request.api.turns_key)):
         return True
     try:
-        demand = demand_of(request, model)
+        billable = billable_content(request, model)
     except ModelError:  # the next stage refuses it
         return True
     speaks = body.get("audio")  # the provider keeps that sound for an hour, under an id
-    return bool(demand.unbounded or demand.lookups or demand.searches_anyway or speaks)
+    return bool(billable.unbounded or billable.lookups or billable.searches_anyway or speaks)
 
 
 def _points_away(value: Json) -> bool:

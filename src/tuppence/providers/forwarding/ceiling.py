@@ -14,24 +14,24 @@ MAX_USES = 1000  # of all a request's tools together, since each use is priced o
 
 
 def bound_of(
-    spec: ModelConfig, demand: BillableContent, limit: int, uses: list[int], window: int | None
+    spec: ModelConfig, billable: BillableContent, limit: int, uses: list[int], window: int | None
 ) -> Bound:
-    """`uses` says how often each of the demand's lookups may be used.
+    """`uses` says how often each of the request's lookups may be used.
 
     The model runs again after each lookup, on a prompt that has grown by its own output and the result.
     """
-    most, written = window or 10**9, limit * demand.answers + demand.predicted
-    read = min(most, demand.input_tokens + demand.searches_anyway * SEARCH_TOKENS)
-    passes = [_pass(spec, demand, read, written, "web_searches" if demand.searches_anyway else None)]
-    if demand.compacts:
+    most, written = window or 10**9, limit * billable.answers + billable.predicted
+    read = min(most, billable.input_tokens + billable.searches_anyway * SEARCH_TOKENS)
+    passes = [_pass(spec, billable, read, written, "web_searches" if billable.searches_anyway else None)]
+    if billable.compacts:
         passes *= 2
     if uses:
         lookups = [
-            _lookup(tool, most) for tool, n in zip(demand.lookups, uses, strict=True) for _ in range(n)
+            _lookup(tool, most) for tool, n in zip(billable.lookups, uses, strict=True) for _ in range(n)
         ]
         for size, fee in sorted(lookups, key=lambda lookup: -lookup[0]):
             read = min(most, read + written + size)
-            passes.append(_pass(spec, demand, read, written, fee))
+            passes.append(_pass(spec, billable, read, written, fee))
     if len(passes) == 1:
         return passes[0]
     inputs, outputs, costs, _ = zip(*passes, strict=True)
@@ -50,13 +50,13 @@ def _lookup(tool: object, window: int) -> tuple[int, str | None]:
     return SEARCH_TOKENS, "web_searches"
 
 
-def _pass(spec: ModelConfig, demand: BillableContent, read: int, written: int, fee: str | None) -> Bound:
+def _pass(spec: ModelConfig, billable: BillableContent, read: int, written: int, fee: str | None) -> Bound:
     usual = prices.worst_case(spec, read, written)
-    if not usual or not (fee or demand.terms or demand.audio or demand.long_cache):
+    if not usual or not (fee or billable.terms or billable.audio or billable.long_cache):
         return Bound(read, written, usual, plain=True)
-    terms = {**dict(provider_of(spec).premiums.keys()), **demand.terms}
+    terms = {**dict(provider_of(spec).premiums.keys()), **billable.terms}
     units = {fee: 1} if fee else {}
-    if demand.audio:
+    if billable.audio:
         units |= {"input_audio_tokens": read, "output_audio_tokens": written}
     costs, now = [usual], datetime.now(UTC)
     for at in (now, now + timedelta(days=1)):  # a price may change while the call is under way
@@ -64,6 +64,6 @@ def _pass(spec: ModelConfig, demand: BillableContent, read: int, written: int, f
         if whole.cost is None or whole.unpriced_units:
             return Bound(read, written, None)
         # A cache that lasts for hours costs twice the input, which the price list does not always know.
-        more = prices.charge(spec, ItemisedUsage(read, terms=terms), at=at).cost if demand.long_cache else 0
+        more = prices.charge(spec, ItemisedUsage(read, terms=terms), at=at).cost if billable.long_cache else 0
         costs.append(whole.cost + (more or 0))
     return Bound(read, written, max(costs))

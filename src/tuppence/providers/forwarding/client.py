@@ -64,7 +64,7 @@ class Forwarder:
         self, session: Callable[[], aiohttp.ClientSession], provider: Provider, endpoint: Endpoint
     ) -> None:
         self._session, self._provider, self.endpoint = session, provider, endpoint
-        self._additions = AddedFields(endpoint, provider.chat_limit_keys[0])
+        self._added_fields = AddedFields(endpoint, provider.chat_limit_keys[0])
         self._proxy = proxy_for(endpoint)
         self.usual_tier = ""  # a dearer one that the provider has used unasked, as an account's default
 
@@ -73,11 +73,11 @@ class Forwarder:
 
     async def complete(self, request: Request, on_text: OnText) -> Reply:
         assert isinstance(request, Forwarded)
-        limit = min(request.max_tokens, self._additions.highest_limit)
+        limit = min(request.max_tokens, self._added_fields.highest_limit)
         while True:
-            hides_usage = self._additions.hides_usage(request)
-            is_marked = bool(request.marks) and self._additions.takes_marks
-            response = await self._begin(request, self._additions.body(request, limit))
+            hides_usage = self._added_fields.hides_usage(request)
+            is_marked = bool(request.marks) and self._added_fields.takes_marks
+            response = await self._begin(request, self._added_fields.body(request, limit))
             try:
                 if response.status < 300:
                     notes = [*request.notes, (LIMIT_HEADER, b"%d" % limit)] if limit else request.notes
@@ -89,7 +89,7 @@ class Forwarder:
                 full = NotServed(str(error), refusal.retry_after)
                 full.rejection = error.rejection
                 raise full
-            if (lower := self._additions.withdraw(request, limit, is_marked, refusal)) is None:
+            if (lower := self._added_fields.withdraw(request, limit, is_marked, refusal)) is None:
                 raise error
             limit = lower
 

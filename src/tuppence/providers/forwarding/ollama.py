@@ -16,7 +16,7 @@ from tuppence.json_types import Json, JsonObject
 from tuppence.providers.clients.exchange import STALL_SECONDS
 from tuppence.providers.clients.transport import CONNECT_SECONDS, ssl_context
 from tuppence.providers.forwarding.apis import EMBEDDINGS, MESSAGES, Api, text_of
-from tuppence.providers.forwarding.billable import demand_of
+from tuppence.providers.forwarding.billable import billable_content
 from tuppence.providers.forwarding.client import Forwarder
 from tuppence.providers.forwarding.request import Forwarded
 from tuppence.providers.protocol import ModelError, OnText, Rejection, Reply, Request
@@ -34,7 +34,7 @@ class OllamaForwarder(Forwarder):
     async def complete(self, request: Request, on_text: OnText) -> Reply:
         assert isinstance(request, Forwarded)
         window = self._window if time.monotonic() < self._known_until else 0
-        if request.size > ALWAYS_FITS and demand_of(request, self.endpoint.name).input_tokens > window:
+        if request.size > ALWAYS_FITS and billable_content(request, self.endpoint.name).input_tokens > window:
             with suppress(httpx2.HTTPError, *GARBLED):  # the real call will meet it too, and report it
                 await self._try(request, window)
         return await super().complete(request, on_text)

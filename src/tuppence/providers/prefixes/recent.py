@@ -107,15 +107,15 @@ class RecentPrompts:
         prefix = prefix_of(prompt, shared[-1] if shared else fixed, continued)
         return PrefixMatch(prefix, shared, keys, None if repeated else whole)
 
-    def forget(self, sighting: PrefixMatch) -> None:
+    def forget(self, seen: PrefixMatch) -> None:
         """No model read this prompt after all, so another try at it is no repetition."""
-        for key in sighting.nodes:
+        for key in seen.nodes:
             if node := self._nodes.get(key):
                 node.visits -= 1
                 if not node.visits:
                     del self._nodes[key]
-        if sighting.whole is not None:
-            self._wholes.pop(sighting.whole, None)
+        if seen.whole is not None:
+            self._wholes.pop(seen.whole, None)
 
     def _walk(self, key: int, text: str, fixed: int, now: float) -> tuple[list[int], list[SharedStart], int]:
         """A text's nodes, the known prefixes that it begins with, and how far an earlier one agrees."""

@@ -62,14 +62,14 @@ async def rate_run(service: Served, request: Request, run_id: RunId, body: NewFe
 async def rate_call(service: Served, request: Request, call_id: str, body: NewFeedbackBody) -> Response:
     """The id is in the header `x-tuppence-call` of the call's reply, or is a span's `call_id`."""
     if not app_calls.is_id(call_id):
-        raise feedback.no_such_call(call_id, _reach(request))
+        raise feedback.no_such_call(call_id, _scope(request))
     return await _take(service, request, call_id, body)
 
 
 async def _take(service: Service, request: Request, id: str, body: NewFeedbackBody) -> Response:
     given = feedback.checked(body.score, body.output, body.comment, key_name(request), "server")
-    return json_reply((await feedback.give(service.store, id, given, _reach(request))).to_json(), 201)
+    return json_reply((await feedback.give(service.store, id, given, _scope(request))).to_json(), 201)
 
 
-def _reach(request: Request) -> feedback.FeedbackScope:
+def _scope(request: Request) -> feedback.FeedbackScope:
     return feedback.FeedbackScope(key_name=confined_to(request))

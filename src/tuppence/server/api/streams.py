@@ -87,7 +87,7 @@ def _numbered(page: list[tuple[float, str]], after: int, live: deque[Entry]) -> 
 
 
 def _emptied(frames: list[str]) -> str:
-    """So that a client which stalls holds one copy, which `UnreadReplies` counts."""
+    """Joins the frames and clears the list, so that a client which stalls keeps only one copy in memory."""
     text = "".join(frames)
     frames.clear()
     return text

@@ -59,9 +59,9 @@ def approvals(visit: Visit) -> Response:
     decided = [row for id in {key[0] for key in shown} - listed.keys() if (row := find(visit.db, id))]
     inbox: list[tuple[RunRow, ShownApproval, int]] = []  # the last is how many more its run has
     for row in (*listed.values(), *decided):
-        with story_of(visit.db, row) as story:
-            waiting = [asked for asked in story.requests(visit.db) if asked.open]
-            here = story.still_shown(visit.db, waiting[:REQUESTS], shown)
+        with story_of(visit.db, row) as timeline:
+            waiting = [asked for asked in timeline.requests(visit.db) if asked.open]
+            here = timeline.still_shown(visit.db, waiting[:REQUESTS], shown)
             inbox += [(row, asked, len(waiting[REQUESTS:])) for asked in here]
     return visit.render(
         "approvals.html",

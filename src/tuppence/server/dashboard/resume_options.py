@@ -35,22 +35,22 @@ class ResumeOptions(NamedTuple):
     rerun_here: bool = False
 
 
-def options(visit: Visit, story: RunTimeline) -> ResumeOptions:
-    run = story.row
+def options(visit: Visit, timeline: RunTimeline) -> ResumeOptions:
+    run = timeline.row
     if run.status not in _STOPPED:
         return ResumeOptions()
     served = visit.served[run.workflow] if visit.serves(run) else None
-    rejected, others = story.progress.failed_steps()
+    rejected, others = timeline.progress.failed_steps()
     resumable = not (run.status == Status.FAILED and rejected and not others)
-    saved_at = _saved_at(story)
+    saved_at = _saved_at(timeline)
     state = visit.request.app.state
     reloader = state.service.reloaders.get(run.workflow)
     unloaded = bool(served) and saved_at > (reloader.loaded_at if reloader else state.started_at)
     differs = runs.hash_of(served.frozen) != run.definition if served else saved_at > run.created_at
     edited = unloaded or differs
     enough, allowed, affordable = None, None, True
-    if run.status == Status.OVER_BUDGET and not run.pool and (needed := story.progress.stopped.needed):
-        enough, ceiling = _enough(visit, story, needed), nano_budget(served.budget) if served else None
+    if run.status == Status.OVER_BUDGET and not run.pool and (needed := timeline.progress.stopped.needed):
+        enough, ceiling = _enough(visit, timeline, needed), nano_budget(served.budget) if served else None
         allowed = enough if ceiling is None else min(enough, ceiling)
         # If the run's own budget had room, a nested workflow's stopped it, which a page cannot raise.
         affordable = run.budget is not None and run.budget < needed <= allowed
@@ -72,11 +72,11 @@ async def rerun(request: Request) -> Response:
     return json_reply({"run_id": run_id}, 202)
 
 
-def _saved_at(story: RunTimeline) -> float:
+def _saved_at(timeline: RunTimeline) -> float:
     """When the workflow's file, or a configuration that it was given, was last saved."""
-    latest, overrides = 0.0, story.definition.overrides
+    latest, overrides = 0.0, timeline.definition.overrides
     for file in (
-        *(one.file for one in story.definition.workflows),
+        *(one.file for one in timeline.definition.workflows),
         *(overrides.configs if overrides else ()),
     ):
         with suppress(OSError):
@@ -84,9 +84,12 @@ def _saved_at(story: RunTimeline) -> float:
     return latest
 
 
-def _enough(visit: Visit, story: RunTimeline, needed: int) -> int:
-    if not story.enough or story.enough[0] != needed:
-        first = activity.event(visit.db, story.row.id, 1)
+def _enough(visit: Visit, timeline: RunTimeline, needed: int) -> int:
+    if not timeline.enough or timeline.enough[0] != needed:
+        first = activity.event(visit.db, timeline.row.id, 1)
         assert first and isinstance(first.event, RunCreated)
-        story.enough = needed, budget_to_finish(visit.db, story.definition, first.event.input, story.progress)
-    return story.enough[1]
+        timeline.enough = (
+            needed,
+            budget_to_finish(visit.db, timeline.definition, first.event.input, timeline.progress),
+        )
+    return timeline.enough[1]

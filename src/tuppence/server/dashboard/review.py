@@ -58,9 +58,9 @@ class Reviewers:
 
 def page(visit: Visit) -> Response:
     browser, reviewers = _browser(visit), visit.request.app.state.reviewers
-    with story_of(visit.db, runs.get(visit.db, visit.id)) as story:
-        run, asked = story.row, _named(story.requests(visit.db), visit.text("request"))
-        shown = documents.under_review(visit.db, story, asked)
+    with story_of(visit.db, runs.get(visit.db, visit.id)) as timeline:
+        run, asked = timeline.row, _named(timeline.requests(visit.db), visit.text("request"))
+        shown = documents.under_review(visit.db, timeline, asked)
     if asked.open and visit.may(f"/runs/{run.id}/correct"):
         reviewers.look(browser, (run.id, asked.id))
     value = asked.edit and asked.edit["value"]
@@ -111,8 +111,8 @@ async def correct(request: Request) -> Response:
     run_id = request.path_params["id"]
 
     def read(db: Connection) -> tuple[ShownApproval, ValueForm | None, object]:
-        with story_of(db, admission.served_run(db, run_id, service.workflows)) as story:
-            asked = _named(story.requests(db), typed.get("step", ""))
+        with story_of(db, admission.served_run(db, run_id, service.workflows)) as timeline:
+            asked = _named(timeline.requests(db), typed.get("step", ""))
         if not (asked.edit and any(name.startswith("/") for name in typed)):
             return asked, None, None
         form = ValueForm(asked.edit["value"], asked.edit["schema"])
@@ -151,9 +151,9 @@ def _last(visit: Visit) -> tuple[RunRow, ShownApproval, str] | None:
     run_id, _, id = visit.text("last").rpartition("/")
     if not (run_id and (row := runs.find(visit.db, run_id))):
         return None
-    with story_of(visit.db, row) as story:
-        asked = _named(story.requests(visit.db), id)
-        shown = documents.under_review(visit.db, story, asked)
+    with story_of(visit.db, row) as timeline:
+        asked = _named(timeline.requests(visit.db), id)
+        shown = documents.under_review(visit.db, timeline, asked)
     return (row, asked, shown[0].name if shown else row.id) if asked.decision else None
 
 
@@ -179,8 +179,8 @@ def _queue(visit: Visit) -> Iterator[tuple[RunRow, ShownApproval]]:
 def _requests(visit: Visit, row: RunRow) -> list[ShownApproval]:
     if not visit.serves(row):
         return []
-    with story_of(visit.db, row) as story:
-        return story.requests(visit.db)
+    with story_of(visit.db, row) as timeline:
+        return timeline.requests(visit.db)
 
 
 def _waits(asked: ShownApproval) -> bool:

@@ -65,35 +65,35 @@ class PanelEntry:
 
 
 def page(visit: Visit) -> Response:
-    with story_of(visit.db, runs.get(visit.db, visit.id)) as story:
-        selected = visit.text("step") or ("" if visit.text("panel") else _failed_step(story))
-        places = _places(story)
-        if selected and selected not in places and selected not in story.progress.steps:
+    with story_of(visit.db, runs.get(visit.db, visit.id)) as timeline:
+        selected = visit.text("step") or ("" if visit.text("panel") else _failed_step(timeline))
+        places = _places(timeline)
+        if selected and selected not in places and selected not in timeline.progress.steps:
             raise NotFound(f"this run has no step '{selected[:80]}'; {suggest(selected, places, 'steps')}")
         paid = [(name, place) for name, place in places.items() if place.spend.calls]
-        bars = waterfall.of_run(story, selected)
-        requests = story.requests(visit.db)
+        bars = waterfall.of_run(timeline, selected)
+        requests = timeline.requests(visit.db)
         asking = visit.paged("request", [asked for asked in requests if asked.open], REQUESTS)
         return visit.render(
             "run.html",
-            run=story.row,
-            story=story,
-            options=resume_options.options(visit, story),
-            elapsed=story.elapsed,
+            run=timeline.row,
+            timeline=timeline,
+            options=resume_options.options(visit, timeline),
+            elapsed=timeline.elapsed,
             selected=selected,
             feedback=visit.paged(
-                "feedback", feedback.of(visit.db, feedback.Subject(story.row.id))[::-1], FEEDBACK
+                "feedback", feedback.of(visit.db, feedback.Subject(timeline.row.id))[::-1], FEEDBACK
             ),
-            output=export_records.of_run(visit.db, story.row),
-            graph=_graph(visit, story, places, place_of(selected)),
+            output=export_records.of_run(visit.db, timeline.row),
+            graph=_graph(visit, timeline, places, place_of(selected)),
             bars=visit.paged("row", bars, waterfall.ROWS, waterfall.index_of(bars, selected)),
             costs=sorted(paid, key=lambda item: (not item[1].spend.unpriced, -item[1].spend.cost)),
             rows=waterfall.ROWS,
-            requests=asking._replace(items=story.still_shown(visit.db, asking.items, visit.showing)),
+            requests=asking._replace(items=timeline.still_shown(visit.db, asking.items, visit.showing)),
             decided=visit.paged("decision", [asked for asked in requests if asked.decision], REQUESTS),
-            documents=visit.paged("file", documents.of_run(visit.db, story), FILES),
-            writing=visit.request.app.state.service.writing.of(story.row.id),
-            panel=_step(visit, story, selected, places) if selected else _ends(visit, story),
+            documents=visit.paged("file", documents.of_run(visit.db, timeline), FILES),
+            writing=visit.request.app.state.service.writing.of(timeline.row.id),
+            panel=_step(visit, timeline, selected, places) if selected else _ends(visit, timeline),
         )
 
 
@@ -105,19 +105,19 @@ def download(visit: Visit) -> Response:
     return attachment(visit, f"{entry.type}-{number}", entry.data)
 
 
-def _failed_step(story: RunTimeline) -> str:
+def _failed_step(timeline: RunTimeline) -> str:
     """The innermost step of a failed run's first failure."""
-    rejected, others = story.progress.failed_steps()
-    if story.row.status != Status.FAILED or not (step := next(iter([*others, *rejected]), None)):
+    rejected, others = timeline.progress.failed_steps()
+    if timeline.row.status != Status.FAILED or not (step := next(iter([*others, *rejected]), None)):
         return ""
     while inner := [part for part in step.parts if part.status == Status.FAILED and not part.final]:
         step = inner[-1]
     return step.path
 
 
-def _places(story: RunTimeline) -> dict[str, StepSummary]:
-    places = defaultdict(StepSummary, {name: StepSummary() for name, _, _ in story.definition.walk()})
-    for path, step in story.progress.steps.items():
+def _places(timeline: RunTimeline) -> dict[str, StepSummary]:
+    places = defaultdict(StepSummary, {name: StepSummary() for name, _, _ in timeline.definition.walk()})
+    for path, step in timeline.progress.steps.items():
         place = places[place_of(path)]
         if not path.endswith("]") and "#" not in path.rpartition("/")[2]:
             place.instances.append(step)
@@ -129,14 +129,16 @@ def _places(story: RunTimeline) -> dict[str, StepSummary]:
             total.output_tokens += own.output_tokens
             total.estimated |= own.estimated
             total.unpriced = total.unpriced or own.unpriced
-            place.models |= dict.fromkeys(story.models[path])
+            place.models |= dict.fromkeys(timeline.models[path])
     return places
 
 
-def _graph(visit: Visit, story: RunTimeline, places: dict[str, StepSummary], selected: str) -> Markup | None:
+def _graph(
+    visit: Visit, timeline: RunTimeline, places: dict[str, StepSummary], selected: str
+) -> Markup | None:
     def dress(node: Node) -> Node:
         instances = places[node.id].instances
-        found = {story.status(step) for step in instances} or {Status.PENDING}
+        found = {timeline.status(step) for step in instances} or {Status.PENDING}
         status = next((status for status in _PRESSING if status in found), min(found))
         repeated: Sequence[StepProgress] = instances
         if len(instances) == 1:
@@ -155,38 +157,40 @@ def _graph(visit: Visit, story: RunTimeline, places: dict[str, StepSummary], sel
             link=f"{visit.link(step=node.id, event=None, part=None)}#panel",
         )
 
-    return graphs.svg(diagrams.drawing(story.definition), f"The steps of run {story.row.id}", dress)
+    return graphs.svg(diagrams.drawing(timeline.definition), f"The steps of run {timeline.row.id}", dress)
 
 
-def _entry(visit: Visit, story: RunTimeline, number: int) -> PanelEntry:
-    entry = activity.event(visit.db, story.row.id, number)
+def _entry(visit: Visit, timeline: RunTimeline, number: int) -> PanelEntry:
+    entry = activity.event(visit.db, timeline.row.id, number)
     assert entry
     return PanelEntry(number, entry.at, entry.event)
 
 
-def _ends(visit: Visit, story: RunTimeline) -> dict[str, object]:
-    first, last = (_entry(visit, story, story.numbers[""][n]) for n in (0, -1))
+def _ends(visit: Visit, timeline: RunTimeline) -> dict[str, object]:
+    first, last = (_entry(visit, timeline, timeline.numbers[""][n]) for n in (0, -1))
     return {"created": first, "stopped": last if isinstance(last.event, RunStopped) else None}
 
 
-def _step(visit: Visit, story: RunTimeline, path: str, places: dict[str, StepSummary]) -> dict[str, object]:
-    step = story.progress.steps.get(path)
+def _step(
+    visit: Visit, timeline: RunTimeline, path: str, places: dict[str, StepSummary]
+) -> dict[str, object]:
+    step = timeline.progress.steps.get(path)
     parts = step.parts if step else places[path].instances
-    numbers = story.numbers.get(path, [])
-    last = _entry(visit, story, numbers[-1]) if numbers else None
+    numbers = timeline.numbers.get(path, [])
+    last = _entry(visit, timeline, numbers[-1]) if numbers else None
     failed = bool(step and step.status == Status.FAILED)
     shown = visit.paged("event", numbers, EVENTS, max(0, len(numbers) - 2) if failed else 0)
     entries = []
     for number in shown.items:
-        if not isinstance((entry := _entry(visit, story, number)).event, _NOT_LISTED):
-            if ended := story.ends.get(number):
-                entry.end = _entry(visit, story, ended)
+        if not isinstance((entry := _entry(visit, timeline, number)).event, _NOT_LISTED):
+            if ended := timeline.ends.get(number):
+                entry.end = _entry(visit, timeline, ended)
             entries.append(entry)
     calls = [entry.number for entry in entries if isinstance(entry.event, CallStarted | CallFinished)]
     return {
         "step": step,
         "opened": calls[-1] if calls and (failed or len(calls) == 1) else None,
-        "defined": next(step for place, step, _ in story.definition.walk() if place == place_of(path)),
+        "defined": next(step for place, step, _ in timeline.definition.walk() if place == place_of(path)),
         "finished": last if last and isinstance(last.event, StepFinished) else None,
         "entries": shown._replace(items=entries),
         "parts": visit.paged("part", sorted(parts, key=lambda part: part.status == Status.COMPLETED), PARTS),

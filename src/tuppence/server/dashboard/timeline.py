@@ -180,16 +180,16 @@ def story_of(db: Connection, row: RunRow) -> Iterator[RunTimeline]:
     """It is taken out of the cache while in use, so that no two threads share one."""
     key = (row.id, row.created_at)
     with _lock:
-        story = _stories.pop(key, None)
-    if not story or story.is_ahead_of(db, row.id):
-        story = RunTimeline()
-    story.catch_up(db, row)
-    story.unsettled = unsettled.calls(db, row.id)
-    story.progress.count_lost(story.unsettled.lost)
-    yield story
-    if story.unsettled.lost:  # their events are still to come, and would be counted again
+        timeline = _stories.pop(key, None)
+    if not timeline or timeline.is_ahead_of(db, row.id):
+        timeline = RunTimeline()
+    timeline.catch_up(db, row)
+    timeline.unsettled = unsettled.calls(db, row.id)
+    timeline.progress.count_lost(timeline.unsettled.lost)
+    yield timeline
+    if timeline.unsettled.lost:  # their events are still to come, and would be counted again
         return
     with _lock:
-        _stories[key] = story
+        _stories[key] = timeline
         while len(_stories) > _KEPT or sum(len(kept.times) for kept in _stories.values()) > _KEPT_STEPS:
             del _stories[next(iter(_stories))]

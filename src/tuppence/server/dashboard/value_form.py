@@ -72,13 +72,15 @@ class ValueForm:
             self.faults.setdefault("/", "The whole value cannot be empty. Reject the request instead")
         return value
 
-    def blame(self, misfit: SchemaViolation) -> None:
+    def blame(self, violation: SchemaViolation) -> None:
         """Put a fault of the value that was read beside the nearest field."""
-        keys = misfit.keys
+        keys = violation.keys
         while keys not in self._names:
             keys = keys[:-1]
-        inside = ".".join(map(str, misfit.keys[len(keys) :]))
-        self.faults.setdefault(self._names[keys], f"{inside}: {misfit.message}" if inside else misfit.message)
+        inside = ".".join(map(str, violation.keys[len(keys) :]))
+        self.faults.setdefault(
+            self._names[keys], f"{inside}: {violation.message}" if inside else violation.message
+        )
 
     def _field(
         self,

@@ -27,16 +27,16 @@ class Bar(NamedTuple):
     critical: bool = False
 
 
-def of_run(story: RunTimeline, selected: str) -> list[Bar]:
-    now, steps = story.elapsed, story.progress.steps
-    extents = {path: extent for path, step in steps.items() if (extent := story.extent(step, now))}
-    critical = _critical_steps(story, extents)
+def of_run(timeline: RunTimeline, selected: str) -> list[Bar]:
+    now, steps = timeline.elapsed, timeline.progress.steps
+    extents = {path: extent for path, step in steps.items() if (extent := timeline.extent(step, now))}
+    critical = _critical_steps(timeline, extents)
 
     def bars(step: StepProgress, depth: int) -> Iterator[Bar]:
         spent, path = step.spend, step.path
         label = path.rpartition("/")[2]
         cost = spent.money if spent.calls else None
-        yield Bar(path, label, depth, story.status(step), extents.get(path), cost, path in critical)
+        yield Bar(path, label, depth, timeline.status(step), extents.get(path), cost, path in critical)
         parts = step.parts
         if len(parts) > 2 * _PARTS and not is_group(step):
             notable = [
@@ -51,7 +51,7 @@ def of_run(story: RunTimeline, selected: str) -> list[Bar]:
         if left_out := len(step.parts) - len(parts):
             yield Bar(path, f"{left_out:,} more", depth + 1, "")
 
-    tops = [steps.get(step.id) or StepProgress(step.id, "") for step in story.definition.steps]
+    tops = [steps.get(step.id) or StepProgress(step.id, "") for step in timeline.definition.steps]
     tops.sort(key=lambda step: extents.get(step.path, (now + 1,))[0])
     return [bar for step in tops for bar in bars(step, 0)]
 
@@ -84,10 +84,10 @@ def of_trace(spans: Sequence[SpanRow], start: float, retried: Collection[str]) -
     return [bar(span) for span in spans]
 
 
-def _critical_steps(story: RunTimeline, extents: dict[str, tuple[float, float]]) -> set[str]:
+def _critical_steps(timeline: RunTimeline, extents: dict[str, tuple[float, float]]) -> set[str]:
     """The critical path: the step that ended last, its dependency that ended last, and so on."""
-    steps = story.progress.steps
-    defined = {place: step for place, step, _ in story.definition.walk()}
+    steps = timeline.progress.steps
+    defined = {place: step for place, step, _ in timeline.definition.walk()}
 
     def chain(paths: list[str], linked: bool) -> Iterator[str]:
         while started := [path for path in paths if path in extents]:
@@ -96,7 +96,7 @@ def _critical_steps(story: RunTimeline, extents: dict[str, tuple[float, float]])
             step = defined[place_of(last)]
             paths = [last.removesuffix(step.id) + id for id in step.depends_on] if linked else []
 
-    found = list(chain([step.id for step in story.definition.steps], True))
+    found = list(chain([step.id for step in timeline.definition.steps], True))
     for path in found:
         parts = [part.path for part in steps[path].parts]
         rounds = parts and parts[0][len(path)] == "#"

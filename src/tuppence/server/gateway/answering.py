@@ -37,11 +37,11 @@ class Answering:
     recorder: SpanRecorder
     definition: Definition
     capture: bool
-    filing: RequestOrigin
+    origin: RequestOrigin
     accounts: Sequence[Account]
     request: Forwarded
     outlet: ClientOutlet
-    outlook: ReuseHint
+    reuse_hint: ReuseHint
     terms: CacheTerms
     asked: dict[str, int] = field(default_factory=dict)
 
@@ -59,13 +59,13 @@ class Answering:
 
     @property
     def path(self) -> str:
-        return self.filing.step
+        return self.origin.step
 
     def __getitem__(self, name: str) -> Json:
         if name == "input":
             return self.request.prompt
         # A call that lacks an attribute goes to the router's default.
-        return {"attributes": defaultdict(type(None), self.filing.attributes)}[name]
+        return {"attributes": defaultdict(type(None), self.origin.attributes)}[name]
 
     def calls_of(self, name: str) -> list[str]:
         return []
@@ -75,23 +75,23 @@ class Answering:
         if keeps_answer or not last:
             request = replace(request, outlet=outlet, keeps_answer=keeps_answer)
         caller = self._caller(request, outlet)
-        caller.asked, caller.outlook = self.asked, self.outlook
+        caller.asked, caller.reuse_hint = self.asked, self.reuse_hint
         if self.definition.notify:
             caller.notify = recipients(self.definition.notify)
         fallbacks = with_fallbacks(self.definition, spec)[1:] if spec.fallbacks else ()
-        call = Call(request, spec, self.accounts, self.filing.attributes, fallbacks)
+        call = Call(request, spec, self.accounts, self.origin.attributes, fallbacks)
         return caller, await self.gate.call(call, caller)
 
     def _caller(self, request: Forwarded, outlet: ClientOutlet | None = None) -> GatewayCaller:
         return GatewayCaller(
-            self.store, self.recorder, self.filing, request, outlet, self.capture, self.terms
+            self.store, self.recorder, self.origin, request, outlet, self.capture, self.terms
         )
 
     async def _student(self, router: StudentRouter, ask_teacher: AskTeacher) -> Candidate:
-        if not (question := question_of(request := self.request, self.filing.app, self.filing.step)):
+        if not (question := question_of(request := self.request, self.origin.app, self.origin.step)):
             return await ask_teacher("a student cannot take this request")
         new_caller = partial(self._caller, request)
-        asker = RequestQuestioner(self.store, self.definition, self.filing, request, question, new_caller)
+        asker = RequestQuestioner(self.store, self.definition, self.origin, request, question, new_caller)
         return await self.students.of(asker, router).ask(asker, router, ask_teacher)
 
     async def _candidate(self, spec: ModelSpec, last: bool) -> Candidate:

@@ -49,15 +49,15 @@ class GatewayCaller(Caller):
         self,
         store: Store,
         recorder: SpanRecorder,
-        filing: RequestOrigin,
+        origin: RequestOrigin,
         request: Forwarded,
         outlet: ClientOutlet | None,
         capture: bool,
         terms: CacheTerms,
     ) -> None:
-        super().__init__(store, filing.app)
-        self._recorder, self._filing, self._request, self._outlet = recorder, filing, request, outlet
-        self._capture, self._placed_at, self.scope = capture, 0.0, (filing.key_name,)
+        super().__init__(store, origin.app)
+        self._recorder, self._origin, self._request, self._outlet = recorder, origin, request, outlet
+        self._capture, self._placed_at, self.scope = capture, 0.0, (origin.key_name,)
         self._terms, self._cache_note = terms, list[tuple[bytes, bytes]]()
         self._writer: ChatWriter | None = None  # for a request that was translated
         self.notes: list[tuple[bytes, bytes]] = []
@@ -71,9 +71,9 @@ class GatewayCaller(Caller):
 
     def place(self) -> tuple[str, str, str, str, str]:
         """The id is one that its span leads to."""
-        filing, span, self._placed_at = self._filing, f"{new_id():016x}", time.time()
-        id = spans.call_id(filing.trace, span, self._placed_at, metered=True)
-        return id, filing.trace, filing.app, filing.step, span
+        origin, span, self._placed_at = self._origin, f"{new_id():016x}", time.time()
+        id = spans.call_id(origin.trace, span, self._placed_at, metered=True)
+        return id, origin.trace, origin.app, origin.step, span
 
     async def hold(self, call: Call, worst_case: CallRow, take: Callable[[Connection], T | None]) -> T | None:
         self.notes = [*_notes_on(worst_case), *self._cache_note]
@@ -108,9 +108,9 @@ class GatewayCaller(Caller):
         self, call: Call, charged: CallRow, end: Reply | str, effect: Callable[[Connection], None]
     ) -> None:
         if isinstance(end, ForwardedReply) and isinstance(call.request, Forwarded):
-            effect = with_ids(effect, call.request, call.model.name, end, self._filing.key_name)
+            effect = with_ids(effect, call.request, call.model.name, end, self._origin.key_name)
         super().settle(call, charged, end, effect)
-        span = span_of(self._filing, charged, self._placed_at, end)
+        span = span_of(self._origin, charged, self._placed_at, end)
         self._recorder.add(span._replace(content=content_of(self._request, end)) if self._capture else span)
         if isinstance(end, str):
             if self._outlet and not self._outlet.started:
@@ -127,7 +127,7 @@ class GatewayCaller(Caller):
         if not (policy := policy_of(spec.cache, self._terms.default)):
             return None
         request, (no_store, self.fresh_since) = self._request, self._terms.of_the_client()
-        lacking = not all(name in self._filing.attributes for name in policy.each)
+        lacking = not all(name in self._origin.attributes for name in policy.each)
         bypassed = no_store or lacking or depends_on_state(request, spec.name)
         self._cache_note = [(CACHE_HEADER, b"bypass" if bypassed else b"miss")]
         if bypassed:
@@ -154,7 +154,7 @@ class GatewayCaller(Caller):
         self, call: Call, row: UnsentCall, reply: Reply, also: Effect | None = None
     ) -> None:
         await self.store.write(partial(write_unsent, row, also), locks=())
-        span = span_of_unsent(self._filing, row)
+        span = span_of_unsent(self._origin, row)
         self._recorder.add(span._replace(content=content_of(self._request, reply)) if self._capture else span)
         self.notes = [*_notes_on(row), (b"x-tuppence-cost", b"0.000000000")]
         self.notes += [(CACHE_HEADER, b"hit")] if row.answered_by == "cache" else self._cache_note

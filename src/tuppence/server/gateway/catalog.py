@@ -24,7 +24,7 @@ def provider_for(api: Api) -> str:
 class Catalog:
     def __init__(self, definition: Configuration, settings: GatewaySettings) -> None:
         self.definition, self._settings = definition, settings
-        self.outlook = ReuseHint(allowed=settings.prompt_cache)
+        self.reuse_hint = ReuseHint(allowed=settings.prompt_cache)
         self.cache = settings.cache
         self._aliases = {*definition.models, *definition.routers}
         named = dict.fromkeys(name.partition(":")[0] for name in settings.models)

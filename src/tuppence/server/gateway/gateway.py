@@ -223,12 +223,12 @@ class Gateway:
         step = attributes.get("step") or step_of(api, body)
         if catalog.assigned:
             ref = catalog.assigned.get((step, api), ref)
-        filing = RequestOrigin(self.app, step, *trace_of(traceparent), attributes, key.name if key else None)
+        origin = RequestOrigin(self.app, step, *trace_of(traceparent), attributes, key.name if key else None)
         await budgets.register(self._store, current := self._budgets(), self.app)
         accounts = [*self._accounts, *budgets.accounts_for(current, attributes)]
         shared = self._store, self._gate, self._resources.students, self._recorder, catalog.definition
-        caches = self.catalog.outlook, CacheTerms(self.catalog.cache, scope["headers"])
-        await Answering(*shared, self._capture, filing, accounts, request, outlet, *caches).reply_from(ref)
+        caches = self.catalog.reuse_hint, CacheTerms(self.catalog.cache, scope["headers"])
+        await Answering(*shared, self._capture, origin, accounts, request, outlet, *caches).reply_from(ref)
 
     async def _count(
         self, definition: Definition, ref: ModelRef, request: Forwarded, outlet: ClientOutlet

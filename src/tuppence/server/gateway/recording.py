@@ -86,37 +86,37 @@ def _report_loss(written: Future[None]) -> None:
         log.error("some calls through the gateway are missing from the traces: %s", error)
 
 
-def span_of(filing: RequestOrigin, call: CallRow, started_at: float, end: Reply | str) -> SpanRecord:
+def span_of(origin: RequestOrigin, call: CallRow, started_at: float, end: Reply | str) -> SpanRecord:
     provider, _, model = call.model.partition(":")
     billed = not isinstance(end, str) or call.input_tokens or call.cost
     tokens = {name: getattr(call, name) for name in ledger.TOKENS}
     beyond = {name: getattr(call, name) for name in _BEYOND_TOKENS}
-    attributes: JsonObject = {**filing.attributes, names.PROVIDER: provider, names.MODEL: model}
+    attributes: JsonObject = {**origin.attributes, names.PROVIDER: provider, names.MODEL: model}
     if billed:
         attributes |= names.usage_attributes(tokens)
     return SpanRecord(
-        *(filing.trace, call.path, filing.parent, filing.app, filing.step, started_at, time.time()),
+        *(origin.trace, call.path, origin.parent, origin.app, origin.step, started_at, time.time()),
         attributes,
-        filing.attributes,
+        origin.attributes,
         error=storable(end, 500) if isinstance(end, str) else None,
-        session=names.as_name(filing.attributes.get("session")),
+        session=names.as_name(origin.attributes.get("session")),
         response=names.as_name(end.id) if isinstance(end, ForwardedReply) else None,
         report=CallReport(call.model, call.cost, **tokens, **beyond, metered=1) if billed else None,
         call_id=call.id,
-        key_name=filing.key_name,
+        key_name=origin.key_name,
     )
 
 
-def span_of_unsent(filing: RequestOrigin, call: UnsentCall) -> SpanRecord:
+def span_of_unsent(origin: RequestOrigin, call: UnsentCall) -> SpanRecord:
     provider, _, model = call.model.partition(":")
-    attributes: JsonObject = {**filing.attributes, names.PROVIDER: provider, names.MODEL: model}
+    attributes: JsonObject = {**origin.attributes, names.PROVIDER: provider, names.MODEL: model}
     attributes[names.ANSWERED_BY] = call.answered_by
     if call.saved is not None:
         attributes[names.SAVED] = to_usd(call.saved)
-    place = filing.trace, call.path, filing.parent, filing.app, filing.step, call.started_at, time.time()
-    session = names.as_name(filing.attributes.get("session"))
+    place = origin.trace, call.path, origin.parent, origin.app, origin.step, call.started_at, time.time()
+    session = names.as_name(origin.attributes.get("session"))
     return SpanRecord(
-        *place, attributes, filing.attributes, session=session, call_id=call.id, key_name=filing.key_name
+        *place, attributes, origin.attributes, session=session, call_id=call.id, key_name=origin.key_name
     )
 
 

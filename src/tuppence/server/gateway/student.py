@@ -36,13 +36,13 @@ class RequestQuestioner:
         self,
         store: Store,
         definition: Definition,
-        filing: RequestOrigin,
+        origin: RequestOrigin,
         request: Forwarded,
         question: Question,
         new_caller: Callable[[], GatewayCaller],
     ) -> None:
         self.store, self.definition, self.question = store, definition, question
-        self._filing, self._request, self._new_caller = filing, request, new_caller
+        self._origin, self._request, self._new_caller = origin, request, new_caller
 
     def output_of(self, answer: str) -> Json:
         return output_of(self._request, Reply(answer))
@@ -59,7 +59,7 @@ class RequestQuestioner:
                 yield after_instructions(turns), call.answer, call.model
 
     async def take(self, answer: str, teacher: ModelSpec, saved: int | None) -> Candidate:
-        caller, attributes = self._new_caller(), dumps(dict(self._filing.attributes))
+        caller, attributes = self._new_caller(), dumps(dict(self._origin.attributes))
         row = UnsentCall(
             *caller.place(), teacher.model, time.time(), attributes, "student", saved, estimated=1
         )

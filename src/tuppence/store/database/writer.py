@@ -191,7 +191,7 @@ class Writer:
             raise
 
     def _write(self, db: Connection, group: list[_Job]) -> list[Outcome]:
-        # One that is in doubt goes alone, so that it waits for its earlier self to end.
+        # If the last commit's outcome is unknown, write alone, which waits for that transaction to end.
         may_overlap = self._backend.shared and group[0].locks is not None and not self._in_doubt
         if may_overlap and (outcomes := self._write_overlapping(db, group)):
             return outcomes

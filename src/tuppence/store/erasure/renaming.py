@@ -22,7 +22,7 @@ class Renaming:
         self._private = set[tuple[str, str]]()
 
     def prepare(self, db: Connection, calls: Sequence[LedgerRow]) -> None:
-        """Finds the other values that only their calls have, such as an address, which name them too."""
+        """Finds the attribute values, such as an address, that are only on this customer's calls."""
         customer = self._customer
         private = {pair for text in {call.attributes for call in calls} for pair in _pairs(text)}
         private = {pair for pair in private if pair[0] not in {*_OURS, customer.attribute}}

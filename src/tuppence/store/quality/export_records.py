@@ -66,7 +66,7 @@ class ExportRecord(NamedTuple):
 def newest_first(store: Store, wanted: Filters) -> Iterator[ExportRecord]:
     """Replays, a router's own calls, embeddings and uncaptured calls come only if they have feedback."""
     both = (() if wanted.step else _runs(store, wanted), _calls(store, wanted))
-    return heapq.merge(*both, key=lambda episode: -episode.started_at)
+    return heapq.merge(*both, key=lambda record: -record.started_at)
 
 
 def of_run(db: Connection, row: RunRow) -> Json:
@@ -103,8 +103,8 @@ def _runs(store: Store, wanted: Filters) -> Iterator[ExportRecord]:
             return
         for row in rows:
             is_wanted = wanted.status in (None, row.status) and chosen.matches(row.attributes)
-            if is_wanted and (episode := store.read_sync(partial(_run, row=row))):
-                yield episode
+            if is_wanted and (record := store.read_sync(partial(_run, row=row))):
+                yield record
         tests["created_at <= ? AND (created_at < ? OR id < ?)"] = (*[rows[-1].created_at] * 2, rows[-1].id)
 
 
@@ -144,8 +144,8 @@ def _calls(store: Store, wanted: Filters) -> Iterator[ExportRecord]:
     while calls := store.read_sync(page):
         for call in calls:
             is_wanted = wanted.status in (None, _status(call)) and chosen.matches(call.labels)
-            if is_wanted and (episode := store.read_sync(partial(_call, call=call))):
-                yield episode
+            if is_wanted and (record := store.read_sync(partial(_call, call=call))):
+                yield record
         tests["call_id < ?"] = (calls[-1].call_id,)
 
 
@@ -168,8 +168,8 @@ def _call(db: Connection, call: AppCall) -> ExportRecord | None:
         return None
     basis = basis_of(estimated, cost is None or units is not None)
     head = (subject, call.app, call.started_at, _status(call), call.error, cost or 0, basis)
-    episode = ExportRecord(*head, json.loads(call.labels), given, step=call.step, model=model)
-    return _with_content(episode, content) if content else episode
+    record = ExportRecord(*head, json.loads(call.labels), given, step=call.step, model=model)
+    return _with_content(record, content) if content else record
 
 
 def inputs_in(content: JsonObject) -> list[Json]:
@@ -179,10 +179,10 @@ def inputs_in(content: JsonObject) -> list[Json]:
     return [sent, *(_words(turn.get("content", turn.get("parts"))) for turn in turns[-1:])]
 
 
-def _with_content(episode: ExportRecord, content: JsonObject) -> ExportRecord:
+def _with_content(record: ExportRecord, content: JsonObject) -> ExportRecord:
     """A plain conversation becomes a prompt with its history. Any other input stays as it was sent."""
     sent, system = content.get("input"), content.get("system")
-    episode = episode._replace(
+    record = record._replace(
         captured=True, input=sent, output=of_call(content), request=content.get("request")
     )
     turns = [
@@ -190,13 +190,13 @@ def _with_content(episode: ExportRecord, content: JsonObject) -> ExportRecord:
         for turn in listed(sent)
     ]
     instructions = [_words(system), *(words for role, words in turns if role in _INSTRUCTING)]
-    episode = episode._replace(instructions="\n\n".join(filter(None, instructions)) or None)
+    record = record._replace(instructions="\n\n".join(filter(None, instructions)) or None)
     said = [(role, words) for role, words in turns if role not in _INSTRUCTING]
     texts = [words for _, words in said if words is not None]
     pairs = len(said) // 2
     if len(texts) < len(said) or [role for role, _ in said] != ["user", "assistant"] * pairs + ["user"]:
-        return episode
-    return episode._replace(input=texts[-1], history=[texts[at : at + 2] for at in range(0, 2 * pairs, 2)])
+        return record
+    return record._replace(input=texts[-1], history=[texts[at : at + 2] for at in range(0, 2 * pairs, 2)])
 
 
 def _words(content: Json) -> str | None:

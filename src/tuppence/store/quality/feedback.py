@@ -92,9 +92,9 @@ def checked(score: object, output: object, comment: object, by: str | None, via:
     )
 
 
-def add(db: Connection, id: str, given: Feedback, reach: FeedbackScope = ANY) -> Feedback:
+def add(db: Connection, id: str, given: Feedback, scope: FeedbackScope = ANY) -> Feedback:
     """Store feedback on a run or a call, in the caller's transaction. A repeat of the last is stored once."""
-    subject = find(db, id, reach)
+    subject = find(db, id, scope)
     earlier = of(db, subject)
     if earlier and dumps(earlier[-1]._replace(at=given.at)) == dumps(given):
         return earlier[-1]
@@ -106,12 +106,12 @@ def add(db: Connection, id: str, given: Feedback, reach: FeedbackScope = ANY) ->
     return given
 
 
-async def give(store: Store, id: str, given: Feedback, reach: FeedbackScope = ANY) -> Feedback:
+async def give(store: Store, id: str, given: Feedback, scope: FeedbackScope = ANY) -> Feedback:
     """`add`, for a call that may only just have ended."""
     deadline = time.monotonic() + PATIENCE_S
     while time.monotonic() < deadline and await store.read(lambda db: app_calls.is_under_way(db, id)):
         await asyncio.sleep(_POLL_S)
-    return await store.write(lambda db: add(db, id, given, reach))
+    return await store.write(lambda db: add(db, id, given, scope))
 
 
 def give_sync(store: Store, id: str, given: Feedback) -> Feedback:
@@ -121,11 +121,11 @@ def give_sync(store: Store, id: str, given: Feedback) -> Feedback:
     return store.write_sync(lambda db: add(db, id, given))
 
 
-def find(db: Connection, id: str, reach: FeedbackScope = ANY) -> Subject:
-    """What lies beyond `reach` is like what does not exist."""
-    if app_calls.is_id(id) or reach.app:
+def find(db: Connection, id: str, scope: FeedbackScope = ANY) -> Subject:
+    """What lies beyond `scope` is like what does not exist."""
+    if app_calls.is_id(id) or scope.app:
         call = app_calls.find(db, id)
-        if call and reach.key_name in (None, call.key_name) and reach.app in (None, call.app):
+        if call and scope.key_name in (None, call.key_name) and scope.app in (None, call.app):
             return Subject(call.trace_id, id)
         if app_calls.is_under_way(db, id):
             raise CallUnderWay(
@@ -133,9 +133,9 @@ def find(db: Connection, id: str, reach: FeedbackScope = ANY) -> Subject:
                 if app_calls.is_traced(id)
                 else f"the call {id} has not ended. Give feedback once its reply is complete"
             )
-        raise no_such_call(id, reach)
-    if reach.key_name and not runs.is_of_key(db, id, reach.key_name):
-        raise runs.RunNotFound(f"the key {reach.key_name} has no run {id[:200]}")
+        raise no_such_call(id, scope)
+    if scope.key_name and not runs.is_of_key(db, id, scope.key_name):
+        raise runs.RunNotFound(f"the key {scope.key_name} has no run {id[:200]}")
     if not runs.find(db, id) and spans.find(db, storable(id, 200)):
         raise CallNotFound(
             f"{id} is a trace. Give the id of one of its calls, from `span.call_id` or `export`"
@@ -143,9 +143,9 @@ def find(db: Connection, id: str, reach: FeedbackScope = ANY) -> Subject:
     return Subject(runs.get(db, id).id)
 
 
-def no_such_call(id: str, reach: FeedbackScope) -> CallNotFound:
+def no_such_call(id: str, scope: FeedbackScope) -> CallNotFound:
     owner = (
-        f"the key {reach.key_name} has" if reach.key_name else f"{reach.app} has" if reach.app else "there is"
+        f"the key {scope.key_name} has" if scope.key_name else f"{scope.app} has" if scope.app else "there is"
     )
     hint = (
         "It may have been pruned"

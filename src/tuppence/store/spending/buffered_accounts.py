@@ -142,7 +142,8 @@ class OverlappingBooks(BufferedAccounts):
         self.overlap, overlap.flush, overlap.before_commit = overlap, self.flush, self._check_room
         self._stored: dict[str, _Figures] = {}
         self._more_spent, self._more_held = Counter[str](), Counter[str]()  # these wait for the commit
-        self._room: dict[str, int] = {}  # the least that any hold left, which is what others may have taken
+        # For each account, the least room left after any of our holds. Other processes may take that much.
+        self._room: dict[str, int] = {}
 
     def execute(self, sql: str, values: Sequence[SqlValue] = (), /) -> Cursor:
         raise MustWriteAlone

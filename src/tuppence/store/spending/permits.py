@@ -31,7 +31,7 @@ class Load(NamedTuple):
 
 
 def paused_until(db: Connection, model: str) -> float | None:
-    """Only a write that is alone sets a pause, so one that overlaps others need read it only once."""
+    """When a model's pause ends. Only an exclusive write sets one, so other transactions read it once."""
 
     def read() -> float | None:
         row = holding(db).execute("SELECT until FROM pauses WHERE model = ?", (model,)).fetchone()

@@ -29,11 +29,11 @@ CallFacts = tuple[Any, ...]
 def calls_in_order(db: Connection, selection: Selection) -> Iterable[CallFacts]:
     """Those whose usage and cost are known."""
     # A row's run has an id that starts with its batch's.
-    lane = (
+    call_group = (
         f"workflow, step, model, tier, substr(run_id, 1, 16) IN (SELECT id FROM batches), overhead = {REPLAY}"
     )
     hashes = "request_hash, prefix_hash, prefix_tokens, continued_tokens"
-    columns = f"{lane}, started_at, overhead, {hashes}, cost, extra_cost, {', '.join(TOKENS)}"
+    columns = f"{call_group}, started_at, overhead, {hashes}, cost, extra_cost, {', '.join(TOKENS)}"
     return select(db, columns, "calls", selection, "cost > 0 AND estimated = 0", order="started_at")
 
 

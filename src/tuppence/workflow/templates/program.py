@@ -8,7 +8,7 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, nodes
 from jinja2.visitor import NodeTransformer
 
 from tuppence.errors import StepError
-from tuppence.workflow.templates.sandbox import RenderLimits, Sandbox, allowance, as_json
+from tuppence.workflow.templates.sandbox import RenderLimits, Sandbox, as_json, limits
 from tuppence.workflow.templates.syntax import LITERAL_BRACES, Tag, as_written
 from tuppence.workflow.values import FieldOfText, as_named, excess, listed
 
@@ -104,14 +104,14 @@ class Program:
                 values[variable] = as_named(name, lookup(name))
             except KeyError:
                 values[variable] = StrictUndefined(hint=f"there is no name '{name}'")
-        token = allowance.set(RenderLimits())
+        token = limits.set(RenderLimits())
         try:
             if self._lone:
                 result = vars(self._template.make_module(values))["result"]
                 if problem := excess(result):
                     raise StepError(f"its value {problem}")
                 return as_json(result)
-            return allowance.get().charge(self._template.render(values))
+            return limits.get().charge(self._template.render(values))
         except Exception as error:  # whatever an expression raises is the template's fault
             kind, cause = StepError, str(error).replace("'NoneType'", "null")
             if isinstance(error, FieldOfText):
@@ -121,7 +121,7 @@ class Program:
             written = " ... ".join(part.written for part in self._parts if isinstance(part, Tag))
             raise kind(f"cannot render `{written[:120]}`: {cause}") from None
         finally:
-            allowance.reset(token)
+            limits.reset(token)
 
 
 def _fields_of(node: nodes.Node) -> tuple[nodes.Node, list[str]]:

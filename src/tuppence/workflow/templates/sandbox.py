@@ -81,7 +81,7 @@ class RenderLimits:
             yield member
 
 
-allowance: ContextVar[RenderLimits] = ContextVar("allowance")
+limits: ContextVar[RenderLimits] = ContextVar("allowance")
 
 
 def _result_size(name: str, value: Any, args: list[Any]) -> float:
@@ -129,20 +129,20 @@ def _bounded(name: str, function: Callable[..., object]) -> Callable[..., object
         elif name in LIST_FILTERS and value is None:
             value = []
         elif name in LIST_FILTERS and name not in _NO_SPLIT and isinstance(value, str):
-            allowance.get().check(MEMBER_SIZE * len(value))
+            limits.get().check(MEMBER_SIZE * len(value))
         if name == "join" and not (args[1:] or options.get("attribute")):
             value = [_text(member) for member in value]
         if name in ("map", "reject", "rejectattr", "select", "selectattr"):
-            value = allowance.get().loop(value)
+            value = limits.get().loop(value)
         if name == "sum" and not isinstance(options.get("start", args[1] if args[1:] else 0), int | float):
             raise StepError("`sum` adds numbers only")
-        allowance.get().check(_result_size(name, value, [*args, *options.values()]))
+        limits.get().check(_result_size(name, value, [*args, *options.values()]))
         result = function(*given[:first], value, *args, **options)
         if isinstance(result, Iterator):
             result = list(result)
         if name in ("default", "first", "last", "max", "min"):  # these only pick, and make nothing
             return result
-        return allowance.get().charge(str(result) if isinstance(result, str) else result)
+        return limits.get().charge(str(result) if isinstance(result, str) else result)
 
     return bounded
 
@@ -205,13 +205,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
             self.tests[name] = _for_numbers(name, self.tests[name])
         self.filters["d"] = self.filters["default"]
         # Taking the context keeps Jinja from running these while it compiles.
-        self.filters["_text"] = pass_context(lambda _, value: allowance.get().charge(_text(value)))
-        self.filters["_charge"] = pass_context(lambda _, value: allowance.get().charge(value))
+        self.filters["_text"] = pass_context(lambda _, value: limits.get().charge(_text(value)))
+        self.filters["_charge"] = pass_context(lambda _, value: limits.get().charge(value))
         self.filters["_slice"] = pass_context(
-            lambda _, value, *ends: None if value is None else allowance.get().charge(value[slice(*ends)])
+            lambda _, value, *ends: None if value is None else limits.get().charge(value[slice(*ends)])
         )
         self.filters["_factor"] = pass_context(lambda _, value: as_factor(value))
-        self.filters["_loop"] = pass_context(lambda _, value: allowance.get().loop(value))
+        self.filters["_loop"] = pass_context(lambda _, value: limits.get().loop(value))
 
     def getitem(self, obj: object, argument: Any) -> object:
         if isinstance(obj, Undefined):
@@ -235,13 +235,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
     ) -> object:
         name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
         if name == "join" and args:
-            allowance.get().check(_result_size(name, args[0], [owner]))
+            limits.get().check(_result_size(name, args[0], [owner]))
         elif isinstance(owner, str):
-            allowance.get().check(_result_size(name, owner, list(args)))
+            limits.get().check(_result_size(name, owner, list(args)))
         result = context.call(function, *args, **options)
         if name == "get":
             return result
-        return allowance.get().charge(list(result) if name in METHODS[Mapping] else result)
+        return limits.get().charge(list(result) if name in METHODS[Mapping] else result)
 
     def call_binop(self, context: Context, operator: str, left: object, right: object) -> object:
         if isinstance(left, int) and isinstance(right, int):
@@ -250,9 +250,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 raise StepError(_TOO_LONG)
         elif operator == "*":
             times, repeated = (left, right) if isinstance(left, int) else (right, left)
-            allowance.get().check(times * size_of(repeated) if isinstance(times, int) else 0)
+            limits.get().check(times * size_of(repeated) if isinstance(times, int) else 0)
         elif operator == "%" and isinstance(left, str):
-            allowance.get().check(
+            limits.get().check(
                 _result_size("format", left, list(right) if isinstance(right, tuple) else [right])
             )
-        return allowance.get().charge(super().call_binop(context, operator, left, right))
+        return limits.get().charge(super().call_binop(context, operator, left, right))
