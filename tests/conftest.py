@@ -81,6 +81,7 @@ NOT_QUICK = (
     "tests/cluster/",
     "tests/gate/student/test_runs.py",
     "tests/server/gateway/test_student.py",
+    "tests/released/test_desk.py",
     "tests/optimize/study/test_moves.py::test_a_student",
     "tests/providers/test_local.py",
     "tests/providers/test_ollama.py",
