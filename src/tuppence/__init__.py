@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tuppence.tracing.tracer import Tracer
     from tuppence.workflow.definition import Agent, Tool
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Agent",
