@@ -199,6 +199,21 @@ def test_both_bill_a_400_that_rejects_what_the_model_wrote(store, tracer, mode, 
     assert bool(calls(store)) == fault(APIS["chat"][0], answer).billed == billed
 
 
+def test_a_400_whose_body_breaks_off_is_free_and_is_not_read_before_the_app_does(store, tracer):
+    def body():
+        yield b'{"error": '
+        raise httpx2.ReadError("cut")
+
+    http = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(400, content=body())))
+    tracer.wrap(openai.OpenAI(api_key=KEY, base_url="http://127.0.0.1/v1", http_client=http))
+    request = http.build_request("POST", "http://127.0.0.1/v1/chat/completions", json={"model": "gpt-4o"})
+    response = http.send(request, stream=True)
+    with pytest.raises(httpx2.ReadError):
+        response.read()
+    tracer.flush()
+    assert (calls(store), rows(store, "SELECT error FROM spans")) == ([], [("400",)])
+
+
 def test_hiding_the_usage_leaves_every_other_byte_however_the_stream_is_cut(store, tracer):
     first = b'data: {"id": "r1", "choices": [{"index": 0, "delta": {"content": "one"}}]}\r\n\r\n'
     second = b'data:{"choices": [{"index": 1, "delta": {"content": "two"}}]}\n\n'

@@ -37,7 +37,6 @@ if TYPE_CHECKING:  # an app's own client may be httpx's, which has the same meth
 _SDKS = ("openai.", "anthropic.", "google.genai.")
 _STREAMING = re.compile(r"(?::\w+|-with-response-stream)$")  # how Google and Bedrock are asked for a stream
 _NAMES_USAGE = re.compile(rb"stream_options|include_usage")
-_BAD_REQUEST = 400  # its body is read at once, since only that shows whether it is billed
 
 
 class Watcher:
@@ -85,8 +84,6 @@ class Watcher:
                 response = send(call.request, **options)
                 if call.may_refuse_usage(response) and _NAMES_USAGE.search(response.read()):
                     response = send(call.unchanged(), **options)
-                if response.status_code == _BAD_REQUEST:
-                    response.read()
             call.answered(response)
             return response
 
@@ -97,8 +94,6 @@ class Watcher:
                 response = await send(call.request, **options)
                 if call.may_refuse_usage(response) and _NAMES_USAGE.search(await response.aread()):
                     response = await send(call.unchanged(), **options)
-                if response.status_code == _BAD_REQUEST:
-                    await response.aread()
             call.answered(response)
             return response
 
@@ -168,7 +163,7 @@ class _Call:
         self._gateway_call: str | None = None
         self._framing: Framing | None = None  # for a streamed reply
         self._whole = bytearray()  # for any other
-        self._hides_usage = self._awaiting_chunk = False
+        self._hides_usage = self._awaiting_chunk = self._bad_request = False
         options = as_object(body.get("stream_options"))
         streams_chat = body.get("stream") and request.url.path.endswith("/chat/completions")
         signed = request.headers.get("authorization", "").startswith("AWS4-")  # so its body must not change
@@ -223,11 +218,10 @@ class _Call:
             self._span.set_attributes({names.ANSWERED_BY: "cache"})
         elif response.headers.get("x-tuppence-answered-by") == "student":  # it has no usage to estimate
             self._span.set_attributes({names.ANSWERED_BY: "student"})
-        if response.status_code >= 300:
-            body: Json = None
-            with contextlib.suppress(*GARBLED):
-                body = json.loads(response.content) if response.status_code == _BAD_REQUEST else None
-            self.finish(str(response.status_code), billed=self._is_billed(response.status_code, body))
+        if response.status_code == 400 and self._readable:  # only its body shows whether it is billed
+            self._bad_request, self._framing = True, None
+        if response.status_code >= 300 and not self._bad_request:
+            self.finish(str(response.status_code), billed=self._is_billed(response.status_code))
         elif not self._readable:
             self.finish()
         elif response.is_closed:
@@ -245,7 +239,11 @@ class _Call:
         if not self._readable:
             self._span.end(error)
             return
-        if self._framing:  # a copy reads the last event, since the app may go on reading from this one
+        if self._bad_request:
+            error, billed = "400", False
+            with contextlib.suppress(*GARBLED):
+                billed = self._is_billed(400, json.loads(self._whole))
+        elif self._framing:  # a copy reads the last event, since the app may go on reading from this one
             for data, _ in Framing().feed(self._framing.unfinished + b"\n\n"):
                 self._reply.read_event(data)
             billed = billed and self._is_billed(self._framing.refused_with)
