@@ -9,6 +9,7 @@ import os
 import shutil
 import sqlite3
 import sys
+import time
 from dataclasses import asdict
 from pathlib import Path
 
@@ -47,7 +48,7 @@ steps:
     model: {{teacher: default, agreement: 0.8}}
     output_schema: {json.dumps(students.SCHEMA)}
 """,
-    "answer": "steps: [{id: reply, model: cached}]",
+    "answer": "daily_budget: 5\nsteps: [{id: reply, model: cached}]",
     "later": "steps: [{id: reply, model: slow, for_each: input}]",
     "invoices": """
 notify: {url_env: DESK_WEBHOOK}
@@ -63,7 +64,11 @@ steps:
 }
 GATEWAY = """
 gateway: {models: [default, cached], capture: true}
-budgets: [{name: trial, limit: 0.01, per: total, each: user}]
+budgets:
+  - {name: trial, limit: 0.01, per: total, each: user}
+  - {limit: 5, per: day}
+  - {limit: 5, per: week, each: key}
+  - {limit: 5, per: month, where: {key: bot}}
 """
 FILES = {
     **{f"{id}.yaml": f"id: {id}\n{steps}{MODELS}" for id, steps in WORKFLOWS.items()},
@@ -122,6 +127,7 @@ def shown():
         *(["show", run] for run in ("paid", "repeated", "invoice", "corrected", "queued")),
         *(["costs", "--by", by] for by in ("workflow", "key", "user")),
         ["budgets", "--config", "gateway.yaml"],
+        ["budgets", "answer.yaml"],
         ["feedback", "paid"],
         ["keys", "list"],
         ["students"],
@@ -173,7 +179,11 @@ def main():
         _workflows()
         kept = _apps()
         command("run", "later.yaml", "--input-json", '["a", "b"]', "--run-id", "queued", code=3)
-        kept |= {"jobs": [asdict(job) | {"headers": {}} for job in server.jobs], "shown": shown()}
+        kept |= {
+            "at": time.time(),
+            "jobs": [asdict(job) | {"headers": {}} for job in server.jobs],
+            "shown": shown(),
+        }
         command("run", "hurry.yaml", "--run-id", "overdue", code=3)
     close_idle()
     with contextlib.closing(sqlite3.connect("desk.db", isolation_level=None)) as db:

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from pydantic import TypeAdapter
 
 from tests.released import desk
 from tests.released.desk import chat, result
@@ -22,7 +23,13 @@ from tests.support.jobs import Job, nothing_is_left
 from tests.support.keys import bearer
 from tests.support.server import serving
 from tests.support.studies import command
+from tuppence.gate.student.learner import Learner, TrainedState
+from tuppence.gate.student.tally import StudentTally
+from tuppence.money import to_usd
+from tuppence.store import students as stored_students
 from tuppence.store.database.migrations import MIGRATIONS
+from tuppence.store.spending import accounts
+from tuppence.store.spending.accounts import Account
 from tuppence.store.store import open_store
 
 pytestmark = pytest.mark.databases("sqlite", "postgres")
@@ -77,8 +84,15 @@ def test_today_s_format_has_a_stored_row_in_every_table(tmp_path):
     assert tables - filled == SHORT_LIVED
 
 
-def test_the_commands_show_all_that_they_showed(kept):
+def test_the_commands_show_all_that_they_showed(kept, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: kept["at"])  # so that the budgets are in the same periods
     assert as_much_as(kept["shown"], desk.shown()) == kept["shown"]
+
+
+def test_a_run_s_budget_remembers_what_the_run_has_spent():
+    with open_store() as store:
+        balance = store.read_sync(lambda db: accounts.balance(db, Account.of_run("invoice", None)))
+    assert to_usd(balance.spent) == result("show", "invoice")["cost_usd"] > 0
 
 
 def test_the_cache_answers_a_workflow(provider):
@@ -142,3 +156,20 @@ def test_a_student_answers_from_what_it_has_learnt(provider, repeatable_students
     run = result("run", "sort.yaml", "--input-json", json.dumps(texts))
     assert [each["intent"] for each in run["output"]] == [*map(students.intent_of, texts)]
     assert len(provider.requests) < 10
+
+
+def test_a_student_s_tally_loses_no_field():
+    [(stored,)] = query("SELECT tally FROM students")
+    adapter, then = TypeAdapter(StudentTally), json.loads(stored)
+    assert as_much_as(then, json.loads(adapter.dump_json(adapter.validate_json(stored)))) == then
+
+
+def test_a_student_s_examples_are_those_that_it_would_make_today():
+    [(id,)] = query("SELECT id FROM students")
+    with open_store() as store:
+        trained = TrainedState.of(store.read_sync(lambda db: stored_students.classifier(db, id)))
+    learner = Learner(None)
+    made = (learner.read(text, trained.templates).example(0, {}, False) for text in students.messages(100))
+    today = {(example.input, len(example.vector), example.words) for example in made}
+    stored = query("SELECT input, length(vector), words FROM student_examples")
+    assert len(stored) > 30 and set(stored) <= today

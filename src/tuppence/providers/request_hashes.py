@@ -1,6 +1,6 @@
 """Hashes that two requests share if a model cannot tell them apart. The cache's keys are made of these.
 
-Unlike the journal's replay hash they may change between releases, which only empties the cache.
+Changing them would lose every cached answer, so they must stay the same from one release to the next.
 """
 
 import hashlib
