@@ -11,7 +11,7 @@ from tuppence.agents import attachments, structured, written_calls
 from tuppence.agents.binding import BoundTool
 from tuppence.agents.functions import jsonable
 from tuppence.agents.host import Asker, HostAttempt
-from tuppence.agents.reuse_hints import outlook_of
+from tuppence.agents.reuse_hints import reuse_hint_for
 from tuppence.agents.student_question import AgentQuestion
 from tuppence.agents.tools import Toolbox
 from tuppence.errors import StepError
@@ -57,7 +57,7 @@ class Agents:
         messages = opening(agent, instructions, self.step.run.history, prompt)
         messages = await attachments.attached(self.attempt, messages, files)
         tools = await self.toolbox.bind(agent.tools or ())
-        reuse_hint = outlook_of(self.step, agent, messages, memory_window(agent), templated, input)
+        reuse_hint = reuse_hint_for(self.step, agent, messages, memory_window(agent), templated, input)
         question = _Question(self, agent, messages, tools, reuse_hint)
         student = partial(
             self.attempt.ask_student, AgentQuestion(agent, messages, templated, input, question.read)

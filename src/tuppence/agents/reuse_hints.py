@@ -9,7 +9,7 @@ from tuppence.workflow.definition import Agent
 from tuppence.workflow.templates import fixed_start
 
 
-def outlook_of(
+def reuse_hint_for(
     step: HostStep, agent: Agent, opening: Sequence[Message], window: int, templated: bool, input: object
 ) -> ReuseHint:
     """For an agent's first call. `input` is the template of its prompt, if that has one."""

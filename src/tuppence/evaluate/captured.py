@@ -60,7 +60,7 @@ class CapturedRequest:
         is_translated = not isinstance(reply, ForwardedReply)
         return with_bare_json(reply) if wants_json and is_translated and not reply.tool_calls else reply
 
-    def violation(self, spec: ModelSpec) -> str | None:
+    def why_unfit(self, spec: ModelSpec) -> str | None:
         """Why the gateway could not send it to a model."""
         api = self.request.api
         if not can_take(spec, api):

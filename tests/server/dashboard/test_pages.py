@@ -22,7 +22,7 @@ from tuppence.engine.stored import cancel
 from tuppence.providers.protocol import ModelError
 from tuppence.server import dashboard
 from tuppence.server.dashboard.pages import NAVIGATION
-from tuppence.server.dashboard.timeline import story_of
+from tuppence.server.dashboard.timeline import timeline_of
 from tuppence.status import Status
 from tuppence.store.database.location import without_secrets
 from tuppence.store.history import runs
@@ -273,7 +273,7 @@ def test_a_page_shows_no_event_that_its_own_read_cannot_see():
     run_id = flow({"id": "ask", "approval": "Go?"}).run_sync().run_id
 
     def status(db):
-        with story_of(db, runs.get(db, run_id)) as timeline:
+        with timeline_of(db, runs.get(db, run_id)) as timeline:
             return timeline.progress.status
 
     def overtaken(db):

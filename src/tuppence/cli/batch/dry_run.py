@@ -3,7 +3,7 @@
 from tuppence.batch.batch import Batch
 from tuppence.cli.terminal import cost, counted, one_line, say, say_json, table, warn
 from tuppence.costs.estimate import typical
-from tuppence.costs.estimate.forecast import Forecast, Levers, forecast, precedent_of
+from tuppence.costs.estimate.forecast import Forecast, Levers, forecast, past_runs_of
 from tuppence.costs.estimate.typical import PastRuns
 from tuppence.engine.start import refuse_unpriced
 from tuppence.json_types import Json, JsonObject
@@ -19,7 +19,7 @@ def show_forecast(batch: Batch, definition: Definition, db: str | None, as_json:
     done, past = set[int](), PastRuns()
     if exists(db):
         with open_store(db) as store:
-            done, past = store.read_sync(lambda tx: (batch.look(tx), precedent_of(tx, definition)))
+            done, past = store.read_sync(lambda tx: (batch.look(tx), past_runs_of(tx, definition)))
     tally = batch.tally
     if tally.budget is not None:
         refuse_unpriced(definition)

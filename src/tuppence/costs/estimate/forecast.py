@@ -150,7 +150,7 @@ class _Sample:
             self.kept[place] = row
 
 
-def precedent_of(db: Connection, definition: Definition) -> PastRuns:
+def past_runs_of(db: Connection, definition: Definition) -> PastRuns:
     """A version that differs only in what it may spend, or in the ways to save, counts as the same."""
     rows: Sequence[runs.RunRow] = [*recent_runs(db, definition, True), *recent_runs(db, definition, False)]
     version = version_of(definition)

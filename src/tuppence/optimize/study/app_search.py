@@ -82,10 +82,10 @@ class AppSearch(StepSearch):
         self, option: Option, rows: RowSet | None = None, alone: bool = True
     ) -> MeasuredOption | None:
         requests = [row.request for row in self._app_step.rows if row.request]
-        if violations := [why for each in requests if (why := violation(self._definition, option.ref, each))]:
+        if reasons := [why for each in requests if (why := why_unfit(self._definition, option.ref, each))]:
             self._note(
-                f"{option.name} was not tried, as it cannot take {len(violations):,} of the "
-                f"{len(self._app_step.rows):,} requests: {violations[0]}"
+                f"{option.name} was not tried, as it cannot take {len(reasons):,} of the "
+                f"{len(self._app_step.rows):,} requests: {reasons[0]}"
             )
             return None
         found = await super()._try(option, rows, alone or not self._current)
@@ -112,8 +112,8 @@ def variant_on(models: Definition, model: ModelRef) -> Variant:
     return Variant(changed(with_budgets(built, models.every_budget), id=models.id))
 
 
-def violation(models: Definition, model: ModelRef, request: CapturedRequest) -> str | None:
-    return next(filter(None, map(request.violation, models_behind(models, model))), None)
+def why_unfit(models: Definition, model: ModelRef, request: CapturedRequest) -> str | None:
+    return next(filter(None, map(request.why_unfit, models_behind(models, model))), None)
 
 
 def _current_model(models: Definition, step: AppStep) -> ModelSpec | None:

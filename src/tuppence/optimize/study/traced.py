@@ -16,7 +16,7 @@ from tuppence.evaluate.request_replays import STEP, RequestReplays
 from tuppence.evaluate.samples import REPEATED, Sample
 from tuppence.files.file import has_media
 from tuppence.optimize.study import findings
-from tuppence.optimize.study.app_search import MAX_TURNS, AppSearch, AppStep, TracedRow, variant_on, violation
+from tuppence.optimize.study.app_search import MAX_TURNS, AppSearch, AppStep, TracedRow, variant_on, why_unfit
 from tuppence.optimize.study.check_order import check_order, why_not
 from tuppence.optimize.study.measures import Trial, best_bound, checked, figures, rows_needed
 from tuppence.optimize.study.options import Option
@@ -202,10 +202,8 @@ class TracedStudy:
         if request := request_of(call, model, attributes):
             if traces.was_passed_over(db, call):
                 raise NotCovered("a router passed over their answers")
-            if all(
-                violations := [violation(self._models, name, request) for name in self._settings.candidates]
-            ):
-                raise UnsupportedCall(f"no candidate can take them: {violations[0]}")
+            if all(reasons := [why_unfit(self._models, name, request) for name in self._settings.candidates]):
+                raise UnsupportedCall(f"no candidate can take them: {reasons[0]}")
             sample, answer = self._replays.sample_of(request), request.answer()
         elif has_media(call.content["input"]):
             raise UnsupportedCall(

@@ -121,7 +121,7 @@ def _plain_parameters(body: ChatBody) -> None:
         tool["function"]["parameters"] = schemas.plain(tool["function"]["parameters"])
 
 
-_AMENDMENTS = (
+_WORKAROUNDS = (
     # A server that only finds the limit too large might ignore it under the other name.
     Workaround(
         _rename_limit,
@@ -166,7 +166,7 @@ def with_workarounds(body: ChatBody, workarounds: Iterable[Workaround]) -> ChatB
 
 def workaround_for(refusal: str, body: ChatBody) -> Workaround | None:
     """The first that the refusal asks for, and that would change this body."""
-    asked = (workaround for workaround in _AMENDMENTS if workaround.answers(refusal))
+    asked = (workaround for workaround in _WORKAROUNDS if workaround.answers(refusal))
     return next(
         (workaround for workaround in asked if with_workarounds(deepcopy(body), [workaround]) != body), None
     )

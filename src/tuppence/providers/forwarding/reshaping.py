@@ -1,6 +1,6 @@
 """A stream as the document that its provider would have sent, and a document as the stream.
 
-Whatever is not known to have a place in the other form raises Unfaithful.
+Whatever is not known to have a place in the other form raises LossyConversion.
 """
 
 import json

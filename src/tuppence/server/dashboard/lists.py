@@ -5,7 +5,7 @@ from fastapi.responses import RedirectResponse
 
 from tuppence.server.dashboard import formats
 from tuppence.server.dashboard.pages import Visit
-from tuppence.server.dashboard.timeline import ShownApproval, story_of
+from tuppence.server.dashboard.timeline import ShownApproval, timeline_of
 from tuppence.status import Status
 from tuppence.store import activity
 from tuppence.store.history.runs import RunRow, find
@@ -59,7 +59,7 @@ def approvals(visit: Visit) -> Response:
     decided = [row for id in {key[0] for key in shown} - listed.keys() if (row := find(visit.db, id))]
     inbox: list[tuple[RunRow, ShownApproval, int]] = []  # the last is how many more its run has
     for row in (*listed.values(), *decided):
-        with story_of(visit.db, row) as timeline:
+        with timeline_of(visit.db, row) as timeline:
             waiting = [asked for asked in timeline.requests(visit.db) if asked.open]
             here = timeline.still_shown(visit.db, waiting[:REQUESTS], shown)
             inbox += [(row, asked, len(waiting[REQUESTS:])) for asked in here]

@@ -18,7 +18,7 @@ from tuppence.server.api.routing import key_name
 from tuppence.server.bodies import whole_body
 from tuppence.server.dashboard import documents, formats
 from tuppence.server.dashboard.pages import NotFound, Visit
-from tuppence.server.dashboard.timeline import ShownApproval, story_of
+from tuppence.server.dashboard.timeline import ShownApproval, timeline_of
 from tuppence.server.dashboard.value_form import MAX_FIELDS, ValueForm
 from tuppence.server.replies import json_reply
 from tuppence.server.service import Service
@@ -58,7 +58,7 @@ class Reviewers:
 
 def page(visit: Visit) -> Response:
     browser, reviewers = _browser(visit), visit.request.app.state.reviewers
-    with story_of(visit.db, runs.get(visit.db, visit.id)) as timeline:
+    with timeline_of(visit.db, runs.get(visit.db, visit.id)) as timeline:
         run, asked = timeline.row, _named(timeline.requests(visit.db), visit.text("request"))
         shown = documents.under_review(visit.db, timeline, asked)
     if asked.open and visit.may(f"/runs/{run.id}/correct"):
@@ -111,7 +111,7 @@ async def correct(request: Request) -> Response:
     run_id = request.path_params["id"]
 
     def read(db: Connection) -> tuple[ShownApproval, ValueForm | None, object]:
-        with story_of(db, admission.served_run(db, run_id, service.workflows)) as timeline:
+        with timeline_of(db, admission.served_run(db, run_id, service.workflows)) as timeline:
             asked = _named(timeline.requests(db), typed.get("step", ""))
         if not (asked.edit and any(name.startswith("/") for name in typed)):
             return asked, None, None
@@ -151,7 +151,7 @@ def _last(visit: Visit) -> tuple[RunRow, ShownApproval, str] | None:
     run_id, _, id = visit.text("last").rpartition("/")
     if not (run_id and (row := runs.find(visit.db, run_id))):
         return None
-    with story_of(visit.db, row) as timeline:
+    with timeline_of(visit.db, row) as timeline:
         asked = _named(timeline.requests(visit.db), id)
         shown = documents.under_review(visit.db, timeline, asked)
     return (row, asked, shown[0].name if shown else row.id) if asked.decision else None
@@ -179,7 +179,7 @@ def _queue(visit: Visit) -> Iterator[tuple[RunRow, ShownApproval]]:
 def _requests(visit: Visit, row: RunRow) -> list[ShownApproval]:
     if not visit.serves(row):
         return []
-    with story_of(visit.db, row) as timeline:
+    with timeline_of(visit.db, row) as timeline:
         return timeline.requests(visit.db)
 
 

@@ -20,7 +20,7 @@ from tuppence.events import (
 from tuppence.money import Money
 from tuppence.server.dashboard import documents, formats, graphs, resume_options, waterfall
 from tuppence.server.dashboard.pages import FEEDBACK, NotFound, Visit, attachment
-from tuppence.server.dashboard.timeline import RunTimeline, story_of
+from tuppence.server.dashboard.timeline import RunTimeline, timeline_of
 from tuppence.status import Status
 from tuppence.store import activity
 from tuppence.store.history import runs
@@ -65,7 +65,7 @@ class PanelEntry:
 
 
 def page(visit: Visit) -> Response:
-    with story_of(visit.db, runs.get(visit.db, visit.id)) as timeline:
+    with timeline_of(visit.db, runs.get(visit.db, visit.id)) as timeline:
         selected = visit.text("step") or ("" if visit.text("panel") else _failed_step(timeline))
         places = _places(timeline)
         if selected and selected not in places and selected not in timeline.progress.steps:

@@ -171,16 +171,16 @@ def _without_texts(event: e.BaseEvent) -> e.BaseEvent:
     return event
 
 
-_stories: dict[tuple[str, float], RunTimeline] = {}
+_timelines: dict[tuple[str, float], RunTimeline] = {}
 _lock = threading.Lock()
 
 
 @contextlib.contextmanager
-def story_of(db: Connection, row: RunRow) -> Iterator[RunTimeline]:
+def timeline_of(db: Connection, row: RunRow) -> Iterator[RunTimeline]:
     """It is taken out of the cache while in use, so that no two threads share one."""
     key = (row.id, row.created_at)
     with _lock:
-        timeline = _stories.pop(key, None)
+        timeline = _timelines.pop(key, None)
     if not timeline or timeline.is_ahead_of(db, row.id):
         timeline = RunTimeline()
     timeline.catch_up(db, row)
@@ -190,6 +190,6 @@ def story_of(db: Connection, row: RunRow) -> Iterator[RunTimeline]:
     if timeline.unsettled.lost:  # their events are still to come, and would be counted again
         return
     with _lock:
-        _stories[key] = timeline
-        while len(_stories) > _KEPT or sum(len(kept.times) for kept in _stories.values()) > _KEPT_STEPS:
-            del _stories[next(iter(_stories))]
+        _timelines[key] = timeline
+        while len(_timelines) > _KEPT or sum(len(kept.times) for kept in _timelines.values()) > _KEPT_STEPS:
+            del _timelines[next(iter(_timelines))]
