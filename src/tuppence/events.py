@@ -142,9 +142,10 @@ class BaseEvent:
         return f"{type(self).__name__}({vars(self)})"
 
     def to_data(self) -> dict[str, Any]:
-        data, values = {}, self.__dict__
+        data = {}
         for name, stored, default in self._fields:
-            if (value := values[name]) is not default and (value or default is None or default is _REQUIRED):
+            value = getattr(self, name)
+            if value is not default and (value or default is None or default is _REQUIRED):
                 data[stored] = value
         return data
 

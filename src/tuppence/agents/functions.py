@@ -62,7 +62,7 @@ def jsonable(value: object, files: list[File] | None = None) -> Json:
 
 
 def jsonable_object(values: Mapping[str, object]) -> JsonObject:
-    stored = jsonable(dict(values))
+    stored = jsonable(dict(values)) if values else {}
     assert isinstance(stored, dict)
     return stored
 

@@ -46,7 +46,7 @@ class RunContext:
         self.recorded = Recordings()
         self.job_calls: JobCalls | None = None  # only once a call has gone into a batch job
         self.pool: str | None = None
-        self.notify: list[Recipient] = []
+        self.notify: Sequence[Recipient] = ()
         self.earlier: EarlierRun | None = None
         self.key_name: str | None = None  # of the client that asked for it
         self.revised = False  # it goes on with a newer definition than the stored one

@@ -1,6 +1,7 @@
 """What a run tells the webhooks of `notify`. A replay tells them nothing."""
 
 import time
+from collections.abc import Sequence
 
 from tuppence.engine.progress import Progress
 from tuppence.events import ApprovalRequested
@@ -18,7 +19,7 @@ def recipients(definition: Definition, progress: Progress) -> list[Recipient]:
 
 
 def approval_waits(
-    db: Connection, to: list[Recipient], run_id: str, path: str, asked: ApprovalRequested
+    db: Connection, to: Sequence[Recipient], run_id: str, path: str, asked: ApprovalRequested
 ) -> None:
     row, question = runs.get(db, run_id), shortened(asked.text.strip())
     lines = [f"{row.workflow}: {path} waits for approval.", question, f"tuppence approve {run_id} {asked.id}"]
@@ -41,7 +42,7 @@ def approval_waits(
 
 
 def run_failed(
-    db: Connection, to: list[Recipient], run_id: str, error: str | None, is_final: bool = False
+    db: Connection, to: Sequence[Recipient], run_id: str, error: str | None, is_final: bool = False
 ) -> None:
     """A failure that `is_final` comes again at each resume, with nothing tried, and is told of only once."""
     row, error = runs.get(db, run_id), shortened(error or "")

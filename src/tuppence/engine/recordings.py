@@ -10,6 +10,7 @@ from tuppence.events import (
     Entry,
     Routed,
     StepFinished,
+    StepStarted,
     StudentPassed,
     ToolFinished,
     Warned,
@@ -33,6 +34,8 @@ class Recordings:
 
     def apply(self, entry: Entry) -> None:
         path, event = entry.step, entry.event
+        if isinstance(event, StepStarted):  # by far the commonest of those that leave nothing here
+            return
         if isinstance(event, (AttemptFailed, StepFinished)):
             if key := event.dropped:
                 self._dropped.add((path, key))

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from functools import partial
 
 from tuppence.engine import budgets, crashes, notices, stopping
@@ -18,7 +18,7 @@ from tuppence.engine.outcome import Outcome
 from tuppence.engine.progress import Progress
 from tuppence.engine.resources import shared_resources
 from tuppence.engine.results import RunResult, result_of
-from tuppence.engine.start import Start, nano_budget
+from tuppence.engine.start import NewRun, Start, nano_budget
 from tuppence.engine.state.typed import StateType
 from tuppence.engine.steps.root import run_steps
 from tuppence.engine.stored import StoredRun, note_resume, revise
@@ -57,15 +57,12 @@ class Run:
         self._listeners = listeners_with(listener)
         self._stop_as: Status | None = None
         self._drain = Drain()
-        self._warnings: list[str] = []
+        self._warnings: Sequence[str] = ()
         self._steps: asyncio.Task[Outcome] | None = None
         self._leaving: asyncio.Future[Mail | None] | None = None
 
     async def start(self, definition: Definition, start: Start) -> RunResult:
-        row, created, *_ = new = start.rows(definition, Status.RUNNING)
-        journal, self.definition = self._open(row.id).journal, definition
-        journal.create(row, definition.frozen, new.join, self.on_creation)
-        journal.append("", created)
+        row = self._create(definition, start.rows(definition, Status.RUNNING))
         return await self._after_jobs(await self._execute(row))
 
     async def resume(
@@ -130,6 +127,12 @@ class Run:
                 self.progress = earlier
                 break
         return result
+
+    def _create(self, definition: Definition, new: NewRun) -> RunRow:
+        journal, self.definition = self._open(new.row.id).journal, definition
+        journal.create(new.row, definition.frozen, new.join, self.on_creation)
+        journal.append("", new.created)
+        return new.row
 
     def _open(self, run_id: str) -> RunContext:
         self.id = run_id
