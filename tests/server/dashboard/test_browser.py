@@ -274,7 +274,7 @@ def test_start_a_run_watch_it_approve_a_step_and_read_its_cost(page):
 def test_updates_keep_focus_typed_text_and_open_panels(page, server):
     page.goto(f"/runs/{started(server)}?step=draft")
     expect(page.locator(".request")).to_be_visible()
-    expect(page.locator(".node.running")).to_contain_text("review")
+    expect(page.locator(".node.running", has_text="review")).to_be_visible()
     call = page.locator("details.entry")
     call.locator("summary").click()
     page.get_by_label("Comment").press_sequentially("half a")
@@ -305,8 +305,9 @@ def test_the_inbox_changes_around_the_one_being_answered(page, server):
 
 def test_a_second_click_on_cancel_or_resume_does_not_undo_the_first(page, server):
     page.goto(f"/runs/{(run_id := started(server))}")
+    expect(page.locator(".request")).to_be_visible()  # or it could move the button as it arrives
     for button, status in (("Cancel run", "cancelled"), ("Resume", "running")):
-        expect(page.locator(".node.running, .node.cancelled")).to_contain_text("review")
+        expect(page.locator(".node.running, .node.cancelled", has_text="review")).to_be_visible()
         page.mouse.dblclick(*(spot := centre(page.get_by_role("button", name=button))))
         expect(page.locator("#status")).to_have_text(status)
         assert page.evaluate("([x, y]) => document.elementFromPoint(x, y).closest('button')", spot) is None
