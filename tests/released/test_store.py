@@ -108,6 +108,13 @@ def test_a_batch_goes_on_after_its_finished_rows(model):
     assert [request.prompt for request in model.requests] == ["Count 3"]
 
 
+def test_a_batch_is_known_to_be_from_format_1_until_it_runs_again(released, model):
+    marked = "SELECT count(*) FROM batches WHERE version_before_upgrade = version"
+    assert query(marked) == [(int(released.stem.endswith("-1")),)]
+    command("batch", "count.yaml", "rows.csv", "--out", "out.csv", "--limit", 4)
+    assert query(marked) == [(0,)]
+
+
 def test_traces_reports_and_runs_are_served():
     with serving() as server:
         [listed] = server.http.get("/v1/traces").json()["traces"]

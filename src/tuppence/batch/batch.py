@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from tuppence.batch import earlier_runs, register, row_files
+from tuppence.batch import earlier_runs, register, row_files, upgrade
 from tuppence.batch.columns import columns_of_files, columns_of_numbers, columns_read
 from tuppence.batch.dispatch import Dispatcher
 from tuppence.batch.job_rounds import JobRounds
@@ -174,6 +174,7 @@ class Batch:
         if self._settings.fresh or not found:
             return set()
         self.id, numbers = found.batch, range(1, self.tally.rows + 1)
+        self._refuse_repeats(db)
         self._count_spend(db)
         self.tally.budget = self.tally.budget if self._cap is None else self._cap
         stored = ((n, runs.find(db, self._run_id(self._spool.entry(n)))) for n in numbers)
@@ -236,6 +237,7 @@ class Batch:
 
     async def _plan(self) -> None:
         def prepare(db: Connection) -> register.Changes | None:
+            self._refuse_repeats(db)
             ownership.charge_dead_holders(db)  # so that calls lost in a crash count as spent from the start
             if self._cap is not None:
                 accounts.set_limit(db, Account.of_pool(self.id), self._cap)
@@ -259,6 +261,9 @@ class Batch:
             )
         for text in self._noticed(changes, pruned):
             self._note(text)
+
+    def _refuse_repeats(self, db: Connection) -> None:
+        upgrade.refuse_repeats(db, self.id, self._version, self._definition, self._rows, self._spool)
 
     async def _look_up(self, numbers: range) -> int:
         """Learn where these rows stand. Returns how many had a run that is no longer stored."""

@@ -296,6 +296,17 @@ class Definition(Frozen):
         name = agent.name or (step.agent if isinstance(step.agent, str) else "default")
         return agent.model_copy(update={**own, "name": name})
 
+    def tool_named(self, ref: str | Tool | Agent) -> Tool | Agent:
+        if not isinstance(ref, str):
+            return ref
+        return self.tools.get(ref) or self.agents.get(ref) or self.tools[ref.partition(".")[0]]
+
+    def tools_behind(self, ref: str | Tool | Agent) -> Iterator[Tool | Agent]:
+        """Yields a tool. For an agent that is used as a tool, also yields that agent's own tools."""
+        yield (tool := self.tool_named(ref))
+        for inner in tool.tools or () if isinstance(tool, Agent) else ():
+            yield from self.tools_behind(inner)
+
     def walk(self) -> Iterator[tuple[str, Step, Definition]]:
         """Yields every step at any depth, with its place (`group/step`) and the workflow that it is in."""
         stack = [(step.id, step, self) for step in reversed(self.steps)]

@@ -1,6 +1,6 @@
 """The most that one question to an agent can cost, through routers, fallbacks and re-asks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tuppence.agents import loop
@@ -55,7 +55,7 @@ class AgentCost:
         self._schema = agent.output_schema.json if agent.output_schema else None
         self.models = list(models_behind(definition, agent.model))
         self._is_paid = not all(map(prices.is_free, self.models))
-        tools = [tool_named(definition, ref) for ref in agent.tools or ()]
+        tools = [definition.tool_named(ref) for ref in agent.tools or ()]
         self._tools = [tool for tool in tools if isinstance(tool, Tool)]
         self._helpers = [
             AgentCost(
@@ -163,12 +163,6 @@ class AgentCost:
         return self._agent.max_tokens or spec.output_limit
 
 
-def tool_named(definition: Definition, ref: str | Tool | Agent) -> Tool | Agent:
-    if not isinstance(ref, str):
-        return ref
-    return definition.tools.get(ref) or definition.agents.get(ref) or definition.tools[ref.partition(".")[0]]
-
-
 def _offer(definition: Definition, tool: Tool | Agent) -> ToolOffer:
     """As long as the real one. What an MCP server offers is known only once it runs."""
     name = "." * 64
@@ -177,21 +171,13 @@ def _offer(definition: Definition, tool: Tool | Agent) -> ToolOffer:
     return function_offer(name, tool, definition.folder) if tool.call else ToolOffer(name, "", {})
 
 
-def tools_behind(definition: Definition, ref: str | Tool | Agent) -> Iterator[Tool | Agent]:
-    """Yields a tool. For an agent that is used as a tool, also yields that agent's own tools."""
-    ref = tool_named(definition, ref)
-    yield ref
-    for inner in ref.tools or () if isinstance(ref, Agent) else ():
-        yield from tools_behind(definition, inner)
-
-
 def may_spend(definition: Definition, ref: str | Tool | Agent) -> bool:
     """Only a function that takes a `Context` can ask a model at the run's expense."""
     return any(
         not all(map(prices.is_free, models_behind(definition, tool.model)))
         if isinstance(tool, Agent)
         else tool.call and signature_of(tool.call.load(definition.folder)).context
-        for tool in tools_behind(definition, ref)
+        for tool in definition.tools_behind(ref)
     )
 
 

@@ -8,7 +8,7 @@ from tuppence.agents.loop import memory_window
 from tuppence.costs.estimate import rendering
 from tuppence.costs.estimate import sizes as s
 from tuppence.costs.estimate.attached import attached
-from tuppence.costs.estimate.calls import AgentCost, may_spend, tools_behind
+from tuppence.costs.estimate.calls import AgentCost, may_spend
 from tuppence.costs.estimate.sizes import Size, Unknowns
 from tuppence.engine.state.typed import StateType
 from tuppence.files import references
@@ -249,4 +249,4 @@ def _write(at: WalkScope, name: str, value: Size) -> None:
 
 
 def _asks_approval(at: WalkScope, ref: str | Tool | Agent) -> bool:
-    return any(isinstance(tool, Tool) and tool.approval for tool in tools_behind(at.definition, ref))
+    return any(isinstance(tool, Tool) and tool.approval for tool in at.definition.tools_behind(ref))

@@ -338,6 +338,11 @@ CREATE TABLE refusals (
 )
 """
 
+_UPGRADED_BATCHES = """
+ALTER TABLE batches ADD COLUMN version_before_upgrade TEXT;
+UPDATE batches SET version_before_upgrade = version
+"""
+
 _FORMAT_2 = (
     _HOLD_OWNERS,
     _UNITS,
@@ -358,6 +363,7 @@ _FORMAT_2 = (
     _PRUNED,
     _SESSIONS,
     _REFUSALS,
+    _UPGRADED_BATCHES,
 )
 
 MIGRATIONS = [";".join((_RUNS, _TRACES, _BATCHES, _DASHBOARD, _CLUSTER, _REPORTS)), ";".join(_FORMAT_2)]

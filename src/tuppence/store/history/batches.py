@@ -88,8 +88,18 @@ def release(db: Connection, batch: str, owner: Owner) -> None:
 def swap_hashes(db: Connection, batch: str, version: str, content: str) -> tuple[str | None, str | None]:
     """Store the hashes of the workflow and of the rows, and return those of last time."""
     before = db.execute("SELECT version, content FROM batches WHERE id = ?", (batch,)).fetchone()
-    db.execute("UPDATE batches SET version = ?, content = ? WHERE id = ?", (version, content, batch))
+    db.execute(
+        "UPDATE batches SET version = ?, content = ?, version_before_upgrade = NULL WHERE id = ?",
+        (version, content, batch),
+    )
     return before[0], before[1]
+
+
+def version_before_upgrade(db: Connection, batch: str) -> str | None:
+    """The hash of the workflow, if the batch last ran when the store had format 1."""
+    query = "SELECT version_before_upgrade FROM batches WHERE id = ?"
+    version: str | None = db.execute(query, (batch,)).fetchone()[0]
+    return version
 
 
 def rows(db: Connection, batch: str, up_to: int = 2**62) -> Iterator[BatchRow]:
