@@ -23,12 +23,14 @@ from tests.support.jobs import Job, nothing_is_left
 from tests.support.keys import bearer
 from tests.support.server import serving
 from tests.support.studies import command
+from tuppence.gate.queueing import spec_of
 from tuppence.gate.student.learner import Learner, TrainedState
 from tuppence.gate.student.tally import StudentTally
 from tuppence.money import to_usd
+from tuppence.providers.registry import limit_key
 from tuppence.store import students as stored_students
 from tuppence.store.database.migrations import MIGRATIONS
-from tuppence.store.spending import accounts
+from tuppence.store.spending import accounts, jobs
 from tuppence.store.spending.accounts import Account
 from tuppence.store.store import open_store
 
@@ -107,11 +109,27 @@ def test_an_eval_is_compared_with_the_last(provider):
     assert (found["against"]["compared"], found["spent_usd"], provider.requests) == (3, 0, [])
 
 
+def test_an_eval_finds_the_replies_of_earlier_ones_by_their_runs_alone(provider):
+    command("prune", "--cache")
+    with open_store() as store:
+        store.write_sync(lambda db: db.execute("DELETE FROM evals"))
+    command("eval", "answer.yaml", "--data", "cases.csv", "--expected", "expected")
+    assert provider.requests == []
+
+
 def test_a_batch_job_is_collected_and_not_sent_again(provider):
     provider.end()
     run = result("resume", "queued")
     assert (run["output"], run["cost_basis"], provider.sizes) == (["A", "B"], "exact", [2])
     assert provider.live == [] and nothing_is_left()
+
+
+def test_a_batch_job_is_known_to_be_of_the_same_account(provider):
+    """Otherwise no server would look after it."""
+    [(id,)] = query("SELECT id FROM jobs")
+    with open_store() as store:
+        job = store.read_sync(lambda db: jobs.find(db, id))
+    assert limit_key(spec_of(job)) == job.route
 
 
 def test_a_value_that_waits_for_review_can_be_corrected(provider):
