@@ -144,7 +144,7 @@ class BaseEvent:
     def to_data(self) -> dict[str, Any]:
         data = {}
         for name, stored, default in self._fields:
-            value = getattr(self, name)
+            value = getattr(self, name)  # to read `__dict__` would make a dictionary for every event
             if value is not default and (value or default is None or default is _REQUIRED):
                 data[stored] = value
         return data

@@ -1,5 +1,7 @@
 """A workbook that 0.1 read differently does not repeat its rows' side effects."""
 
+import shutil
+
 import pytest
 from openpyxl import Workbook
 
@@ -10,7 +12,7 @@ from tuppence.errors import UsageError
 from tuppence.store.store import open_store
 from tuppence.testing import ScriptedModel
 
-REFUND = f"{__name__}:refund"
+REFUND, FUNCTION = f"{__name__}:refund", f"{__name__}:function"
 TOOL = {"id": "pay", "tool": {"call": REFUND}, "args": {"order": "{{.input.order}}"}}
 ROWS = [["order", "customer", "postcode"], ["a", "Acme", 1500001], ["b", None, 1500002], ["c", "Bolt", 7]]
 refunded = []
@@ -33,8 +35,14 @@ def format_code(sheet):
     sheet["C3"].number_format = "000-0000"
 
 
+def format_date(sheet):
+    sheet["C4"].number_format = "0.00"
+    sheet["C4"]._style.numFmtId = 31  # Japanese, Chinese and Korean editions name this one by number alone
+
+
 def edit(sheet):
     sheet["B3"] = "Crane"
+    sheet.merge_cells("B4:B5")
 
 
 def save(folder, change=None, rows=ROWS):
@@ -50,9 +58,9 @@ def save(folder, change=None, rows=ROWS):
 def begin(tmp_path):
     """Runs the first rows with the values that 0.1 read, and marks the batch as the migration does."""
 
-    def run(step=TOOL, limit=2, upgraded=True, **keys):
+    def run(step=TOOL, limit=2, upgraded=True, rows=ROWS, **keys):
         write(tmp_path, step, **keys)
-        save(tmp_path)
+        save(tmp_path, rows=rows)
         run_batch(tmp_path, "rows.xlsx", limit=limit)
         if upgraded:
             with open_store() as store:
@@ -68,20 +76,34 @@ def go_on(folder, **settings):
     return sorted(refunded)
 
 
+def refused(folder, rows="rows.xlsx"):
+    with pytest.raises(UsageError, match="would repeat") as caught:
+        run_batch(folder, rows)
+    assert refunded == []
+    return str(caught.value)
+
+
 @pytest.mark.databases("sqlite", "postgres")
-@pytest.mark.parametrize(("change", "line"), [(merge, 2), (format_code, 3)])
-def test_it_is_refused_each_time_until_the_tool_may_be_reused(tmp_path, begin, change, line):
-    begin()
+@pytest.mark.parametrize(("change", "line"), [(merge, 3), (format_code, 3), (format_date, 4)])
+def test_it_is_refused_each_time_until_the_tool_is_called_safe(tmp_path, begin, change, line):
+    begin(limit=3)
     save(tmp_path, change)
     before = (tmp_path / "out.csv").read_bytes()
     for _ in range(2):
-        with pytest.raises(UsageError, match=rf"rows.xlsx:{line}: .* changed: 1\. .* of: pay\."):
-            go_on(tmp_path)
+        assert f"ran row {line}. " in (error := refused(tmp_path)) and "steps: pay." in error
     with pytest.raises(UsageError, match="would repeat"):
         command("batch", tmp_path, tmp_path / "rows.xlsx", "--dry-run")
-    assert (refunded, (tmp_path / "out.csv").read_bytes()) == ([], before)
-    write(tmp_path, {**TOOL, "reuse": True})
-    assert go_on(tmp_path) == ["c"]
+    assert (tmp_path / "out.csv").read_bytes() == before
+    write(tmp_path, {**TOOL, "safe": True})
+    assert go_on(tmp_path) == [ROWS[line - 1][0]]
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copy])
+def test_so_is_the_workbook_under_another_name(tmp_path, begin, move):
+    begin()
+    save(tmp_path, merge)
+    move(tmp_path / "rows.xlsx", tmp_path / "other.xlsx")
+    assert "ran row 3. " in refused(tmp_path, "other.xlsx")
 
 
 def test_the_rest_can_be_a_fresh_batch(tmp_path, begin):
@@ -95,31 +117,34 @@ def test_a_header_of_two_rows_is_read_differently_too(tmp_path, begin):
         sheet.merge_cells("A1:A2")
         sheet.merge_cells("B1:C1")
 
-    begin()
-    save(tmp_path, stack, [["order", "buyer"], [None, "name", "code"], *ROWS[1:]])
-    with pytest.raises(UsageError, match=r"rows.xlsx:1: .* changed: 2\."):
-        go_on(tmp_path)
+    begin(rows=(rows := [["order", "buyer"], [None, "name", "code"], *ROWS[1:]]), limit=3)
+    save(tmp_path, stack, rows)
+    assert "ran rows 2, 3, 4. " in refused(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("step", "refused"),
+    "step",
     [
-        ({"call": f"{__name__}:function"}, True),
-        ({"tools": ["refund"]}, True),
-        ({"tools": [{"name": "clerk", "tools": ["refund"]}]}, True),
-        ({"call": f"{__name__}:function", "safe": True}, False),
-        ({"tools": [{"call": REFUND, "reuse": True}]}, False),
-        ({"input": "{{.input.order}}"}, False),
+        {"call": FUNCTION},
+        {"call": FUNCTION, "reuse": True},
+        {"tools": ["refund"]},
+        {"tools": [{"name": "clerk", "tools": ["refund"]}]},
     ],
 )
-def test_only_what_could_have_a_side_effect_counts(tmp_path, begin, step, refused):
+def test_functions_and_an_agent_s_tools_count_too(tmp_path, begin, step):
     begin({"id": "pay", **step}, tools={"refund": {"call": REFUND}})
     save(tmp_path, merge)
-    if refused:
-        with pytest.raises(UsageError, match="of: pay"):
-            go_on(tmp_path)
-    else:
-        assert run_batch(tmp_path, "rows.xlsx")[0].statuses["completed"] == 3
+    assert "steps: pay." in refused(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "step", [{"call": FUNCTION, "safe": True}, {"tools": [{"call": REFUND, "safe": True}]}, {}]
+)
+def test_rows_with_no_side_effect_run_again(tmp_path, begin, step):
+    begin({"id": "pay", **step})
+    save(tmp_path, merge)
+    tally, _ = run_batch(tmp_path, "rows.xlsx")
+    assert (tally.reused, tally.statuses["completed"]) == (1, 3)
 
 
 @pytest.mark.parametrize(

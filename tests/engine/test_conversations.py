@@ -8,7 +8,7 @@ from tuppence import ModelError
 from tuppence.engine import stored
 from tuppence.engine.run import Run
 from tuppence.engine.start import Start
-from tuppence.store import owners
+from tuppence.store.database import owners
 from tuppence.store.history import runs, turns
 from tuppence.store.store import open_store
 from tuppence.testing import ScriptedModel

@@ -6,6 +6,7 @@ Where a release also wrote postgres-N.sql, the tests on PostgreSQL start from th
 import contextlib
 import json
 import shutil
+import time
 
 import psycopg
 import pytest
@@ -129,6 +130,28 @@ def test_traces_reports_and_runs_are_served():
         assert {page: server.http.get(page).status_code for page in pages} == dict.fromkeys(pages, 200)
     assert (trace["cost_usd"], [span["name"] for span in trace["spans"]]) == (0.25, ["request", "ask"])
     assert "Open today?" in str(trace["spans"][1]["content"])
+
+
+@pytest.mark.parametrize("busy", ["runs SET status = 'running',", "batches SET"])
+def test_no_migration_begins_under_a_process_that_is_at_work(busy, monkeypatch):
+    def lease(until):
+        with open_store() as store:
+            store.write_sync(lambda db: db.execute("DELETE FROM owners"))
+            store.write_sync(lambda db: db.execute("INSERT INTO owners VALUES (?, ?)", (other, until)))
+            store.write_sync(lambda db: db.execute(f"UPDATE {busy} owner = ?", (other,)))
+        close_idle()
+
+    def upgrade():
+        with monkeypatch.context() as patched:
+            patched.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, "CREATE TABLE later (n INTEGER)"])
+            return query("SELECT count(*) FROM later")
+
+    other = "elsewhere/ 7 1.0 0"
+    lease(time.time() + 600)
+    with pytest.raises(StoreError, match=r"older Tuppence is running .* process 7 on elsewhere"):
+        upgrade()
+    lease(time.time() - 1)
+    assert upgrade() == [(0,)]
 
 
 @pytest.mark.parametrize("sound", [True, False])

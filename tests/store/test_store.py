@@ -10,7 +10,8 @@ from tests.support.commands import until
 from tests.support.flows import flow, query, stored
 from tuppence import StoreError
 from tuppence.engine.run import Run
-from tuppence.store import journal, owners, ownership, pruning
+from tuppence.store import journal, ownership, pruning
+from tuppence.store.database import owners
 from tuppence.store.store import open_store
 from tuppence.testing import ScriptedModel
 

@@ -125,6 +125,7 @@ class Batch:
         self._store, self._execute, self._note = store, execute, note
         for text in self.notes:
             note(text)
+        await store.read(self._refuse_repeats)
         await self._take()
         try:
             await self._plan()
@@ -170,11 +171,11 @@ class Batch:
 
     def look(self, db: Connection) -> set[int]:
         """The numbers of the rows that are complete. It reads the batch's spend too, and changes nothing."""
+        self._refuse_repeats(db)
         found = register.recognise(db, self.workflow_id, self._rows.path, self._spool)
         if self._settings.fresh or not found:
             return set()
         self.id, numbers = found.batch, range(1, self.tally.rows + 1)
-        self._refuse_repeats(db)
         self._count_spend(db)
         self.tally.budget = self.tally.budget if self._cap is None else self._cap
         stored = ((n, runs.find(db, self._run_id(self._spool.entry(n)))) for n in numbers)
@@ -202,6 +203,10 @@ class Batch:
         for number in range(1, self.tally.rows + 1):
             cells, result = row_files.cells_of(self._spool.values(number)), self._spool.result(number)
             yield cells, result._replace(output=product_of(self._definition, result.output))
+
+    def _refuse_repeats(self, db: Connection) -> None:
+        if not self._settings.fresh:
+            upgrade.refuse_repeats(db, self._definition, self._version, self._rows, self._spool)
 
     async def _take(self) -> None:
         """Find the batch of these rows, and wait until no other process is running it."""
@@ -237,7 +242,6 @@ class Batch:
 
     async def _plan(self) -> None:
         def prepare(db: Connection) -> register.Changes | None:
-            self._refuse_repeats(db)
             ownership.charge_dead_holders(db)  # so that calls lost in a crash count as spent from the start
             if self._cap is not None:
                 accounts.set_limit(db, Account.of_pool(self.id), self._cap)
@@ -261,9 +265,6 @@ class Batch:
             )
         for text in self._noticed(changes, pruned):
             self._note(text)
-
-    def _refuse_repeats(self, db: Connection) -> None:
-        upgrade.refuse_repeats(db, self.id, self._version, self._definition, self._rows, self._spool)
 
     async def _look_up(self, numbers: range) -> int:
         """Learn where these rows stand. Returns how many had a run that is no longer stored."""

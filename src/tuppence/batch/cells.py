@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
-from tuppence.batch.records import Cell, CodeText, DateText, Formula, UncalculatedFormula
+from tuppence.batch.records import Cell, DateText, Formula, UncalculatedFormula
 
 _NOT_XML = "\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff"
 _TO_ESCAPE = re.compile(f"[{_NOT_XML}]|_(?=x[0-9A-Fa-f]{{4}}[_{_NOT_XML}])")
@@ -88,8 +88,7 @@ class CellReader:
         if (mask := self._masks.get(style)) and number == int(number) and (number >= 0 or mask.isdigit()):
             digits = str(int(number)).zfill(places := mask.count("0"))
             extra = len(digits) - places
-            shown = digits[:extra] + mask.replace("0", "{}").format(*digits[extra:])
-            return shown if mask.isdigit() else CodeText(shown)
+            return digits[:extra] + mask.replace("0", "{}").format(*digits[extra:])
         return number
 
 

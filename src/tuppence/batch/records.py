@@ -46,10 +46,6 @@ class DateText(str):
     """A workbook's date or time, as ISO 8601 text."""
 
 
-class CodeText(str):
-    """A workbook's number, as a format such as 000-0000 shows it."""
-
-
 class Formula(str):
     """The text of a workbook's formula that was saved with no result."""
 

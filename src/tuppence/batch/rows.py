@@ -12,7 +12,7 @@ from tuppence.batch import exported, records, row_files
 from tuppence.batch.decimals import DecimalMarks
 from tuppence.batch.header import Header, filled, find_header
 from tuppence.batch.oddities import Oddities, sheet_notes
-from tuppence.batch.records import Cell, CodeText, Record
+from tuppence.batch.records import Cell, Record
 from tuppence.batch.workbook import Workbook, refuse_long_row
 from tuppence.engine.start import Start
 from tuppence.errors import Fault, UsageError
@@ -49,6 +49,8 @@ class Rows:
     only then are `columns` and `notes` complete, so read it all before spending anything.
     """
 
+    workbook = Workbook
+
     def __init__(
         self,
         path: Path,
@@ -67,7 +69,6 @@ class Rows:
         self.columns: dict[str, None] = {}  # in the file's order
         self.fields: dict[str, None] = {}  # of the rows' inputs. Only an export's are not its columns
         self.notes: list[str] = []  # choices that were made in reading it
-        self.first_reformatted: int | None = None  # the first line with a merged cell or a `CodeText`
         self.wanted = wanted
         self._encoding, self._numeric = encoding, numeric
 
@@ -182,7 +183,6 @@ class Rows:
         names = _named(heads, header.used)
         self.columns = dict.fromkeys(names.values())
         firsts: dict[str, int] = {}  # the first line for each note
-        self.first_reformatted = header.tiers[0].line if header.tiers[1:] else None
         for record in read():
             line, cells = record.line, record.cells
             present = filled(cells)
@@ -196,18 +196,15 @@ class Rows:
             if record.merged:
                 present = filled(cells := _spread(record, heads, top))
                 refuse_long_row(self.path, line, cells)
-            if self.format == "xlsx":
-                for note in sheet_notes(record, heads):
-                    firsts.setdefault(note, line)
-                if record.merged or CodeText in map(type, cells):
-                    self.first_reformatted = self.first_reformatted or line
+            for note in sheet_notes(record, heads) if self.format == "xlsx" else ():
+                firsts.setdefault(note, line)
             if not names.keys() >= set(present):
                 names = _named(heads, {*names, *present})
             yield Row(line, {name: cells[at] if at < len(cells) else "" for at, name in names.items()})
         self.notes += (note.format(file=self.path, line=line) for note, line in firsts.items())
 
     def _best_sheet(self) -> tuple[Header, Callable[[], Iterator[Record]]] | None:
-        book = Workbook(self.path)
+        book = self.workbook(self.path)
         headers = {
             name: header
             for name in book.sheets

@@ -1,13 +1,21 @@
 """Keeps an upgrade from repeating side effects.
 
-0.1 read a workbook's merged cells and formatted codes wrongly. Rows that it ran with those now look edited,
-and an edited row's tools and functions run again.
+0.1 read some cells of a workbook wrongly. Rows that it ran with those now look edited, and an edited row's
+tools and functions run again. To tell them from real edits, the workbook is read once more as 0.1 read it.
 """
 
+import contextlib
+import datetime
+import re
+import warnings
 from collections.abc import Iterator
+from typing import Any
 
+from tuppence.batch import register
+from tuppence.batch.records import Cell, Formula, Record
 from tuppence.batch.rows import Rows
 from tuppence.batch.spool import Spool
+from tuppence.batch.workbook import Workbook
 from tuppence.errors import UsageError
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import batches
@@ -15,26 +23,70 @@ from tuppence.workflow.definition import Definition, Tool
 from tuppence.workflow.values import listed
 
 
-def refuse_repeats(
-    db: Connection, batch: str, version: str, definition: Definition, rows: Rows, spool: Spool
-) -> None:
-    # The rows of an edited workflow would have run again in 0.1 too.
-    if not rows.first_reformatted or batches.version_before_upgrade(db, batch) != version:
+def refuse_repeats(db: Connection, definition: Definition, version: str, rows: Rows, spool: Spool) -> None:
+    if rows.format != "xlsx" or not (steps := [*_steps_with_side_effects(definition)]):
         return
-    changed = sum(bool(run) and not spool.has(fingerprint) for _, fingerprint, run in batches.rows(db, batch))
-    if changed and (steps := [*_steps_that_repeat(definition)]):
+    # The rows of an edited workflow would have run again in 0.1 too.
+    if not (upgraded := batches.last_run_before_upgrade(db, definition.id, version)):
+        return
+    try:
+        then = Spool(_OldRows(rows.path, rows.wanted))
+    except Exception:  # whatever openpyxl raises, 0.1 could not read this file and so ran none of it
+        return
+    with contextlib.closing(then):
+        found = register.recognise(db, definition.id, rows.path, then)
+        if not found or found.batch not in upgraded:
+            return
+        ran = {fingerprint for _, fingerprint, run_id in batches.rows(db, found.batch) if run_id}
+        entries = map(then.entry, range(1, then.count + 1))
+        lines = [row.line for row in entries if row.fingerprint in ran and not spool.has(row.fingerprint)]
+    if lines:
         raise UsageError(
-            f"{rows.path}:{rows.first_reformatted}: Tuppence 0.1 began this batch, and read merged cells and "
-            f"codes such as 000-0000 differently. Rows that it ran and that now look changed: {changed:,}. "
-            f"Nothing has run, because they would repeat the tools and functions of: {listed(steps, 5)}.\n"
-            "Delete the rows that have run and add --fresh. Or give those tools and functions `reuse: true`, "
-            "and they run again only with other arguments, or in a row that had an approval"
+            f"{rows.path}: Tuppence 0.1 misread a merged or formatted cell when it ran "
+            f"{'rows' if lines[1:] else 'row'} {listed(lines, 10)}. Nothing has run now, because the right "
+            f"values would repeat the tools and functions of these steps: {listed(steps, 5)}.\n"
+            "To go on, delete the rows that have run, as the file of results shows them, and add --fresh. "
+            "Or, if those tools and functions have no side effects, give each of them `safe: true`"
         )
 
 
-def _steps_that_repeat(definition: Definition) -> Iterator[str]:
+def _steps_with_side_effects(definition: Definition) -> Iterator[str]:
+    """`reuse` does not rule them out: a cell that is read anew may change what they are given."""
     for place, step, owner in definition.walk():
         refs = (owner.agent_of(step).tools or ()) if step.kind == "agent" else filter(None, [step.tool])
         tools = (tool for ref in refs for tool in owner.tools_behind(ref) if isinstance(tool, Tool))
-        if not (step.reuse or step.safe) and (step.call or any(not (t.reuse or t.safe) for t in tools)):
+        if not step.safe and (step.call or not all(tool.safe for tool in tools)):
             yield place
+
+
+class _OldWorkbook(Workbook):
+    def records(self, sheet: str) -> Iterator[Record]:
+        both = zip(self._rows(sheet, results=False), self._rows(sheet, results=True), strict=True)
+        for line, (written, shown) in enumerate(both, 1):
+            yield Record(line, [*map(_old_value, written, shown)])
+
+    def _rows(self, sheet: str, results: bool) -> Iterator[tuple[Any, ...]]:
+        from openpyxl import load_workbook
+
+        warnings.filterwarnings("ignore", module="openpyxl")  # of styles and charts that it leaves out
+        book = load_workbook(self._path, read_only=True, data_only=results, keep_links=False)
+        with contextlib.closing(book):
+            book[sheet].reset_dimensions()
+            yield from book[sheet].iter_rows()
+
+
+class _OldRows(Rows):
+    workbook = _OldWorkbook
+
+
+def _old_value(written: Any, shown: Any) -> Cell:
+    if (value := shown.value) is None:
+        never_calculated = written.data_type == "f" and shown.data_type == "n"
+        return Formula(getattr(written.value, "text", written.value) or "") if never_calculated else ""
+    if isinstance(value, str):
+        return re.sub("_x(00[01][0-9A-Fa-f])_", lambda found: chr(int(found[1], 16)), value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat().removesuffix("T00:00:00")
+    if type(value) is int and re.fullmatch("00+", shown.number_format):
+        return str(value).zfill(len(shown.number_format))
+    return value if isinstance(value, int | float) else str(value)

@@ -22,7 +22,7 @@ from tuppence.engine.sweeper import Sweeper
 from tuppence.errors import StoreError, TuppenceError
 from tuppence.events import Entry, RunStarted
 from tuppence.status import UNFINISHED, Status
-from tuppence.store import owners
+from tuppence.store.database import owners
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import runs
 from tuppence.store.store import Store

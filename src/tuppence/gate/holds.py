@@ -11,7 +11,8 @@ from tuppence.gate.call import BudgetHeldByJobs, Call, OverBudget, Unpriced
 from tuppence.gate.caller import Caller
 from tuppence.gate.limits import SharedPermit
 from tuppence.providers.protocol import Reply, Request
-from tuppence.store import owners, ownership, waits
+from tuppence.store import ownership, waits
+from tuppence.store.database import owners
 from tuppence.store.database.backend import Connection
 from tuppence.store.journal import Effect
 from tuppence.store.spending import holds, jobs

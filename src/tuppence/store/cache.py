@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from tuppence.store import owners
+from tuppence.store.database import owners
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import adding, insert_into
 from tuppence.store.database.overlap import Overlap, add_to_totals, holding, overlap_of

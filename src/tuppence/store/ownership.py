@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tuppence.status import UNFINISHED, Status
-from tuppence.store import owners
+from tuppence.store.database import owners
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.overlap import holding_run
 from tuppence.store.history import events, runs

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable
 
 from tuppence.status import ENDED, Status
-from tuppence.store import cache, files, notifications, owners, ownership, pruned, students, texts, waits
+from tuppence.store import cache, files, notifications, ownership, pruned, students, texts, waits
 from tuppence.store.clients import refusals, sessions, stored_ids
+from tuppence.store.database import owners
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import batches, runs, turns
 from tuppence.store.history.runs import RunRow

@@ -14,9 +14,9 @@ from typing import TypeVar
 from tuppence.errors import StoreError
 from tuppence.store.database.backend import MEMORY, Connection, with_reconnects
 from tuppence.store.database.location import Location, backend_for, locate
+from tuppence.store.database.owners import Owner
 from tuppence.store.database.writer import RETRY_S, UPKEEP_INTERVAL_S, Locks, Writer
 from tuppence.store.history import inbox
-from tuppence.store.owners import Owner
 from tuppence.store.spending.buffered_accounts import books_on
 
 T = TypeVar("T")

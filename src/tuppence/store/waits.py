@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
-from tuppence.store import owners
+from tuppence.store.database import owners
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import replacing, select_in
 from tuppence.store.database.overlap import holding_run
-from tuppence.store.owners import Owner
+from tuppence.store.database.owners import Owner
 
 
 class Awaited(StrEnum):

@@ -233,7 +233,7 @@ def test_two_processes_share_one_student_through_a_crash(tmp_path):
 
 
 def test_a_study_waits_for_another_process_only_while_that_lives(db):
-    code = "from tuppence.store.owners import Owner; print(Owner().id, flush=True); input()"
+    code = "from tuppence.store.database.owners import Owner; print(Owner().id, flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with Provider(teacher) as provider, subprocess.Popen([sys.executable, "-c", code], **pipes) as other:
         classify(provider, messages(1))

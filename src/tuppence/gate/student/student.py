@@ -26,7 +26,8 @@ from tuppence.gate.student.tally import (
     TeacherCall,
 )
 from tuppence.gate.student.workers import MAX_WAITING, NoEncoder, Workers
-from tuppence.store import owners, students
+from tuppence.store import students
+from tuppence.store.database import owners
 from tuppence.store.database.backend import Connection
 from tuppence.store.students import StudentRow
 from tuppence.store.texts import storable

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from tuppence.errors import StoreError
-from tuppence.store.database import contents
+from tuppence.store.database import contents, owners
 from tuppence.store.database.backend import Backend, Connection
 
 # Times are seconds since 1970, days are UTC dates, and money is nano-dollars.
@@ -384,6 +384,17 @@ def version_of(db: Connection, name: str, tables: set[str]) -> int:
     return version
 
 
+def _refuse_if_in_use(db: Connection, name: str) -> None:
+    """An older process could no longer store the replies that it is paying for."""
+    query = "SELECT owner, id FROM runs WHERE status = 'running' UNION ALL SELECT owner, id FROM batches"
+    for owner, id in db.execute(query).fetchall():
+        if owners.is_alive(db, owner, id):
+            raise StoreError(
+                f"the database {name} needs an upgrade, but an older Tuppence is running {id} in it: "
+                f"{owners.describe(owner)}. Let that finish or stop it, and try again"
+            )
+
+
 def migrate(db: Connection, backend: Backend, types: Mapping[str, str]) -> None:
     """`types` gives the database's own for {float} and {bytes}, and may for TEXT and INTEGER."""
     if version_of(db, backend.name, backend.tables(db)) == len(MIGRATIONS):
@@ -391,6 +402,8 @@ def migrate(db: Connection, backend: Backend, types: Mapping[str, str]) -> None:
     backend.begin_write(db)
     # Another process may have migrated while this one waited for the lock.
     version = version_of(db, backend.name, backend.tables(db))
+    if 0 < version < len(MIGRATIONS):
+        _refuse_if_in_use(db, backend.name)
     is_backup = version and (copied := contents.as_copied(db)) and copied == contents.fingerprint(backend, db)
     for migration in MIGRATIONS[version:]:
         typed = re.sub(r"\b(TEXT|INTEGER)\b", lambda name: types.get(name[0], name[0]), migration)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from tuppence.json_types import Json
 from tuppence.status import PAUSED, Status
-from tuppence.store import owners
+from tuppence.store.database import owners
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.bulk import literals, replacing
 from tuppence.store.database.overlap import holding
+from tuppence.store.database.owners import Owner
 from tuppence.store.history import events
-from tuppence.store.owners import Owner
 from tuppence.store.texts import dumps, pack
 
 BatchRow = tuple[int, str, str | None]  # a row's number, its fingerprint, and its latest run
@@ -95,11 +95,13 @@ def swap_hashes(db: Connection, batch: str, version: str, content: str) -> tuple
     return before[0], before[1]
 
 
-def version_before_upgrade(db: Connection, batch: str) -> str | None:
-    """The hash of the workflow, if the batch last ran when the store had format 1."""
-    query = "SELECT version_before_upgrade FROM batches WHERE id = ?"
-    version: str | None = db.execute(query, (batch,)).fetchone()[0]
-    return version
+def last_run_before_upgrade(db: Connection, workflow: str, version: str) -> set[str]:
+    """The batches of this version of a workflow that have not run since the store had format 1."""
+    query = (
+        "SELECT id FROM batches JOIN batch_files ON batch = id "
+        "WHERE workflow = ? AND version_before_upgrade = ?"
+    )
+    return {id for (id,) in db.execute(query, (workflow, version)).fetchall()}
 
 
 def rows(db: Connection, batch: str, up_to: int = 2**62) -> Iterator[BatchRow]:

@@ -10,7 +10,7 @@ from tuppence.errors import UsageError
 from tuppence.json_types import JsonObject
 from tuppence.money import Money, basis_of, to_usd
 from tuppence.status import ENDED, UNFINISHED, Status
-from tuppence.store import owners
+from tuppence.store.database import owners
 from tuppence.store.database.backend import Connection, SqlValue
 from tuppence.store.database.bulk import insert_into, literals, select_in
 from tuppence.store.database.overlap import (

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.overlap import holding, write_alone
+from tuppence.store.database.owners import JOB
 from tuppence.store.notifications import Recipient
-from tuppence.store.owners import JOB
 from tuppence.store.spending import accounts, alerts
 from tuppence.store.spending.accounts import Account, Balance
 from tuppence.store.spending.buffered_accounts import BufferedAccounts

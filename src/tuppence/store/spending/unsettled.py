@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from tuppence.money import Money
-from tuppence.store import owners
+from tuppence.store.database import owners
 from tuppence.store.database.backend import Connection
 from tuppence.store.database.overlap import holding_run
 from tuppence.store.spending.ledger import CallRow
