@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from datetime import date
 
 import pytest
@@ -12,7 +13,7 @@ from tests.support.flows import events, flow, write
 from tests.support.ledger import call, record
 from tests.support.provider import FORMATS, KEY, KEY_ENV, Answer, Provider
 from tests.support.server import serving_process
-from tests.tracing.samples import otlp, span, usage
+from tests.tracing.samples import START, otlp, span, usage
 from tuppence.batch.version import version_of
 from tuppence.cli.costs import totals
 from tuppence.money import to_nano
@@ -139,7 +140,8 @@ def test_a_server_prices_spans_and_swaps_by_its_configuration(tmp_path):
         'prices: {"openai:gpt-6-luna": {input: 1, output: 2}, "acme:x": {input: 7, output: 7}}'
     )
     with serving_process("--config", config) as server:
-        body = otlp([span(1, attributes=usage(1000, 100))])
+        now = int(time.time()) - START  # the page shows only the last 30 days
+        body = otlp([span(1, attributes=usage(1000, 100), start=now - 1, end=now)])
         server.http.post("/v1/traces", content=body, headers={"content-type": "application/json"})
         assert server.http.get("/v1/metrics").json()["total_usd"] == 0.0012
         [app] = tuppence_json("costs", "--by", "workflow")["groups"]
