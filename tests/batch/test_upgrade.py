@@ -1,5 +1,6 @@
 """A workbook that 0.1 read differently does not repeat its rows' side effects."""
 
+import re
 import shutil
 
 import pytest
@@ -64,7 +65,7 @@ def begin(tmp_path):
         run_batch(tmp_path, "rows.xlsx", limit=limit)
         if upgraded:
             with open_store() as store:
-                store.write_sync(lambda db: db.execute("UPDATE batches SET version_before_upgrade = version"))
+                store.write_sync(lambda db: db.execute("UPDATE batches SET version_in_format_1 = version"))
         refunded.clear()
 
     with ScriptedModel("done"):
@@ -77,7 +78,7 @@ def go_on(folder, **settings):
 
 
 def refused(folder, rows="rows.xlsx"):
-    with pytest.raises(UsageError, match="would repeat") as caught:
+    with pytest.raises(UsageError, match="could repeat") as caught:
         run_batch(folder, rows)
     assert refunded == []
     return str(caught.value)
@@ -90,8 +91,8 @@ def test_it_is_refused_each_time_until_the_tool_is_called_safe(tmp_path, begin, 
     save(tmp_path, change)
     before = (tmp_path / "out.csv").read_bytes()
     for _ in range(2):
-        assert f"ran row {line}. " in (error := refused(tmp_path)) and "steps: pay." in error
-    with pytest.raises(UsageError, match="would repeat"):
+        assert re.search(rf"rows.xlsx:{line}: .* steps: pay\.\n.* began \(2-4\)", refused(tmp_path))
+    with pytest.raises(UsageError, match="could repeat"):
         command("batch", tmp_path, tmp_path / "rows.xlsx", "--dry-run")
     assert (tmp_path / "out.csv").read_bytes() == before
     write(tmp_path, {**TOOL, "safe": True})
@@ -103,7 +104,13 @@ def test_so_is_the_workbook_under_another_name(tmp_path, begin, move):
     begin()
     save(tmp_path, merge)
     move(tmp_path / "rows.xlsx", tmp_path / "other.xlsx")
-    assert "ran row 3. " in refused(tmp_path, "other.xlsx")
+    assert "other.xlsx:3: " in refused(tmp_path, "other.xlsx")
+
+
+def test_the_rows_that_were_begun_are_listed_where_they_are_now(tmp_path, begin):
+    begin(limit=3)
+    save(tmp_path, merge, [*ROWS[:3], ["new", "Dart", 1], [], ROWS[3]])
+    assert "began (2-3, 6)" in refused(tmp_path)
 
 
 def test_the_rest_can_be_a_fresh_batch(tmp_path, begin):
@@ -119,7 +126,7 @@ def test_a_header_of_two_rows_is_read_differently_too(tmp_path, begin):
 
     begin(rows=(rows := [["order", "buyer"], [None, "name", "code"], *ROWS[1:]]), limit=3)
     save(tmp_path, stack, rows)
-    assert "ran rows 2, 3, 4. " in refused(tmp_path)
+    assert "rows.xlsx:2: " in refused(tmp_path)
 
 
 @pytest.mark.parametrize(

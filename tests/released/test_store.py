@@ -110,7 +110,7 @@ def test_a_batch_goes_on_after_its_finished_rows(model):
 
 
 def test_a_batch_is_known_to_be_from_format_1_until_it_runs_again(released, model):
-    marked = "SELECT count(*) FROM batches WHERE version_before_upgrade = version"
+    marked = "SELECT count(*) FROM batches WHERE version_in_format_1 = version"
     assert query(marked) == [(int(released.stem.endswith("-1")),)]
     command("batch", "count.yaml", "rows.csv", "--out", "out.csv", "--limit", 4)
     assert query(marked) == [(0,)]

@@ -40,7 +40,6 @@ from tuppence.store.spending.accounts import Account, AccountKind
 from tuppence.store.spending.jobs import JobRow
 from tuppence.store.spending.unsent import UnsentTotal
 from tuppence.store.store import Store
-from tuppence.store.texts import digest
 from tuppence.workflow.cache_setting import attributes_within, caches_within
 from tuppence.workflow.definition import Definition
 from tuppence.workflow.edited import product_of
@@ -308,8 +307,7 @@ class Batch:
             yield f"the {dollars(tally.spent)} spent before counts against its {dollars(tally.budget)}"
 
     def _run_id(self, entry: RowEntry) -> str:
-        """The same row of the same workflow always has the same run, so none is made twice."""
-        return f"{self.id}-{digest(f'{entry.fingerprint} {self._version}')[:16]}"
+        return register.run_id_of(self.id, self._version, entry)
 
     async def _row(self, number: int) -> RowResult:
         entry, store = self._spool.entry(number), self._store

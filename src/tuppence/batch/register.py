@@ -21,7 +21,9 @@ from tuppence.store import waits
 from tuppence.store.database.backend import Connection
 from tuppence.store.history import batches, events, runs
 from tuppence.store.history.batches import BatchFile
+from tuppence.store.scratch.spool import RowEntry
 from tuppence.store.spending import jobs
+from tuppence.store.texts import digest
 from tuppence.store.waits import Awaited
 from tuppence.workflow.values import as_fields
 
@@ -66,6 +68,11 @@ def _refuse_to_abandon(db: Connection, batch: str) -> None:
             "these rows still wait for batch jobs, and --fresh would pay for them a second time. "
             f"Leave it out to pick up the answers, or give those up first with: tuppence cancel {batch}"
         )
+
+
+def run_id_of(batch: str, version: str, row: RowEntry) -> str:
+    """The same row of the same workflow always has the same run, so none is made twice."""
+    return f"{batch}-{digest(f'{row.fingerprint} {version}')[:16]}"
 
 
 def update(db: Connection, batch: str, version: str, spool: Spool) -> Changes | None:

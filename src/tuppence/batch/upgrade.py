@@ -9,6 +9,7 @@ import datetime
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from tuppence.batch import register
@@ -18,40 +19,48 @@ from tuppence.batch.spool import Spool
 from tuppence.batch.workbook import Workbook
 from tuppence.errors import UsageError
 from tuppence.store.database.backend import Connection
-from tuppence.store.history import batches
+from tuppence.store.history import batches, runs
+from tuppence.store.scratch.spool import RowEntry
 from tuppence.workflow.definition import Definition, Tool
 from tuppence.workflow.values import listed
 
 
 def refuse_repeats(db: Connection, definition: Definition, version: str, rows: Rows, spool: Spool) -> None:
+    """Raises if a row that 0.1 began is now read differently, and the workflow may have side effects."""
     if rows.format != "xlsx" or not (steps := [*_steps_with_side_effects(definition)]):
         return
     # The rows of an edited workflow would have run again in 0.1 too.
-    if not (upgraded := batches.last_run_before_upgrade(db, definition.id, version)):
+    if not (old_batches := batches.left_by_format_1(db, definition.id, version)):
         return
     try:
         then = Spool(_OldRows(rows.path, rows.wanted))
-    except Exception:  # whatever openpyxl raises, 0.1 could not read this file and so ran none of it
+    except Exception:  # openpyxl raises all kinds. What 0.1 could not read, it did not run
         return
     with contextlib.closing(then):
         found = register.recognise(db, definition.id, rows.path, then)
-        if not found or found.batch not in upgraded:
+        if not found or found.batch not in old_batches:
             return
-        ran = {fingerprint for _, fingerprint, run_id in batches.rows(db, found.batch) if run_id}
         entries = map(then.entry, range(1, then.count + 1))
-        lines = [row.line for row in entries if row.fingerprint in ran and not spool.has(row.fingerprint)]
-    if lines:
+        begun = [row for row in entries if runs.find(db, register.run_id_of(found.batch, version, row))]
+    if misread := next((row for row in begun if not spool.has(row.fingerprint)), None):
         raise UsageError(
-            f"{rows.path}: Tuppence 0.1 misread a merged or formatted cell when it ran "
-            f"{'rows' if lines[1:] else 'row'} {listed(lines, 10)}. Nothing has run now, because the right "
-            f"values would repeat the tools and functions of these steps: {listed(steps, 5)}.\n"
-            "To go on, delete the rows that have run, as the file of results shows them, and add --fresh. "
+            f"{rows.path}:{misread.line}: Tuppence 0.1 misread a merged or formatted cell when it ran this "
+            "row. The batch is refused, because running such rows again could repeat the tools and functions "
+            f"of these steps: {listed(steps, 5)}.\n"
+            f"To go on, delete all the rows that 0.1 began ({', '.join(_ranges(begun))}), and add --fresh. "
             "Or, if those tools and functions have no side effects, give each of them `safe: true`"
         )
 
 
+def _ranges(rows: list[RowEntry]) -> Iterator[str]:
+    """Their lines in the sheet, as in 2-40."""
+    for _, group in groupby(enumerate(rows), lambda placed: placed[1].number - placed[0]):
+        first, *rest = (row.line for _, row in group)
+        yield f"{first}-{rest[-1]}" if rest else str(first)
+
+
 def _steps_with_side_effects(definition: Definition) -> Iterator[str]:
-    """`reuse` does not rule them out: a cell that is read anew may change what they are given."""
+    """The steps with a tool or function that is not `safe`. `reuse` is not enough, as inputs may change."""
     for place, step, owner in definition.walk():
         refs = (owner.agent_of(step).tools or ()) if step.kind == "agent" else filter(None, [step.tool])
         tools = (tool for ref in refs for tool in owner.tools_behind(ref) if isinstance(tool, Tool))

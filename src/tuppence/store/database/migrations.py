@@ -338,9 +338,10 @@ CREATE TABLE refusals (
 )
 """
 
+# The hash of a batch's workflow, until the batch next runs.
 _UPGRADED_BATCHES = """
-ALTER TABLE batches ADD COLUMN version_before_upgrade TEXT;
-UPDATE batches SET version_before_upgrade = version
+ALTER TABLE batches ADD COLUMN version_in_format_1 TEXT;
+UPDATE batches SET version_in_format_1 = version
 """
 
 _FORMAT_2 = (
@@ -391,7 +392,8 @@ def _refuse_if_in_use(db: Connection, name: str) -> None:
         if owners.is_alive(db, owner, id):
             raise StoreError(
                 f"the database {name} needs an upgrade, but an older Tuppence is running {id} in it: "
-                f"{owners.describe(owner)}. Let that finish or stop it, and try again"
+                f"{owners.describe(owner)}. Let that finish or stop it, and try again. A process that died "
+                f"on another machine or in a container counts as running for {owners.LEASE_S:.0f} seconds"
             )
 
 

@@ -89,17 +89,16 @@ def swap_hashes(db: Connection, batch: str, version: str, content: str) -> tuple
     """Store the hashes of the workflow and of the rows, and return those of last time."""
     before = db.execute("SELECT version, content FROM batches WHERE id = ?", (batch,)).fetchone()
     db.execute(
-        "UPDATE batches SET version = ?, content = ?, version_before_upgrade = NULL WHERE id = ?",
+        "UPDATE batches SET version = ?, content = ?, version_in_format_1 = NULL WHERE id = ?",
         (version, content, batch),
     )
     return before[0], before[1]
 
 
-def last_run_before_upgrade(db: Connection, workflow: str, version: str) -> set[str]:
+def left_by_format_1(db: Connection, workflow: str, version: str) -> set[str]:
     """The batches of this version of a workflow that have not run since the store had format 1."""
     query = (
-        "SELECT id FROM batches JOIN batch_files ON batch = id "
-        "WHERE workflow = ? AND version_before_upgrade = ?"
+        "SELECT id FROM batches JOIN batch_files ON batch = id WHERE workflow = ? AND version_in_format_1 = ?"
     )
     return {id for (id,) in db.execute(query, (workflow, version)).fetchall()}
 
